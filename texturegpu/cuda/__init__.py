@@ -1,0 +1,1 @@
+"""The CUDA back end. Only `card` can be imported without CuPy."""

@@ -1,0 +1,180 @@
+"""One Spec on one back end: check the arrays, fit the quantizers, compute, fill the border."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from texturegpu.arrays import as_planes, check_out, like
+from texturegpu.backend import Backend, Planes, is_on_device
+from texturegpu.bands import band_names, bands
+from texturegpu.errors import TextureWarning, wrong_argument
+from texturegpu.features import HISTOGRAM
+from texturegpu.luma import Luma
+from texturegpu.maps import Maps
+from texturegpu.moments import Moments
+from texturegpu.quantize import Quantizer, Survey, fit_quantizer, fixed_quantizer, poor_fit
+from texturegpu.spec import Spec
+from texturegpu.tiling import Tile, whole
+
+BACKENDS = ("auto", "cuda", "cpu", "reference")
+_POOLED_VALUES = 2**26  # of maps at a time, where only their moments are wanted
+
+Warn = Callable[[str], None]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TextureWarning, stacklevel=2)
+
+
+class Engine:
+    """What `Plan`, the command and Dask run on. Any number of threads can call one Engine."""
+
+    def __init__(self, spec: Spec, backend: str = "auto", device: int | None = None, threads: int | None = None):
+        if not isinstance(spec, Spec):
+            raise wrong_argument("spec", spec, "give a texturegpu.Spec")
+        self.spec = spec
+        self.backend = _open_backend(spec, backend, device, threads)
+        self.backend_name = self.backend.name
+
+    def maps(
+        self, image: Any, mask: Any = None, *, quantizer: Quantizer | None = None, out: Any = None, warn: Warn = _warn
+    ) -> Maps:
+        """The maps of a `Luma`, or of a NumPy or CuPy array with any leading axes."""
+        luma = image if isinstance(image, Luma) else Luma(image)
+        with self.backend.session(luma.pixels):
+            planes = self.backend.adopt(as_planes(luma, mask))
+            tile = whole(self.spec, planes.pixels.shape[1:])
+            quantizers, surveys = self._fit(planes, luma, quantizer)
+            names = band_names(self.spec, max((each.levels for each in quantizers), default=self.spec.levels))
+            shape = (*luma.pixels.shape[:-2], len(names), *tile.shape)
+            if out is not None:
+                check_out(out, shape, luma.pixels, mask)
+            array = out
+            if out is None or (is_on_device(out) and self.backend_name != "cuda"):
+                array = self.backend.empty(shape, is_on_device(luma.pixels))
+            stacked = array.reshape(len(planes.pixels), *shape[-3:])
+            self._compute(planes[(slice(None), *tile.source)], tile, quantizers, stacked, surveys)
+            _warn_of_poor_fit(quantizers, surveys or self.backend.survey(planes), warn)
+            array = like(luma.pixels, array, out)
+        return Maps(array, list(names), self.spec, quantizers, luma.georeference)
+
+    def tile(self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer) -> np.ndarray:
+        """The (bands, rows, columns) maps of one tile, from the pixels `image[tile.source]`."""
+        with self.backend.session(pixels):
+            return self._tile(self.backend.adopt(as_planes(Luma(pixels, valid))), tile, quantizer, on_device=False)
+
+    def moments(
+        self, image: Any, mask: Any = None, *, quantizer: Quantizer | None = None, warn: Warn = _warn
+    ) -> list[Moments]:
+        """The moments of each band of one plane's maps, which are never all in memory, nor leave the card."""
+        luma = image if isinstance(image, Luma) else Luma(image)
+        with self.backend.session(luma.pixels):
+            planes = self.backend.adopt(as_planes(luma, mask))
+            tile = whole(self.spec, planes.pixels.shape[1:])
+            quantizers, surveys = self._fit(planes, luma, quantizer)
+            _warn_of_poor_fit(quantizers, surveys or self.backend.survey(planes), warn)
+            return self._moments(planes[(slice(None), *tile.source)], tile, *quantizers)
+
+    def tile_moments(
+        self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer
+    ) -> list[Moments]:
+        """The moments of each band of `self.tile(...)`."""
+        with self.backend.session(pixels):
+            return self._moments(self.backend.adopt(as_planes(Luma(pixels, valid))), tile, quantizer)
+
+    def _fit(
+        self, planes: Planes, luma: Luma, given: Quantizer | None
+    ) -> tuple[tuple[Quantizer, ...], list[Survey] | None]:
+        """The quantizers, and the surveys unless they can wait until the kernels are on their way."""
+        if fixed := given or fixed_quantizer(self.spec, luma.pixels.dtype, luma.full_scale):
+            return (fixed,), self.backend.survey(planes) if planes.pixels.dtype.kind == "f" else None
+        surveys = self.backend.survey(planes)
+        selectors = (partial(self._select, planes, index) for index in range(len(surveys)))
+        return tuple(map(partial(fit_quantizer, self.spec), surveys, selectors)), surveys
+
+    def _select(self, planes: Planes, index: int, ranks: np.ndarray) -> np.ndarray:
+        return self.backend.select(planes[index], ranks)
+
+    def _tile(self, planes: Planes, tile: Tile, quantizer: Quantizer, on_device: bool) -> Any:
+        out = self.backend.empty((1, len(bands(self.spec, quantizer.levels)), *tile.shape), on_device)
+        self._compute(planes, tile, [quantizer], out)
+        return out[0]
+
+    def _moments(self, planes: Planes, tile: Tile, quantizer: Quantizer) -> list[Moments]:
+        pooled = [Moments()] * len(bands(self.spec, quantizer.levels))
+        cells = _POOLED_VALUES // len(pooled)
+        for part in tile.split(cells // max(tile.columns.count, 1), cells):
+            maps = self._tile(planes[(slice(None), *part.source_in(tile))], part, quantizer, on_device=True)
+            pooled = [a + b for a, b in zip(pooled, self.backend.moments(maps), strict=True)]
+        return pooled
+
+    def _compute(
+        self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, surveys: list[Survey] | None = None
+    ) -> None:
+        if out.size == 0:
+            return
+        if surveys:
+            all_valid = all(each.count == tile.rows.size * tile.columns.size for each in surveys)
+        else:
+            all_valid = planes.valid is None and planes.pixels.dtype.kind != "f"
+        level_counts = {each.levels for each in quantizers}
+        if len(level_counts) == 1:
+            self.backend.compute(planes, tile, quantizers, out, all_valid=all_valid)
+        elif HISTOGRAM in self.spec.features:
+            allowed = f"the planes get {min(level_counts)} to {max(level_counts)} bands of {HISTOGRAM}; give `levels`"
+            raise wrong_argument("bin_width", self.spec.bin_width, allowed)
+        else:
+            for index, quantizer in enumerate(quantizers):
+                one = slice(index, index + 1)
+                self.backend.compute(planes[one], tile, [quantizer], out[one], all_valid=all_valid)
+        if self.spec.border == "fill":
+            self._fill_border(out, tile, quantizers[0].levels)
+
+    def _fill_border(self, out: Any, tile: Tile, levels: int) -> None:
+        windows = [band.window for band in bands(self.spec, levels)]
+        runs = [slice(None)] if len(set(windows)) == 1 else [slice(index, index + 1) for index in range(len(windows))]
+        for run in runs:
+            height, width = windows[run][0]
+            rows, columns = tile.rows.inside(height), tile.columns.inside(width)
+            for edge in (
+                np.s_[: rows.start, :],
+                np.s_[rows.stop :, :],
+                np.s_[:, : columns.start],
+                np.s_[:, columns.stop :],
+            ):
+                out[(slice(None), run, *edge)] = self.spec.fill_value
+
+
+def _warn_of_poor_fit(quantizers: Sequence[Quantizer], surveys: Sequence[Survey], warn: Warn) -> None:
+    """Once for a batch, about the first plane that has cause."""
+    for index, found in enumerate(surveys):
+        if reason := poor_fit(quantizers[index % len(quantizers)], found):
+            warn(f"plane {index}: {reason}" if len(surveys) > 1 else reason)
+            return
+
+
+def _open_backend(spec: Spec, name: str, device: int | None, threads: int | None) -> Backend:
+    if not isinstance(name, str) or name.lower() not in BACKENDS:
+        raise wrong_argument("backend", name, f"give one of {', '.join(BACKENDS)}")
+    for argument, value, least in ("device", device, 0), ("threads", threads, 1):
+        if value is not None and not (isinstance(value, int | np.integer) and least <= value < math.inf):
+            raise wrong_argument(argument, value, f"give a whole number from {least} up")
+    name = name.lower()
+    if name == "reference":
+        from texturegpu.reference import ReferenceBackend
+
+        return ReferenceBackend(spec)
+    from texturegpu.cuda import card
+
+    if name == "cuda" or (name == "auto" and card.is_usable(device)):
+        card.require(device)
+        from texturegpu.cuda.backend import CudaBackend
+
+        return CudaBackend(spec, device)
+    from texturegpu.cpu.backend import CpuBackend
+
+    return CpuBackend(spec, threads)
