@@ -1,0 +1,11 @@
+"""The image that benchmarks and self-tests run on."""
+
+import numpy as np
+from skimage import data
+
+
+def mosaic(side: int) -> np.ndarray:
+    """scikit-image's brick, grass, gravel and camera in a 1024² block, repeated or cut to uint8 (side, side)."""
+    block = np.block([[data.brick(), data.grass()], [data.gravel(), data.camera()]])
+    repeats = -(-side // len(block))
+    return np.ascontiguousarray(np.tile(block, (repeats, repeats))[:side, :side])
