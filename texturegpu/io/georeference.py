@@ -1,0 +1,26 @@
+"""Where a plane lies on the ground, as the GeoTIFF tags say it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Georeference:
+    """The GeoTIFF tags as they were read; None where the file has no such tag."""
+
+    pixel_scale: tuple[float, ...] | None = None
+    tiepoints: tuple[float, ...] | None = None
+    transformation: tuple[float, ...] | None = None
+    key_directory: tuple[int, ...] | None = None
+    double_params: tuple[float, ...] | None = None
+    ascii_params: str | None = None
+
+
+# field of Georeference: (TIFF tag, its type as a `struct` code)
+GEOTIFF_TAGS = {
+    "pixel_scale": (33550, "d"),
+    "tiepoints": (33922, "d"),
+    "transformation": (34264, "d"),
+    "key_directory": (34735, "H"),
+    "double_params": (34736, "d"),
+    "ascii_params": (34737, "s"),
+}
