@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import pytest
+
+from texturegpu.cuda import card
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := card.problem()):
+        pytest.skip(f"needs a GPU: {problem.cause}")
+
+
+@pytest.fixture(params=["reference", "cpu", CUDA])
+def backend(request):
+    """The name of each back end."""
+    return request.param
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def fast_backend(request):
+    """The name of each back end that is held to the reference."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public images and the IBSI phantom, which lies beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the folder ../shared, beside the checkout")
+    return SHARED
