@@ -1,0 +1,53 @@
+"""The `texturegpu` command: parse, call the library, print.
+
+So that `--help` is quick, the modules here import NumPy, and all that needs it, only inside their commands.
+"""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from texturegpu import __version__
+from texturegpu.cli.bench import bench
+from texturegpu.cli.doctor import doctor
+from texturegpu.cli.features import features
+from texturegpu.cli.flags import expand_groups
+from texturegpu.cli.status import INTERRUPTED, reporting_errors
+from texturegpu.cli.verify import verify
+
+app = typer.Typer(
+    name="texturegpu",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in verify, bench, doctor, features:
+    app.command()(expand_groups(reporting_errors()(command)))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"texturegpu {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _texturegpu(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Exact co-occurrence (GLCM, Haralick) and directional texture maps, on the GPU or the CPU."""
+
+
+def main() -> None:
+    """Run the command line, and exit with its status."""
+    try:
+        app(prog_name="texturegpu")
+    except SystemExit as end:
+        if end.code == INTERRUPTED:  # an orderly exit would wait for the threads that are still computing
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise

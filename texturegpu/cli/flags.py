@@ -1,0 +1,153 @@
+"""The flags that several commands share, each declared once.
+
+A command takes a whole group as one parameter, and `expand_groups` shows typer the flags in it::
+
+    def verify(spec_flags: SpecFlags, backend_flags: BackendFlags, samples: int = 200) -> None:
+        engine = backend_flags.engine(spec_flags.spec())
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from texturegpu.cli.values import parse_choice, parse_frames
+from texturegpu.config import parse_setting, presets, read_config, with_flags
+from texturegpu.spec import CHOICES, Spec
+
+if TYPE_CHECKING:
+    from texturegpu.engine import Engine
+    from texturegpu.io.source import ReadOptions
+
+Text = str | None
+Texts = list[str] | None  # a flag that can be given several times
+
+
+def option(panel: str, metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
+    """A flag whose help is listed under `panel`."""
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False, **settings)
+
+
+def choice(panel: str, words: tuple[str, ...], text: str, *names: str) -> Any:
+    """A flag that takes one of `words`, which the shell can complete."""
+    return option(panel, "WORD", f"{text}: {', '.join(words)}.", *names, autocompletion=lambda: list(words))
+
+
+LUMA_WEIGHTS = ("bt601", "bt709")
+_WHAT, _INPUT, _WHERE = "What to compute", "How to read the inputs", "Where to compute"
+
+
+@dataclass(frozen=True)
+class SpecFlags:
+    """--config, and a flag for each setting of a Spec. In a list of choices, the default is first."""
+
+    config: Annotated[
+        Text, option(_WHAT, "FILE", f"A TOML file of these settings, or a preset: {', '.join(presets())}. Flags win.")
+    ] = None
+    features: Annotated[
+        Texts, option(_WHAT, "A,B", "Names from `texturegpu features`, or all. Default: the usual eight.")
+    ] = None
+    window: Annotated[Texts, option(_WHAT, "N|HxW", "The window's side, or height x width. Default: 7.")] = None
+    windows: Annotated[Texts, option(_WHAT, "N,HxW", "Several windows, as in 5,9,15x31.")] = None
+    levels: Annotated[Text, option(_WHAT, "N", "Gray levels, 2 to 65536. Default: 32.")] = None
+    value_range: Annotated[
+        Text, option(_WHAT, "LO:HI", "The values that the levels span; or auto (default), minmax, p2:p98, batch.")
+    ] = None
+    quantize: Annotated[Text, choice(_WHAT, CHOICES["quantize"], "Levels of equal width or probability")] = None
+    bin_width: Annotated[Text, option(_WHAT, "X", "Levels of this width, in place of --levels.")] = None
+    distances: Annotated[Texts, option(_WHAT, "N,N", "Distances between a pair's pixels. Default: 1.")] = None
+    angles: Annotated[Texts, option(_WHAT, "N,N", "Degrees, counter-clockwise. Default: 0,45,90,135.")] = None
+    offsets: Annotated[
+        Texts, option(_WHAT, "DY,DX", "In place of distances and angles; once for each.", "--offset", "--offsets")
+    ] = None
+    symmetric: Annotated[bool | None, option(_WHAT, None, "Count each pair both ways (default), or not.")] = None
+    combine: Annotated[Text, choice(_WHAT, CHOICES["combine"], "How offsets become one band")] = None
+    border: Annotated[Text, choice(_WHAT, CHOICES["border"], "Where the window leaves the image")] = None
+    fill_value: Annotated[Text, option(_WHAT, "X", "What --border fill writes. Default: nan.")] = None
+    step: Annotated[Text, option(_WHAT, "N|YxX", "Pixels between cells. Default: 1.")] = None
+    convention: Annotated[Text, choice(_WHAT, CHOICES["convention"], "Logarithm base and first level")] = None
+
+    def settings(self) -> dict[str, Any]:
+        """The config's settings, with the flags laid over them."""
+        given = {name: value for name, value in vars(self).items() if value is not None and name != "config"}
+        if windows := given.pop("window", None):
+            given |= {"window": windows[0]} if len(windows) == 1 else {"windows": windows + (self.windows or [])}
+        flags = {name: parse_setting(name, value) for name, value in given.items()}
+        return with_flags({} if self.config is None else read_config(self.config), flags)
+
+    def spec(self) -> Spec:
+        return self.spec_and_batch_range()[0]
+
+    def spec_and_batch_range(self) -> tuple[Spec, bool]:
+        """The Spec, and whether one range is to be found for all the inputs. For one plane, that range is "minmax"."""
+        settings = self.settings()
+        batch = settings.get("value_range") == "batch"
+        try:
+            return Spec.from_dict(settings | {"value_range": "minmax"} if batch else settings), batch
+        except ValueError as error:
+            name = str(error).partition("=")[0]
+            in_config = self.config is not None and name in settings and getattr(self, name, None) is None
+            raise ValueError(f"{self.config}: {error}") if in_config else error from None
+
+
+@dataclass(frozen=True)
+class InputFlags:
+    """How a file becomes planes of luma, and which of their pixels count."""
+
+    mask: Annotated[
+        Path | None,
+        option(_INPUT, "FILE|DIR", "An image that is 0 where pixels do not count, or a folder of them, by name."),
+    ] = None
+    band: Annotated[int | None, option(_INPUT, "N", "The band of a multi-band file, counted from 1.", min=1)] = None
+    frames: Annotated[Text, option(_INPUT, "START:STOP:STEP", "The frames to read, counted from 0.")] = None
+    raw: Annotated[Text, option(_INPUT, "WxH:FORMAT", "The layout of raw video, as in 3840x2160:yuv420p10le.")] = None
+    luma: Annotated[str, choice(_INPUT, LUMA_WEIGHTS, "The weights that turn colour into luma")] = "bt601"
+
+    def read_options(self) -> "ReadOptions":
+        from texturegpu.io.layouts import parse_raw
+        from texturegpu.io.source import ReadOptions
+
+        return ReadOptions(
+            band=self.band,
+            raw=None if self.raw is None else parse_raw(self.raw),
+            luma=parse_choice("luma", self.luma, LUMA_WEIGHTS),
+            frames=None if self.frames is None else parse_frames(self.frames),
+        )
+
+
+@dataclass(frozen=True)
+class BackendFlags:
+    backend: Annotated[str, choice(_WHERE, ("auto", "cuda", "cpu", "reference"), "The back end")] = "auto"
+    device: Annotated[int | None, option(_WHERE, "N", "The card to use, counted from 0.", min=0)] = None
+    threads: Annotated[int | None, option(_WHERE, "N", "Threads for cpu. Default: one a core.", min=1)] = None
+
+    def engine(self, spec: Spec) -> "Engine":
+        from texturegpu.engine import Engine
+
+        return Engine(spec, self.backend, self.device, self.threads)
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer needs it: each parameter whose type is a dataclass gives way to that class's fields."""
+    declared = inspect.signature(command, eval_str=True).parameters.values()
+    groups: dict[str, Any] = {each.name: each.annotation for each in declared if is_dataclass(each.annotation)}
+    parameters = [
+        member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for each in declared
+        for member in (inspect.signature(groups[each.name]).parameters.values() if each.name in groups else [each])
+    ]
+
+    @wraps(command, assigned=("__name__", "__doc__"))
+    def expanded(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    vars(expanded).update(__signature__=inspect.Signature(parameters))
+    del expanded.__wrapped__
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded

@@ -1,0 +1,41 @@
+"""The values of the flags that are not settings of a Spec."""
+
+import re
+
+from texturegpu.errors import suggestion, wrong_argument
+
+_WHOLE = r"\s*([0-9]{1,15})?\s*"
+
+
+def parse_choice(name: str, text: str, words: tuple[str, ...]) -> str:
+    if (word := text.strip().lower()) not in words:
+        raise wrong_argument(name, text, f"{suggestion(word, words)}The choices: {', '.join(words)}")
+    return word
+
+
+def parse_frames(text: str) -> slice:
+    """START:STOP:STEP as in Python, though never negative, since a stream's length is not known; or one frame."""
+    if match := re.fullmatch(f"{_WHOLE}(?::{_WHOLE}(?::{_WHOLE})?)?", text):
+        start, stop, step = (None if part is None else int(part) for part in match.groups())
+        if ":" not in text and start is not None:
+            return slice(start, start + 1)
+        if ":" in text and step != 0 and (stop is None or stop > (start or 0)):
+            return slice(start, stop, step)
+    allowed = "give N or START:STOP:STEP, counted from 0, with STOP above START and STEP above 0, as in 0:100 or ::10"
+    raise wrong_argument("frames", text, allowed)
+
+
+def parse_bytes(name: str, text: str, least: int) -> int:
+    """A size such as 512MB or 1.5GiB."""
+    if match := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,15})?) *(?:([kmgt])(i)?)?b?", text.strip().lower()):
+        power = " kmgt".index(match[2] or " ")
+        if (size := int(float(match[1]) * (1024 if match[3] else 1000) ** power)) >= least:
+            return size
+    raise wrong_argument(name, text, f"give a size of at least {least // 10**6}MB, such as 512MB or 2GiB")
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9}) */ *([0-9]{1,9})", text.strip())
+    if not match or int(match[1]) >= int(match[2]):
+        raise wrong_argument("shard", text, "give I/N with I from 0 to N − 1, such as 0/8")
+    return int(match[1]), int(match[2])

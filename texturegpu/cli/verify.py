@@ -1,0 +1,2 @@
+def verify() -> None:
+    raise NotImplementedError
