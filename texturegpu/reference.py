@@ -20,6 +20,7 @@ from texturegpu.tiling import Span, Tile
 _MOST_ROWS = 256  # of a full matrix; with more levels in a window, only the entries that occur are listed
 _MOST_ROWS_WITH_EMPTY_ONES = 64  # past this, the levels that a window lacks get no row
 _CELLS_AT_A_TIME = 256
+_LAST_FLOAT32_UNDER_180 = float(np.nextafter(np.float32(180), 0))
 _DIRECTIONAL = ("orientation", "anisotropy")
 _GRAYCOPROPS = ("contrast", "dissimilarity", "homogeneity", "asm", "energy", "entropy", "mean", "variance", "std")
 _REDUCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -290,4 +291,4 @@ def _direction(window: np.ndarray, offsets: Sequence[Pair]) -> tuple[float, floa
         return math.nan, 0.0
     orientation = (math.degrees(math.atan2(v, u)) / 2 + 90) % 180
     anisotropy = min(1.0, math.hypot(u, v) / (c0 + c90)) if c0 + c90 else 1.0
-    return 0.0 if np.float32(orientation) == 180 else orientation, anisotropy
+    return min(orientation, _LAST_FLOAT32_UNDER_180), anisotropy
