@@ -1,0 +1,77 @@
+"""The GeoTIFF and GDAL tags of stored maps."""
+
+from dataclasses import replace
+from typing import Any
+from xml.sax.saxutils import escape
+
+import numpy as np
+
+from texturegpu.io.georeference import GEOTIFF_TAGS, Georeference
+from texturegpu.io.store.header import Header
+from texturegpu.spec import Spec
+
+_GDAL_METADATA, _GDAL_NODATA = 42112, 42113
+_RASTER_TYPE_KEY, _PIXEL_IS_POINT = 1025, 2
+
+
+def extra_tags(header: Header) -> list[tuple[int, str, int, Any, bool]]:
+    """Band names, nodata and georeferencing, in the form of tifffile's `extratags`."""
+    tags: list[tuple[int, str, Any]] = [(_GDAL_METADATA, "s", _band_xml(header.names)), (_GDAL_NODATA, "s", "nan")]
+    if header.georeference is not None:
+        cells = georeference_of_cells(header.georeference, header.spec)
+        tags += [(code, kind, value) for name, (code, kind) in GEOTIFF_TAGS.items() if (value := getattr(cells, name))]
+    return [
+        (code, kind, len(value), value.encode(errors="replace") if kind == "s" else value, False)
+        for code, kind, value in tags
+    ]
+
+
+def _band_xml(names: tuple[str, ...]) -> str:
+    # GDAL undoes the escapes twice.
+    items = (
+        f'<Item name="DESCRIPTION" sample="{index}" role="description">{escape(escape(_printable(name)))}</Item>'
+        for index, name in enumerate(names)
+    )
+    return f"<GDALMetadata>{''.join(items)}</GDALMetadata>"
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def georeference_of_cells(pixels: Georeference, spec: Spec) -> Georeference:
+    """Where the maps lie, given where their input does."""
+    if spec.step == (1, 1):
+        return pixels
+    # Raster coordinates are (x, y), and those of the input are origin + step · those of the maps.
+    step = np.array(spec.step[::-1])
+    origin = np.array([_shift(spec, axis) for axis in (1, 0)])
+    if _is_point(pixels):  # coordinates count from the first pixel's centre, not its corner
+        origin += (step - 1) / 2
+    changes: dict[str, np.ndarray] = {}
+    with np.errstate(all="ignore"):  # the tags hold whatever the input's did
+        if pixels.transformation and len(pixels.transformation) == 16:
+            to_input = np.diag([*step, 1.0, 1.0])
+            to_input[:2, 3] = origin
+            changes["transformation"] = np.reshape(pixels.transformation, (4, 4)) @ to_input
+        scale = np.array(pixels.pixel_scale or (), float)
+        if len(scale) >= 2:
+            changes["pixel_scale"] = np.append(scale[:2] * step, scale[2:])
+        if pixels.tiepoints and len(pixels.tiepoints) % 6 == 0:
+            changes["tiepoints"] = points = np.array(pixels.tiepoints, float).reshape(-1, 6)
+            if len(scale) >= 2 and scale[:2].all():  # many readers take the tiepoint to be at (0, 0): keep it there
+                points[:, 3:5] += (origin + (step - 1) * points[:, :2]) * scale[:2] * (1, -1)
+            else:  # ground control points
+                points[:, :2] = (points[:, :2] - origin) / step
+    tags: dict[str, Any] = {name: tuple(values.ravel().tolist()) for name, values in changes.items()}
+    return replace(pixels, **tags)
+
+
+def _shift(spec: Spec, axis: int) -> float:
+    """An even step has no middle pixel, so an odd window is centred half a pixel past the middle of its block."""
+    return 0.5 if spec.step[axis] % 2 == 0 and any(window[axis] % 2 for window in spec.all_windows) else 0.0
+
+
+def _is_point(georeference: Georeference) -> bool:
+    keys = georeference.key_directory or ()
+    return any(tuple(keys[at : at + 4]) == (_RASTER_TYPE_KEY, 0, 1, _PIXEL_IS_POINT) for at in range(4, len(keys), 4))

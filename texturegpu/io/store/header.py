@@ -1,0 +1,149 @@
+"""What stored maps say about themselves, and its JSON form."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from texturegpu import __version__
+from texturegpu.io.georeference import GEOTIFF_TAGS, Georeference
+from texturegpu.quantize import Quantizer
+from texturegpu.spec import MAX_LEVELS, Spec
+
+FORMAT_NAME = "texturegpu-maps"
+FORMAT_VERSION = 1
+
+
+class UnusableHeader(ValueError):
+    """The text is not a header that this release can read. The message is the cause."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """All that is stored of maps, but their values."""
+
+    spec: Spec
+    quantizers: tuple[Quantizer, ...]  # one for all the planes, or one for each
+    names: tuple[str, ...]
+    shape: tuple[int, ...]  # (..., bands, H, W)
+    georeference: Georeference | None = None  # of the input plane
+    provenance: Mapping[str, Any] = field(default_factory=dict)  # whatever JSON the writer supplied
+    whole: bool = True  # False where `read_header` found the values cut short
+
+    @property
+    def plane_count(self) -> int:
+        return math.prod(self.shape[:-3])
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * math.prod(self.shape)
+
+    def to_json(self, indent: int | None = None) -> str:
+        """Strict JSON in ASCII, with the format's name first."""
+        record = {
+            "format": FORMAT_NAME,
+            "format_version": FORMAT_VERSION,
+            "software": f"texturegpu {__version__}",
+            "shape": self.shape,
+            "names": self.names,
+            "spec": self.spec.to_dict(),
+            "quantizers": [
+                {"levels": q.levels, "value_range": (q.lo, q.hi), "bin_width": q.bin_width, "edges": q.edges}
+                for q in self.quantizers
+            ],
+            "georeference": self.georeference and _georeference_record(self.georeference),
+            "provenance": dict(self.provenance),
+        }
+        return json.dumps(record, indent=indent, allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Header":
+        """The inverse of `to_json`. Unknown keys are ignored, so that a version can gain some."""
+        try:
+            return _parse(json.loads(text))
+        except UnusableHeader:
+            raise
+        except KeyError as error:
+            raise UnusableHeader(f"its metadata is damaged: {error} is missing") from None
+        except (ValueError, OverflowError, RecursionError) as error:
+            raise UnusableHeader(f"its metadata is damaged: {error}") from None
+
+
+def is_header(text: str) -> bool:
+    """Whether text starts as a header of any version does, even if the rest is damaged."""
+    return "".join(text[:100].split()).startswith(f'{{"format":"{FORMAT_NAME}"')
+
+
+def _georeference_record(georeference: Georeference) -> dict[str, Any]:
+    """Strict JSON has no NaN or infinity, and files can: those become text."""
+    return {
+        name: values if isinstance(values, str) else [each if math.isfinite(each) else str(each) for each in values]
+        for name, values in asdict(georeference).items()
+        if values is not None
+    }
+
+
+def _parse(record: Any) -> Header:
+    if not isinstance(record, dict) or record.get("format") != FORMAT_NAME:
+        raise UnusableHeader("it holds no maps that texturegpu stored")
+    version = _whole(record["format_version"], "format_version", 1, 2**63)
+    if version > FORMAT_VERSION:
+        raise UnusableHeader(
+            f"it is stored in format version {version}, and texturegpu {__version__} reads up to version "
+            f"{FORMAT_VERSION}; upgrade texturegpu"
+        )
+    header = Header(
+        Spec.from_dict(_typed(record["spec"], "spec", dict)),
+        tuple(_parse_quantizer(each) for each in _typed(record["quantizers"], "quantizers", list)),
+        tuple(_typed(name, "a band name", str) for name in _typed(record["names"], "names", list)),
+        tuple(_whole(side, "shape", 0, 2**62) for side in _typed(record["shape"], "shape", list)),
+        None if record["georeference"] is None else _parse_georeference(record["georeference"]),
+        _typed(record["provenance"], "provenance", dict),
+    )
+    if not 3 <= len(header.shape) <= 64 or header.shape[-3] != len(header.names):
+        raise ValueError(f"the shape does not fit {len(header.names)} band names")
+    if len(header.quantizers) not in (1, header.plane_count):
+        raise ValueError(f"{len(header.quantizers)} quantizers do not fit {header.plane_count} planes")
+    return header
+
+
+def _parse_quantizer(record: Any) -> Quantizer:
+    levels = _whole(_typed(record, "a quantizer", dict)["levels"], "levels", 1, MAX_LEVELS)
+    lo, hi = _numbers(record["value_range"], "value_range", 2)
+    bin_width = None if record["bin_width"] is None else _numbers([record["bin_width"]], "bin_width", 1)[0]
+    edges = None if record["edges"] is None else _numbers(record["edges"], "edges", levels - 1)
+    return Quantizer(levels, lo, hi, bin_width, edges)
+
+
+def _parse_georeference(record: Any) -> Georeference:
+    fields: dict[str, Any] = {}
+    for name, (_, kind) in GEOTIFF_TAGS.items():
+        if (values := _typed(record, "georeference", dict).get(name)) is None:
+            continue
+        if kind == "s":
+            fields[name] = _typed(values, name, str)
+        elif kind == "H":
+            fields[name] = tuple(_whole(each, name, 0, 65535) for each in _typed(values, name, list))
+        else:
+            fields[name] = tuple(float(_typed(each, name, int, float, str)) for each in _typed(values, name, list))
+    return Georeference(**fields)
+
+
+def _typed(value: Any, name: str, *types: type) -> Any:
+    if type(value) not in types:
+        raise ValueError(f"{name} is of type {type(value).__name__}")
+    return value
+
+
+def _whole(value: Any, name: str, low: int, high: int) -> int:
+    if not low <= _typed(value, name, int) <= high:
+        raise ValueError(f"{name} is out of range")
+    return value
+
+
+def _numbers(values: Any, name: str, count: int) -> tuple[float, ...]:
+    numbers = tuple(float(_typed(each, name, int, float)) for each in _typed(values, name, list))
+    if len(numbers) != count or not all(map(math.isfinite, numbers)) or list(numbers) != sorted(numbers):
+        raise ValueError(f"{name} is not {count} finite numbers in rising order")
+    return numbers

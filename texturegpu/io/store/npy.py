@@ -1,0 +1,65 @@
+"""Maps as a plain .npy, with the header in a .json of the same stem."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from texturegpu.io.store.header import Header, UnusableHeader, is_header
+from texturegpu.io.store.raw import STORED_TYPE, RawWriter
+
+SIGNATURE = np.lib.format.MAGIC_PREFIX
+
+
+def sidecar(path: Path) -> Path:
+    return path.with_suffix(".json")
+
+
+def start(file: BinaryIO, sidecar_file: BinaryIO, header: Header) -> RawWriter:
+    """Write all but the values, and return the writer of those."""
+    sidecar_file.write(header.to_json(indent=2).encode() + b"\n")
+    np.lib.format.write_array_header_1_0(
+        file, {"descr": STORED_TYPE.str, "fortran_order": False, "shape": header.shape}
+    )
+    return RawWriter(file, file.tell(), *header.shape[-2:])
+
+
+def is_own(path: Path) -> bool:
+    """Whether a .npy, or a .json, belongs to stored maps."""
+    with sidecar(path).open(encoding="utf-8-sig", errors="replace") as file:
+        return is_header(file.read(100))
+
+
+def read_header(path: Path) -> Header:
+    if not sidecar(path).is_file():
+        raise UnusableHeader(f"{sidecar(path).name}, which holds its band names and Spec, is missing")
+    header = Header.from_json(sidecar(path).read_bytes())
+    with path.open("rb") as file:
+        _skip_array_header(file, header)
+        return replace(header, whole=file.tell() + header.nbytes <= path.stat().st_size)
+
+
+def read_values(path: Path, header: Header, every: int) -> np.ndarray:
+    """Every `every`-th row and column of each band, as (planes, bands, rows, columns)."""
+    bands, height, width = header.shape[-3:]
+    with path.open("rb") as file:
+        _skip_array_header(file, header)
+        if every == 1:
+            return np.fromfile(file, STORED_TYPE, math.prod(header.shape)).reshape(
+                header.plane_count, *header.shape[-3:]
+            )
+        offset = file.tell()
+        values = np.empty((header.plane_count, bands, math.ceil(height / every), math.ceil(width / every)), np.float32)
+        for plane, band, row in np.ndindex(values.shape[:3]):  # a memory map would keep all that it touched resident
+            file.seek(offset + STORED_TYPE.itemsize * width * ((plane * bands + band) * height + row * every))
+            values[plane, band, row] = np.frombuffer(file.read(STORED_TYPE.itemsize * width), STORED_TYPE)[::every]
+        return values
+
+
+def _skip_array_header(file: BinaryIO, header: Header) -> None:
+    np.lib.format.read_magic(file)
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    if (shape, fortran_order, dtype) != (header.shape, False, STORED_TYPE):
+        raise UnusableHeader(f"its .json describes float32 maps of shape {header.shape}, not {dtype} of shape {shape}")

@@ -1,0 +1,196 @@
+"""The contact sheet: an image beside its maps, each with its name and a colour scale."""
+
+import math
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from texturegpu.interop.convert import as_luma, as_numpy
+from texturegpu.io.store import PREVIEW_SOFTWARE, atomic_files, read_header, read_thinned
+from texturegpu.maps import Maps
+from texturegpu.streaming import Stream
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_PANELS = 36
+_IMAGE = "image"
+_DPI = 100
+_PANEL_AREA, _LONGEST_SIDE, _SHORTEST_SIDE = 3.6**2, 9.0, 0.8  # inches
+_MARGIN, _HEADING, _LABEL, _SCALE, _NARROWEST_SLOT = 0.25, 0.8, 0.3, 0.55, 2.4  # inches
+_MOST_SAMPLES = 2**20  # of one map; a panel has fewer pixels
+_INVALID_COLOR = "#d9d2cc"
+_QUIET_COLOR = "#555555"
+_drawing = threading.Lock()  # matplotlib's text layout is not safe across threads
+
+
+def contact_sheet(maps: Maps, image: Any = None, *, title: str = "", columns: int | None = None) -> "Figure":
+    """A figure of the maps of one plane, after the `image` (a 2-D array or a `Luma`) if there is one.
+
+    Colour scales span percentiles 1 to 99. Of more than `MAX_PANELS` bands, an even selection is shown.
+    """
+    return _draw(maps, image, maps.array.shape[-2:], title, columns)
+
+
+def save_preview(path: Path, maps: Maps, image: Any = None, *, title: str = "") -> None:
+    """Write the contact sheet as a PNG, whole or not at all. Any thread can call this."""
+    with _drawing:
+        _save(contact_sheet(maps, image, title=title), path)
+
+
+def save_stored_preview(path: Path, stored: Path, stream: Stream, *, title: str = "") -> None:
+    """`save_preview` for maps on disk and the stream of their input, in little memory however large they are."""
+    shape = read_header(stored).shape
+    maps = read_thinned(stored, _stride(shape[-2:], min(_MOST_SAMPLES, 16 * _MOST_SAMPLES // shape[-3])))
+    image = _thinned_image(stream)
+    with _drawing:
+        _save(_draw(maps, image, shape[-2:], title, None), path)
+
+
+def _save(figure: "Figure", path: Path) -> None:
+    with atomic_files(path) as (file,):
+        figure.savefig(file, format="png", dpi=_DPI, metadata={"Software": PREVIEW_SOFTWARE})
+
+
+def _stride(shape: tuple[int, ...], most: int = _MOST_SAMPLES) -> int:
+    return max(math.ceil(math.sqrt(math.prod(shape) / most)), math.ceil(max(shape) / 2**14), 1)
+
+
+def _thinned_image(stream: Stream) -> np.ndarray:
+    every, top, parts = _stride(stream.plane.shape), 0, []
+    for pixels, valid in stream.chunks():
+        parts.append(_samples(pixels, valid, np.s_[-top % every :: every, ::every]))
+        top += len(pixels)
+    return np.concatenate(parts)
+
+
+def _samples(values: Any, valid: Any = None, kept: Any = None) -> np.ndarray:
+    """A thinned float64 copy in host memory, NaN where invalid."""
+    if kept is None:
+        kept = (slice(None, None, _stride(values.shape)),) * 2
+    samples = as_numpy(values[kept]).astype(np.float64)
+    return np.where(np.isfinite(samples) & (True if valid is None else as_numpy(valid[kept])), samples, np.nan)
+
+
+def _draw(maps: Maps, image: Any, shape: tuple[int, ...], title: str, columns: int | None) -> "Figure":
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    if maps.array.ndim != 3:
+        raise ValueError(f"maps of shape {tuple(maps.array.shape)} are not allowed: give those of one plane")
+    shown = np.linspace(0, len(maps.names) - 1, min(len(maps.names), MAX_PANELS - 1)).round().astype(int).tolist()
+    panels = [(maps.names[band], _samples(maps.array[band])) for band in shown]
+    if image is not None:
+        luma = as_luma(image)
+        panels.insert(0, (_IMAGE, _samples(luma.pixels, luma.valid)))
+
+    width, height = _panel_size(max(shape[0], 1) * maps.spec.step[0], max(shape[1], 1) * maps.spec.step[1], len(panels))
+    longest_label = max(len(label) for label, _ in panels)
+    slot_width = max(width, _NARROWEST_SLOT, 0.09 * longest_label) + _MARGIN
+    slot_height = _LABEL + height + _SCALE
+    columns = columns or _column_count(len(panels), slot_width, slot_height)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure((max(_MARGIN + columns * slot_width, 7), _HEADING + rows * slot_height), _DPI, facecolor="white")
+    FigureCanvasAgg(figure)
+
+    caption = _caption(maps, shape, len(shown))
+    sheet_width = figure.get_figwidth() - 2 * _MARGIN
+    _write(figure, _MARGIN, 0.38, title or "Texture maps", sheet_width, fontsize=14, fontweight="bold")
+    _write(figure, _MARGIN, 0.64, caption, sheet_width, fontsize=10, color=_QUIET_COLOR)
+    for index, (label, samples) in enumerate(panels):
+        left, top = _MARGIN + index % columns * slot_width, _HEADING + index // columns * slot_height + _LABEL
+        _write(figure, left, top - 0.08, label, slot_width, fontsize=11)
+        picture = _axes(figure, left, top, width, height, label)
+        scale = _axes(figure, left, top + height + 0.08, max(width, _NARROWEST_SLOT), 0.1, f"{label} scale")
+        _draw_panel(picture, scale, label, samples)
+    return figure
+
+
+def _panel_size(rows: int, columns: int, count: int) -> tuple[float, float]:
+    """(width, height) in inches: in the image's proportions, unless that would make a sliver."""
+    area = _PANEL_AREA * min(1, max(12 / count, 0.5))
+    scale = min(math.sqrt(area / (rows * columns)), _LONGEST_SIDE / max(rows, columns))
+    return max(columns * scale, _SHORTEST_SIDE), max(rows * scale, _SHORTEST_SIDE)
+
+
+def _column_count(count: int, slot_width: float, slot_height: float) -> int:
+    """That which gives a sheet shaped most like a screen, with few empty slots."""
+
+    def awkwardness(columns: int) -> float:
+        rows = math.ceil(count / columns)
+        return abs(math.log(columns * slot_width / (rows * slot_height) / 1.4)) + 5 * (1 - count / (rows * columns))
+
+    return min(range(1, count + 1), key=awkwardness)
+
+
+def _caption(maps: Maps, shape: tuple[int, ...], shown: int) -> str:
+    spec, quantizer = maps.spec, maps._quantizers[0]
+    kind = "equal-probability levels" if spec.quantize == "equal" else "levels"
+    offsets = len(spec.all_offsets)
+    parts = [
+        f"{shape[1]} wide, {shape[0]} high",
+        f"{shown} of {len(maps.names)} bands" if shown < len(maps.names) else "",
+        "window " + ", ".join(f"{height}×{width}" for height, width in spec.all_windows),
+        "step {}×{}".format(*spec.step) if spec.step != (1, 1) else "",
+        f"{quantizer.levels} {kind} from {quantizer.lo:g} to {quantizer.hi:g}",
+        f"{spec.combine} of {offsets} offsets" if offsets > 1 and spec.combine != "none" else "",
+    ]
+    return "  ·  ".join(filter(None, parts))
+
+
+def _write(figure: "Figure", left: float, baseline: float, text: str, room: float, **style: Any) -> None:
+    """Plain text at a place in inches from the top left. What the font lacks is escaped, and what is too long cut."""
+    from matplotlib import font_manager
+
+    glyphs = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    text = "".join(each if each.isprintable() and ord(each) in glyphs else ascii(each)[1:-1] for each in text)
+    x, y = left / figure.get_figwidth(), 1 - baseline / figure.get_figheight()
+    artist = figure.text(x, y, text, family="DejaVu Sans", parse_math=False, usetex=False, **style)
+    if (share := room * _DPI / max(artist.get_window_extent().width, 1)) < 1:
+        half = max(int(len(text) * share / 2) - 2, 1)
+        artist.set_text(f"{text[:half]}…{text[-half:]}")
+
+
+def _axes(figure: "Figure", left: float, top: float, width: float, height: float, label: str) -> Any:
+    sheet_width, sheet_height = figure.get_size_inches()
+    box = left / sheet_width, 1 - (top + height) / sheet_height, width / sheet_width, height / sheet_height
+    return figure.add_axes(box, label=label, xticks=[], yticks=[], facecolor=_INVALID_COLOR)
+
+
+def _draw_panel(picture: Any, scale: Any, label: str, samples: np.ndarray) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    picture.spines[:].set_visible(False)
+    values = samples[~np.isnan(samples)]
+    if values.size == 0:
+        picture.text(0.5, 0.5, "no valid\ncells", ha="center", va="center", color=_QUIET_COLOR)
+        scale.set_visible(False)
+        return
+    colormap, lo, hi = _colors(label, values)
+    # Colours are averaged, not values: angles wrap round, and a NaN would spread.
+    drawn = picture.imshow(samples, colormap, vmin=lo, vmax=hi, aspect="auto", interpolation_stage="rgba")
+    ends = ("neither", "min", "max", "both")[int(values.min() < lo) + 2 * int(values.max() > hi)]
+    ticks = MaxNLocator(4, steps=[1, 2, 4.5, 5, 10] if colormap == "twilight" else [1, 2, 2.5, 5, 10])
+    bar = picture.figure.colorbar(
+        drawn, scale, orientation="horizontal", extend=ends, extendfrac=0.025, ticks=ticks, format="%.6g"
+    )
+    if values.min() == values.max():
+        bar.set_ticks([values[0]], labels=[f"{values[0]:.6g} everywhere"])
+    bar.outline.set_visible(False)
+    scale.tick_params(labelsize=9, length=2, pad=2, colors=_QUIET_COLOR)
+
+
+def _colors(label: str, values: np.ndarray) -> tuple[str, float, float]:
+    """The colour map, and the values at its ends."""
+    if label.startswith("orientation"):
+        return "twilight", 0, 180
+    lo, hi = np.percentile(values, (1, 99))
+    if lo == hi:
+        lo, hi = values.min(), values.max()
+    if lo == hi:
+        lo, hi = lo - max(abs(lo), 1), hi + max(abs(hi), 1)
+    if label.startswith("cluster_shade"):
+        return "coolwarm", -max(-lo, hi), max(-lo, hi)
+    return "gray" if label == _IMAGE else "viridis", lo, hi

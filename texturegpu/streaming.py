@@ -1,0 +1,180 @@
+"""A plane too large for memory, tile by tile: into stored maps, or into pooled moments."""
+
+import math
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from texturegpu.arrays import as_planes
+from texturegpu.bands import band_names
+from texturegpu.engine import Engine, Warn
+from texturegpu.errors import InputError
+from texturegpu.features import MAX_HISTOGRAM_LEVELS
+from texturegpu.io.source import Plane, Region
+from texturegpu.io.store import Header, check_room, tile_writer
+from texturegpu.luma import Luma
+from texturegpu.moments import Moments
+from texturegpu.quantize import Quantizer, poor_fit, survey
+from texturegpu.ranks import fit_streaming
+from texturegpu.spec import Spec
+from texturegpu.tiling import Tile, whole
+
+DEFAULT_BUDGET = 2**30  # bytes, for the whole process
+_PROGRAM_BYTES = 300 * 2**20  # Python, the libraries and the compiled code
+_TILE_BYTES = 2**28  # larger tiles are no faster, and would delay progress and Ctrl-C
+_WHOLE_BYTES = 2**30  # likewise for a plane that is computed in one piece
+_WORK_BYTES_A_PIXEL = 24  # of masks, levels and temporaries, in a back end or in the search for ranks
+_CHUNK_PIXELS = 2**22
+
+Progress = Callable[[float], None]  # takes the share of the plane that is done, from 0 to 1
+
+
+def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> bool:
+    """Whether a plane and its maps are too large to be computed in one piece, in a process of `budget` bytes."""
+    band_count = len(band_names(spec, spec.levels if spec.bin_width is None else MAX_HISTOGRAM_LEVELS))
+    needed = math.prod(plane.shape) * _pixel_bytes(plane) + 4 * band_count * math.prod(whole(spec, plane.shape).shape)
+    return needed > min(_working_bytes(budget), _WHOLE_BYTES)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One plane, read a part at a time. Its results have the same bits as those of the whole plane.
+
+    A pixel is invalid where `mask` is 0, NaN or itself invalid. Once `cancel` is set, a running method raises
+    `concurrent.futures.CancelledError` within a tile, and leaves no file.
+    """
+
+    plane: Plane
+    mask: Plane | None = None
+    budget: int = DEFAULT_BUDGET
+    progress: Progress = lambda share: None
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    def __post_init__(self) -> None:
+        if self.mask is not None and self.mask.shape != self.plane.shape:
+            raise InputError(f"the mask's shape is {self.mask.shape}, and the image's is {self.plane.shape}")
+
+    def chunks(self) -> Iterator[Region]:
+        """One pass over the plane, in strips, as `ranks.fit_streaming` takes it."""
+        height, width = self.plane.shape
+        pixels = min(_working_bytes(self.budget) // _pixel_bytes(self.plane), _CHUNK_PIXELS)
+        rows = max(pixels // width, 1)
+        return self._read_ahead(
+            [(slice(top, min(top + rows, height)), slice(0, width)) for top in range(0, height, rows)]
+        )
+
+    def save_maps(
+        self,
+        engine: Engine,
+        path: Path,
+        *,
+        warn: Warn,
+        quantizer: Quantizer | None = None,
+        compress: str | None = None,
+        provenance: Mapping[str, Any] | None = None,
+        overwrite: bool = True,
+    ) -> Header:
+        """Store the maps, as `store.save_maps` would. One tile is read and one written while another is computed."""
+        spec, cells = engine.spec, whole(engine.spec, self.plane.shape).shape
+        fewest_bands = len(band_names(spec, spec.levels if spec.bin_width is None else 1))
+        check_room(path, (fewest_bands, *cells), compress)  # before the passes that find the levels
+        quantizer = self._fit(spec, quantizer, warn)
+        names = band_names(spec, quantizer.levels)
+        header = Header(spec, (quantizer,), names, (len(names), *cells), self.plane.georeference, provenance or {})
+        with (
+            tile_writer(path, header, compress=compress, overwrite=overwrite) as write,
+            ThreadPoolExecutor(1) as writer,
+            closing(self._tiles(spec, len(names), whole_rows=compress is not None)) as tiles,
+        ):
+            writing = writer.submit(lambda: None)
+            for tile, region in tiles:
+                maps = engine.tile(*region, tile, quantizer)
+                writing.result()
+                writing = writer.submit(write, maps, tile.rows.start, tile.columns.start)
+                del maps  # so that it is freed as soon as it is written
+            writing.result()
+        return header
+
+    def moments(self, engine: Engine, *, warn: Warn, quantizer: Quantizer | None = None) -> dict[str, Moments]:
+        """The moments of each band, by its name."""
+        quantizer = self._fit(engine.spec, quantizer, warn)
+        names = band_names(engine.spec, quantizer.levels)
+        pooled = [Moments()] * len(names)
+        with closing(self._tiles(engine.spec, len(names))) as tiles:
+            for tile, region in tiles:
+                pooled = [a + b for a, b in zip(pooled, engine.tile_moments(*region, tile, quantizer), strict=True)]
+        return dict(zip(names, pooled, strict=True))
+
+    def _fit(self, spec: Spec, given: Quantizer | None, warn: Warn) -> Quantizer:
+        if given is None:
+            quantizer, found = fit_streaming(spec, self.chunks, self.plane.dtype, self.plane.full_scale)
+        else:
+            quantizer, found = given, survey(spec, self.chunks())
+        if reason := poor_fit(quantizer, found):
+            warn(reason)
+        return quantizer
+
+    def _tiles(
+        self, spec: Spec, band_count: int, whole_rows: bool = False
+    ) -> Generator[tuple[Tile, Region], None, None]:
+        everything = whole(spec, self.plane.shape)
+        shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, _working_bytes(self.budget), whole_rows)
+        tiles = list(everything.split(*shape))
+        with closing(self._read_ahead([tile.source for tile in tiles])) as regions:
+            for done, tile in enumerate(tiles):
+                self.progress(done / len(tiles))
+                yield tile, next(regions)
+        self.progress(1.0)
+
+    def _read_ahead(self, areas: list[tuple[slice, slice]]) -> Generator[Region, None, None]:
+        """The regions of these areas, each read while the one before is in use."""
+        with ThreadPoolExecutor(1) as reader:
+            reads = (reader.submit(self._read, *area) for area in areas)
+            following = next(reads, None)
+            while following is not None:
+                region, following = following.result(), next(reads, None)
+                if self.cancel.is_set():
+                    raise CancelledError
+                yield region
+
+    def _read(self, rows: slice, columns: slice) -> Region:
+        try:
+            pixels, valid = self.plane.read_region(rows, columns)
+            for layer in self.mask.read_region(rows, columns) if self.mask else ():
+                if layer is not None:
+                    valid = as_planes(Luma(pixels, valid), layer).valid[0]
+        except OSError as error:  # the writer would take it for its own
+            raise InputError(f"reading failed: {error}") from error
+        return pixels, valid
+
+
+def _working_bytes(budget: int) -> int:
+    return max(budget - _PROGRAM_BYTES, budget // 4)
+
+
+def _pixel_bytes(plane: Plane) -> int:
+    """Two regions are in memory at a time, and the reader holds a decoded copy of one."""
+    return 3 * (plane.dtype.itemsize + 1) + _WORK_BYTES_A_PIXEL
+
+
+def _tile_shape(everything: Tile, pixel_bytes: int, band_count: int, room: int, whole_rows: bool) -> tuple[int, int]:
+    """The rows and columns of cells in a tile: as wide as leaves it tall enough to be worth its halo."""
+    down, across = everything.rows, everything.columns
+    halo = max(down.window - down.step, 0)
+    worthwhile = min(max(4 * halo // down.step, 1), max(down.count, 1))
+
+    def rows_within(limit: int, columns: int) -> int:
+        source_row = pixel_bytes * min(columns * across.step + across.window, across.size)
+        cell_row = 2 * 4 * band_count * columns  # one tile is written while the next is computed
+        return (limit - halo * source_row) // (down.step * source_row + cell_row)
+
+    columns = max(across.count, 1)
+    narrowest = columns if whole_rows else math.ceil(4 * across.window / across.step)
+    while columns > narrowest and rows_within(room, columns) < worthwhile:
+        columns = math.ceil(columns / 2)
+    rows = min(rows_within(room, columns), max(rows_within(_TILE_BYTES, columns), worthwhile))
+    return max(rows, 1), columns
