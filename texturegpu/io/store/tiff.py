@@ -33,10 +33,10 @@ def start(file: BinaryIO, header: Header, compress: str | None) -> "RawWriter | 
     with tifffile.TiffWriter(file, bigtiff=bigtiff, byteorder="<") as tiff:
         place = tiff.write(
             iter([b""] * strip_count) if compress else None,
-            shape=(header.plane_count, bands, height, width) if bands > 1 else (header.plane_count, height, width, 1),
+            shape=(header.plane_count, bands, height, width) if bands > 1 else (header.plane_count, height, width),
             dtype=STORED_TYPE,
             photometric="minisblack",
-            planarconfig="separate" if bands > 1 else "contig",
+            planarconfig="separate" if bands > 1 else None,
             rowsperstrip=strip_rows,
             compression=compress and COMPRESSIONS[compress],
             description=description,
