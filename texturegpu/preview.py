@@ -19,10 +19,11 @@ MAX_PANELS = 36
 _IMAGE = "image"
 _DPI = 100
 _PANEL_AREA, _LONGEST_SIDE, _SHORTEST_SIDE = 3.6**2, 9.0, 0.8  # inches
-_MARGIN, _HEADING, _LABEL, _SCALE, _NARROWEST_SLOT = 0.25, 0.8, 0.3, 0.55, 2.4  # inches
-_MOST_SAMPLES = 2**20  # of one map; a panel has fewer pixels
-_INVALID_COLOR = "#d9d2cc"
-_QUIET_COLOR = "#555555"
+_MARGIN, _HEADING, _LABEL, _SCALE, _NARROWEST_SLOT = 0.25, 0.8, 0.3, 0.55, 2.0  # inches
+_PANEL_SAMPLES, _SHEET_SAMPLES = 2**20, 2**23  # the most values that are drawn; the panels have fewer pixels
+_LARGEST = 1e300  # matplotlib overflows on a scale that spans all of float64
+_LEAST_FONT_SIZE = 7
+_QUIET_COLOR, _FAINT_COLOR = "#555555", "#c4c4c4"
 _drawing = threading.Lock()  # matplotlib's text layout is not safe across threads
 
 
@@ -43,7 +44,7 @@ def save_preview(path: Path, maps: Maps, image: Any = None, *, title: str = "") 
 def save_stored_preview(path: Path, stored: Path, stream: Stream, *, title: str = "") -> None:
     """`save_preview` for maps on disk and the stream of their input, in little memory however large they are."""
     shape = read_header(stored).shape
-    maps = read_thinned(stored, _stride(shape[-2:], min(_MOST_SAMPLES, 16 * _MOST_SAMPLES // shape[-3])))
+    maps = read_thinned(stored, _stride(shape[-2:], shape[-3]))
     image = _thinned_image(stream)
     with _drawing:
         _save(_draw(maps, image, shape[-2:], title, None), path)
@@ -52,26 +53,31 @@ def save_stored_preview(path: Path, stored: Path, stream: Stream, *, title: str 
 def _save(figure: "Figure", path: Path) -> None:
     with atomic_files(path) as (file,):
         figure.savefig(file, format="png", dpi=_DPI, metadata={"Software": PREVIEW_SOFTWARE})
+    for axes in figure.axes:  # a figure is all cycles, and its pictures should not wait for the garbage collector
+        for picture in axes.images:
+            picture.set_data([[0]])
 
 
-def _stride(shape: tuple[int, ...], most: int = _MOST_SAMPLES) -> int:
+def _stride(shape: tuple[int, ...], planes: int = 1) -> int:
+    """The spacing of the rows and columns to keep, from each of so many planes."""
+    most = min(_PANEL_SAMPLES, _SHEET_SAMPLES / planes)
     return max(math.ceil(math.sqrt(math.prod(shape) / most)), math.ceil(max(shape) / 2**14), 1)
 
 
 def _thinned_image(stream: Stream) -> np.ndarray:
     every, top, parts = _stride(stream.plane.shape), 0, []
     for pixels, valid in stream.chunks():
-        parts.append(_samples(pixels, valid, np.s_[-top % every :: every, ::every]))
+        parts.append(_samples(pixels, valid, every, first_row=-top % every))
         top += len(pixels)
     return np.concatenate(parts)
 
 
-def _samples(values: Any, valid: Any = None, kept: Any = None) -> np.ndarray:
-    """A thinned float64 copy in host memory, NaN where invalid."""
-    if kept is None:
-        kept = (slice(None, None, _stride(values.shape)),) * 2
-    samples = as_numpy(values[kept]).astype(np.float64)
-    return np.where(np.isfinite(samples) & (True if valid is None else as_numpy(valid[kept])), samples, np.nan)
+def _samples(values: Any, valid: Any, every: int, first_row: int = 0) -> np.ndarray:
+    """A thinned copy in host memory, as floats that are NaN where invalid."""
+    kept = np.s_[first_row::every, ::every]
+    samples = as_numpy(values[kept])
+    usable = np.isfinite(samples) & (True if valid is None else as_numpy(valid[kept]) != 0)
+    return np.where(usable, samples.astype(np.float64).clip(-_LARGEST, _LARGEST), np.nan)
 
 
 def _draw(maps: Maps, image: Any, shape: tuple[int, ...], title: str, columns: int | None) -> "Figure":
@@ -81,14 +87,14 @@ def _draw(maps: Maps, image: Any, shape: tuple[int, ...], title: str, columns: i
     if maps.array.ndim != 3:
         raise ValueError(f"maps of shape {tuple(maps.array.shape)} are not allowed: give those of one plane")
     shown = np.linspace(0, len(maps.names) - 1, min(len(maps.names), MAX_PANELS - 1)).round().astype(int).tolist()
-    panels = [(maps.names[band], _samples(maps.array[band])) for band in shown]
+    every = _stride(maps.array.shape[-2:], len(shown))
+    panels = [(maps.names[band], _samples(maps.array[band], None, every)) for band in shown]
     if image is not None:
         luma = as_luma(image)
-        panels.insert(0, (_IMAGE, _samples(luma.pixels, luma.valid)))
+        panels.insert(0, (_IMAGE, _samples(luma.pixels, luma.valid, _stride(luma.pixels.shape))))
 
     width, height = _panel_size(max(shape[0], 1) * maps.spec.step[0], max(shape[1], 1) * maps.spec.step[1], len(panels))
-    longest_label = max(len(label) for label, _ in panels)
-    slot_width = max(width, _NARROWEST_SLOT, 0.09 * longest_label) + _MARGIN
+    slot_width = max(width, _NARROWEST_SLOT) + _MARGIN
     slot_height = _LABEL + height + _SCALE
     columns = columns or _column_count(len(panels), slot_width, slot_height)
     rows = math.ceil(len(panels) / columns)
@@ -101,7 +107,7 @@ def _draw(maps: Maps, image: Any, shape: tuple[int, ...], title: str, columns: i
     _write(figure, _MARGIN, 0.64, caption, sheet_width, fontsize=10, color=_QUIET_COLOR)
     for index, (label, samples) in enumerate(panels):
         left, top = _MARGIN + index % columns * slot_width, _HEADING + index // columns * slot_height + _LABEL
-        _write(figure, left, top - 0.08, label, slot_width, fontsize=11)
+        _write(figure, left, top - 0.08, label, slot_width - 0.1, fontsize=11)
         picture = _axes(figure, left, top, width, height, label)
         scale = _axes(figure, left, top + height + 0.08, max(width, _NARROWEST_SLOT), 0.1, f"{label} scale")
         _draw_panel(picture, scale, label, samples)
@@ -141,22 +147,24 @@ def _caption(maps: Maps, shape: tuple[int, ...], shown: int) -> str:
 
 
 def _write(figure: "Figure", left: float, baseline: float, text: str, room: float, **style: Any) -> None:
-    """Plain text at a place in inches from the top left. What the font lacks is escaped, and what is too long cut."""
+    """Plain text at a place in inches from the top left. What the font lacks is escaped, and long text is fitted."""
     from matplotlib import font_manager
 
     glyphs = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
     text = "".join(each if each.isprintable() and ord(each) in glyphs else ascii(each)[1:-1] for each in text)
     x, y = left / figure.get_figwidth(), 1 - baseline / figure.get_figheight()
     artist = figure.text(x, y, text, family="DejaVu Sans", parse_math=False, usetex=False, **style)
-    if (share := room * _DPI / max(artist.get_window_extent().width, 1)) < 1:
-        half = max(int(len(text) * share / 2) - 2, 1)
+    fitting_size = style["fontsize"] * room * _DPI / max(artist.get_window_extent().width, 1)
+    artist.set_fontsize(max(min(style["fontsize"], fitting_size), _LEAST_FONT_SIZE))
+    if fitting_size < _LEAST_FONT_SIZE:
+        half = max(int(len(text) * fitting_size / _LEAST_FONT_SIZE / 2) - 2, 1)
         artist.set_text(f"{text[:half]}…{text[-half:]}")
 
 
 def _axes(figure: "Figure", left: float, top: float, width: float, height: float, label: str) -> Any:
     sheet_width, sheet_height = figure.get_size_inches()
     box = left / sheet_width, 1 - (top + height) / sheet_height, width / sheet_width, height / sheet_height
-    return figure.add_axes(box, label=label, xticks=[], yticks=[], facecolor=_INVALID_COLOR)
+    return figure.add_axes(box, label=label, xticks=[], yticks=[])
 
 
 def _draw_panel(picture: Any, scale: Any, label: str, samples: np.ndarray) -> None:
@@ -164,8 +172,10 @@ def _draw_panel(picture: Any, scale: Any, label: str, samples: np.ndarray) -> No
 
     picture.spines[:].set_visible(False)
     values = samples[~np.isnan(samples)]
+    if values.size < samples.size:  # hatching shows through invalid cells, and is like no colour of any scale
+        picture.patch.set(hatch="////", edgecolor=_FAINT_COLOR, linewidth=0)
     if values.size == 0:
-        picture.text(0.5, 0.5, "no valid\ncells", ha="center", va="center", color=_QUIET_COLOR)
+        picture.text(0.5, 0.5, "no valid\ncells", ha="center", va="center", backgroundcolor="white")
         scale.set_visible(False)
         return
     colormap, lo, hi = _colors(label, values)
@@ -178,7 +188,7 @@ def _draw_panel(picture: Any, scale: Any, label: str, samples: np.ndarray) -> No
     )
     if values.min() == values.max():
         bar.set_ticks([values[0]], labels=[f"{values[0]:.6g} everywhere"])
-    bar.outline.set_visible(False)
+    bar.outline.set(edgecolor=_FAINT_COLOR, linewidth=0.5)
     scale.tick_params(labelsize=9, length=2, pad=2, colors=_QUIET_COLOR)
 
 
