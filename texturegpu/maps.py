@@ -1,7 +1,13 @@
 """The result of a call."""
 
-from dataclasses import dataclass
-from typing import Any
+import io
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +15,11 @@ from texturegpu.bands import bands
 from texturegpu.errors import suggestion
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +34,13 @@ class Maps:
         One name for each band.
     spec : Spec
         What was computed.
+
+    Examples
+    --------
+    >>> import numpy as np, texturegpu as tg
+    >>> maps = tg.texture_maps(np.zeros((48, 64), np.uint8))
+    >>> maps["entropy"].shape, maps.names[:2], maps.value_range
+    ((48, 64), ['contrast', 'dissimilarity'], (0.0, 256.0))
     """
 
     array: Any
@@ -30,6 +48,7 @@ class Maps:
     spec: Spec
     _quantizers: tuple[Quantizer, ...]  # one for all the planes, or one for each
     _georeference: Any = None  # of the input plane
+    _labels: Any = None  # of the cells, where the input was a DataArray
 
     @property
     def value_range(self) -> tuple[Any, Any]:
@@ -49,3 +68,82 @@ class Maps:
         if not found:
             raise KeyError(f"no band {name!r}; {suggestion(key, self.names)}The features: {self.spec.features}")
         return self.array[..., found[0] if len(found) == 1 else slice(found[0], found[-1] + 1), :, :]
+
+    def __iter__(self) -> Iterator[str]:
+        """The band names."""
+        return iter(self.names)
+
+    def __repr__(self) -> str:
+        names = (
+            self.names if len(self.names) <= _NAMES_SHOWN else [*self.names[: _NAMES_SHOWN - 1], "...", self.names[-1]]
+        )
+        library = type(self.array).__module__.partition(".")[0]
+        span = "({:g}, {:g})".format(*self.value_range) if len(self._quantizers) == 1 else "one for each plane"
+        return (
+            f"<Maps: {library} float32 {tuple(self.array.shape)}\n"
+            f"  bands: {', '.join(names)}\n"
+            f"  value_range: {span}\n"
+            f"  spec: {self.spec!r}>"
+        )
+
+    def to_xarray(self) -> Any:
+        """The maps as an `xarray.DataArray`, with the names along a dimension "band". Needs the xarray extra.
+
+        Returns
+        -------
+        xarray.DataArray
+            It keeps the dimensions and coordinates of a DataArray input; under `step`, a cell has those of the pixel
+            whose window it is. Its attributes hold the Spec, as JSON, and the value range. Dask maps stay lazy.
+        """
+        from texturegpu.interop import labelled
+
+        attrs = {
+            "spec": json.dumps(self.spec.to_dict()),
+            "value_range": np.stack(self.value_range, -1).ravel().tolist(),
+        }
+        return labelled.to_xarray(self.array, self.names, self._labels, attrs)
+
+    def save(self, path: str | os.PathLike[str], *, compress: str | None = None) -> Path:
+        """Store the maps with their names, Spec, range and georeferencing, for `read_maps`.
+
+        Parameters
+        ----------
+        path : path
+            Ends in .tif, .tiff or .npy; a .npy gets a .json beside it. It is replaced, whole or not at all.
+        compress : {"zstd", "deflate"}, optional
+            For a TIFF.
+
+        Returns
+        -------
+        Path
+        """
+        from texturegpu.io.store import save_maps
+
+        return save_maps(self, path, compress=compress)
+
+    def plot(self, image: Any = None) -> "Figure":
+        """Draw each band of one plane, with its colour scale.
+
+        Parameters
+        ----------
+        image : array_like or Luma, optional
+            Shown before the bands.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A notebook shows it; elsewhere, call its `savefig`.
+        """
+        from texturegpu.interop.convert import as_numpy
+        from texturegpu.preview import contact_sheet
+
+        figure = contact_sheet(replace(self, array=as_numpy(self.array)), image)  # Dask maps are computed once
+        # Without this, a notebook draws a figure only after pyplot has been used.
+        figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
+        return figure
+
+
+def _png(figure: "Figure") -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png")
+    return file.getvalue()

@@ -1,19 +1,152 @@
 """The public way in: a `Plan`, and the one-call function over it."""
 
+import warnings
+from functools import lru_cache
 from typing import Any
 
 from texturegpu.engine import Engine
+from texturegpu.errors import TextureWarning
+from texturegpu.interop import maps_of
 from texturegpu.maps import Maps
 from texturegpu.spec import Spec
 
+_DEFAULT_SPEC = Spec()
+_RECENT_PLANS = 8
+
 
 class Plan:
-    def __init__(self, spec: Spec, backend: str = "auto", *, device: int | None = None, threads: int | None = None):
+    """A `Spec` made ready on a back end: compiled kernels and buffers, kept between calls.
+
+    Any number of threads can call one Plan. A pickled Plan holds only its arguments, and is made anew where it is
+    loaded, so ``"auto"`` chooses again there.
+
+    Parameters
+    ----------
+    spec : Spec
+        What to compute.
+    backend : {"auto", "cuda", "cpu", "reference"}
+        ``"auto"`` is cuda where that works, else cpu. ``"cuda"`` never falls back. ``"reference"`` is scikit-image,
+        window by window, and slow.
+    device : int, optional
+        The card that cuda runs on.
+    threads : int, optional
+        How many threads cpu runs on. The default is one for each core.
+
+    Raises
+    ------
+    BackendError
+        The back end cannot run here. The message gives the cause and the remedy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> plan = Plan(Spec(window=7), backend="cpu")
+    >>> plan(np.zeros((2, 48, 64), np.uint8)).array.shape
+    (2, 8, 48, 64)
+    """
+
+    def __init__(
+        self,
+        spec: Spec = _DEFAULT_SPEC,
+        backend: str = "auto",
+        *,
+        device: int | None = None,
+        threads: int | None = None,
+    ) -> None:
         self._engine = Engine(spec, backend, device, threads)
+        self._options: dict[str, Any] = {"backend": backend, "device": device, "threads": threads}
+
+    @property
+    def spec(self) -> Spec:
+        """What the Plan computes."""
+        return self._engine.spec
+
+    @property
+    def backend(self) -> str:
+        """The back end in use: "cuda", "cpu" or "reference"."""
+        return self._engine.backend_name
 
     def __call__(self, image: Any, mask: Any = None, *, out: Any = None) -> Maps:
-        return self._engine.maps(image, mask, out=out)
+        """The maps of an image. The arguments and the result are those of `texture_maps`."""
+        return self._run(image, mask, out)
+
+    def _run(self, image: Any, mask: Any, out: Any) -> Maps:
+        reasons: list[str] = []
+        maps = maps_of(self._engine, self._options, image, mask, out, reasons.append)
+        for reason in reasons:
+            warnings.warn(reason, TextureWarning, stacklevel=3)  # at the caller's own line
+        return maps
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"spec": self.spec, **self._options}
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        Plan.__init__(self, **arguments)
+
+    def __repr__(self) -> str:
+        return f"Plan({self.spec!r}, backend={self.backend!r})"
 
 
-def texture_maps(image: Any, *, mask: Any = None, backend: str = "auto", out: Any = None, **settings: Any) -> Maps:
-    return Plan(Spec.from_dict(settings), backend)(image, mask, out=out)
+def texture_maps(
+    image: Any,
+    *,
+    mask: Any = None,
+    backend: str = "auto",
+    device: int | None = None,
+    threads: int | None = None,
+    out: Any = None,
+    **settings: Any,
+) -> Maps:
+    """Texture features of the window around each pixel, from its gray-level co-occurrence matrix [1]_.
+
+    The last few Plans are kept, so a repeated call does not prepare again.
+
+    Parameters
+    ----------
+    image : array_like or Luma
+        (H, W), or (..., H, W) for a batch of independent planes, of any real type. NumPy (masked too), CuPy, torch,
+        xarray, Dask, or anything that speaks DLPack or ``__cuda_array_interface__``. For colour, see `to_luma`.
+    mask : array_like, optional
+        False or 0 where a pixel takes no part. Shaped as the image, or (H, W) for every plane.
+    backend, device, threads
+        As for `Plan`.
+    out : array or Maps, optional
+        Where to write: a C-contiguous float32 array of the result's shape, or an earlier result.
+    **settings
+        Any argument of `Spec`: `features`, `window`, `levels`, `value_range` and the rest.
+
+    Returns
+    -------
+    Maps
+        Its `array` is float32, shaped (..., bands, H, W), of the image's kind and on its device.
+
+    Raises
+    ------
+    ValueError
+        Names the wrong argument, its value and what is allowed.
+
+    Warns
+    -----
+    TextureWarning
+        Several values all fall into one level, or an explicit range clips over 5 % of the pixels.
+
+    References
+    ----------
+    .. [1] R. M. Haralick, K. Shanmugam and I. Dinstein, "Textural Features for Image Classification",
+       IEEE Transactions on Systems, Man, and Cybernetics SMC-3(6), 610-621, 1973.
+
+    Examples
+    --------
+    Stripes of levels 0 and 1 differ by one level in three of the four directions:
+
+    >>> import numpy as np
+    >>> stripes = np.tile(np.uint8([0, 8]), (16, 8))
+    >>> float(texture_maps(stripes)["contrast"][8, 8])
+    0.75
+    """
+    hashable = isinstance(backend, str) and isinstance(device, int | None) and isinstance(threads, int | None)
+    plan = (_recent_plan if hashable else Plan)(Spec.from_dict(settings), backend, device=device, threads=threads)
+    return plan._run(image, mask, out)
+
+
+_recent_plan = lru_cache(_RECENT_PLANS)(Plan)

@@ -1,0 +1,105 @@
+"""Any array as a NumPy or CuPy one, which shares its memory where it can."""
+
+import os
+import sys
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from texturegpu.backend import to_host
+from texturegpu.cuda import card
+from texturegpu.errors import wrong_argument
+from texturegpu.interop import tensors
+from texturegpu.luma import Luma
+
+_DLPACK_ON_CARD = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` that imports nothing: a library that is not loaded has made no arrays."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_plain(value: Any) -> bool:
+    """Whether the Engine takes this array as it is."""
+    return type(value) is np.ndarray or is_instance(value, "cupy", "ndarray")
+
+
+def as_luma(image: Any) -> Luma:
+    """The image, with a masked array's mask among its invalid pixels."""
+    if isinstance(image, str | os.PathLike):
+        raise wrong_argument("image", image, "give an array; texturegpu.read_luma reads a file")
+    luma = image if isinstance(image, Luma) else Luma(image)
+    pixels, valid = _as_array("image", luma.pixels), as_mask(luma.valid)
+    if isinstance(pixels, np.ma.MaskedArray):
+        if pixels.mask.any():
+            valid = ~pixels.mask if valid is None else np.where(pixels.mask, False, to_host(valid))
+        pixels = np.asarray(pixels.data)
+    return replace(luma, pixels=pixels, valid=valid)
+
+
+def as_mask(mask: Any) -> Any:
+    """The mask, or None. A masked entry of it counts as false."""
+    if mask is None:
+        return None
+    array = _as_array("mask", mask)
+    return np.asarray(array.filled(0)) if isinstance(array, np.ma.MaskedArray) else array
+
+
+def as_out(out: Any) -> Any:
+    """A view through which the caller's `out` is written, or None."""
+    if is_instance(out, "xarray", "DataArray"):
+        out = out.data
+    if out is None or (isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray)):
+        return out
+    if tensors.is_tensor(out):
+        return tensors.as_out(out)
+    if isinstance(out, np.ma.MaskedArray) or not (hasattr(out, "__dlpack__") or _is_on_card(out)):
+        raise wrong_argument("out", type(out), "give a float32 array that can be written in place, or an earlier Maps")
+    return _as_array("out", out)
+
+
+def as_numpy(array: Any) -> np.ndarray:
+    """The values of maps of any kind, in host memory."""
+    return to_host(_as_array("array", array))
+
+
+def _as_array(name: str, value: Any) -> Any:
+    if is_instance(value, "xarray", "DataArray"):
+        value = value.data
+    if is_instance(value, "dask.array", "Array"):
+        value = value.compute()
+    try:
+        return _convert(value)
+    except (TypeError, ValueError, BufferError) as error:
+        raise wrong_argument(name, type(value), f"give an array of real numbers ({error})") from error
+
+
+def _convert(value: Any) -> Any:
+    if is_plain(value) or isinstance(value, np.ma.MaskedArray):
+        return value
+    if tensors.is_tensor(value):
+        return tensors.as_array(value)
+    if isinstance(value, list | tuple):
+        return np.ma.asarray(value)  # a list of masked arrays keeps their masks
+    if _is_on_card(value):
+        # Both protocols make CuPy wait for the stream that is still writing the array.
+        return _cupy().from_dlpack(value) if hasattr(value, "__dlpack__") else _cupy().asarray(value)
+    if hasattr(value, "__dlpack__") and not (isinstance(value, np.ndarray) or hasattr(value, "__array__")):
+        return np.from_dlpack(value)
+    return np.asarray(value)
+
+
+def _is_on_card(value: Any) -> bool:
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_ON_CARD
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def _cupy() -> ModuleType:
+    card.require()
+    import cupy
+
+    return cupy

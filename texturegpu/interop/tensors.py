@@ -1,0 +1,81 @@
+"""torch tensors: shared with NumPy on the CPU and with CuPy on a card, and copied from any other device."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from texturegpu.cuda import card
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def as_array(tensor: Any) -> Any:
+    """The tensor's values, outside autograd, as a NumPy or CuPy array."""
+    import torch
+
+    tensor = tensor.detach().to_dense().resolve_neg()
+    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64):
+        tensor = tensor.float()  # NumPy has no bfloat16 or float8; float32 holds them exactly
+    if not _cupy_can_share(tensor):
+        return tensor.numpy(force=True)
+    import cupy
+
+    with torch.cuda.device(tensor.device):  # torch exports only from its current device
+        return cupy.from_dlpack(tensor)
+
+
+def as_out(tensor: Any) -> Any:
+    """As `as_array`, but never a copy."""
+    import torch
+
+    shared = tensor.layout == torch.strided and (tensor.is_cpu or _cupy_can_share(tensor)) and not tensor.is_neg()
+    if tensor.dtype != torch.float32 or tensor.requires_grad or not shared:
+        raise ValueError(
+            f"out of type {tensor.dtype} on {tensor.device} is not allowed: give a dense float32 tensor that needs "
+            "no gradient, on the CPU or on a card that CuPy can use"
+        )
+    return as_array(tensor)
+
+
+def like(model: Any, array: Any) -> Any:
+    """A NumPy or CuPy array as a tensor on the device of `model`."""
+    import torch
+
+    if array.size == 0:
+        return torch.empty(array.shape, dtype=torch.float32, device=model.device)
+    return torch.from_numpy(array).to(model.device) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+
+
+@contextmanager
+def on_stream_of(image: Any) -> Iterator[None]:
+    """Make torch's current stream CuPy's too, if the image is a tensor on a card.
+
+    The work then queues behind the caller's, and the result's memory is reused only in that stream's order.
+    """
+    if not (is_tensor(image) and _cupy_can_share(image)):
+        yield
+        return
+    import cupy
+    import torch
+
+    with cupy.cuda.Device(image.device.index), _cupy_stream(torch.cuda.current_stream(image.device)):
+        yield
+
+
+def _cupy_stream(stream: Any) -> Any:
+    from cupy import cuda
+
+    if stream.cuda_stream == 0:
+        return cuda.Stream.null
+    if hasattr(cuda.Stream, "from_external") and hasattr(stream, "__cuda_stream__"):
+        return cuda.Stream.from_external(stream)
+    return cuda.ExternalStream(stream.cuda_stream, stream.device.index)  # older releases of either library
+
+
+def _cupy_can_share(tensor: Any) -> bool:
+    return tensor.is_cuda and card.problem(tensor.device.index) is None
