@@ -101,19 +101,21 @@ def problem(device: int | None = None) -> Problem | None:
         return Problem(cause, "use a card of compute capability 6.0 or more, or `--backend cpu`")
     if found.cuda_version[0] < min(_OLDEST_CARD):
         return Problem("the driver is too old: it supports CUDA {}.{}".format(*found.cuda_version), _GET_DRIVER)
-    fitting = [
-        major for major, oldest in _OLDEST_CARD.items() if major <= found.cuda_version[0] and card.capability >= oldest
-    ]
-    return _software_problem(tuple(fitting))
+    return _software_problem(fitting_versions(found, card))
+
+
+def fitting_versions(found: Driver, card: Card) -> tuple[int, ...]:
+    """The major versions of CUDA that both the driver and the card can run."""
+    newest = found.cuda_version[0]
+    return tuple(major for major, oldest in _OLDEST_CARD.items() if major <= newest and card.capability >= oldest)
 
 
 @cache
 def _software_problem(fitting: tuple[int, ...]) -> Problem | None:
-    """`fitting` holds the major versions of CUDA that both the driver and the card can run."""
     packages = cupy_packages()
     majors = [int(match[0]) for name in packages if (match := re.search(r"\d+", name))]
     major = majors[0] if len(packages) == 1 and majors and majors[0] in fitting else max(fitting)
-    install = f'python -m pip install "cupy-cuda{major}x" "cuda-toolkit[nvrtc,cudart,cccl]=={major}.*"'
+    install = f'python -m pip install "cupy-cuda{major}x" "cuda-toolkit[nvrtc,cudart]=={major}.*"'
     reinstall = f"`python -m pip uninstall -y {' '.join(packages)}`, then `{install}`"
     if len(packages) > 1:
         return Problem(f"several builds of CuPy are installed ({', '.join(packages)})", reinstall)

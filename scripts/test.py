@@ -1,0 +1,8 @@
+"""Install texturegpu and its test tools in .venv-test, and run the tests. Arguments go to pytest."""
+
+import sys
+
+from environment import run_in
+
+# Each worker makes its own CUDA context and compiles its own code, so more than a few gain nothing.
+sys.exit(run_in(".venv-test", ["test"], "pytest", ["--numprocesses=auto", "--maxprocesses=4", *sys.argv[1:]]))
