@@ -158,11 +158,13 @@ def _features_and_offsets():
         "counted-min": Spec(features=COUNTED, window=8, combine="min", angles=(180, 225, -90, 315), symmetric=False),
         "far-offsets": Spec(window=(6, 11), offsets=[(5, -10), (-5, 0), (0, 10), (2, 3), (2, 3)], combine="none"),
         "histogram": Spec(features=("difference_histogram", "difference_asm"), levels=8, window=(3, 7)),
-        "histogram-apart": Spec(features="difference_histogram", levels=5, windows=(3, 4), combine="none"),
+        "histogram-apart": Spec(
+            features=("anisotropy", "difference_histogram"), levels=5, windows=(3, 4), combine="none"
+        ),
         "histogram-256": Spec(features="difference_histogram", levels=256, window=5, combine="max"),
         "directional": Spec(features=DIRECTIONAL, window=5),
         "directional-beside-others": Spec(
-            features=("anisotropy", "contrast", "orientation"), distances=(2, 1), angles=(90,), combine="none"
+            features=("anisotropy", "contrast", "orientation"), distances=(2, 1), angles=(90,), combine="range"
         ),
         "windows": Spec(features=("contrast", "entropy"), windows=(3, (2, 9), 12), border="fill", fill_value=0),
     }
@@ -223,9 +225,10 @@ def _largest_windows():
         yield Case(f"block-1024-{kind}", image, sixteen_bit(**block, angles=(0, 45), combine="none"), heavy=True)
         one_way = sixteen_bit(**block, symmetric=False, combine="merged", convention="ibsi")
         yield Case(f"block-1024-one-way-merged-{kind}", image, one_way, heavy=True)
-    everything = sixteen_bit(**block, offsets=MOST_OFFSETS, combine="merged")
+    most_pairs = {"window": 1024, "step": 1024, "offsets": MOST_OFFSETS, "combine": "merged"}
     mostly_top = np.where(noise(shape) < 8, 0, 65535).astype(np.uint16)
-    yield Case("block-1024-256-offsets", mostly_top, everything, heavy=True)
+    yield Case("block-1024-256-offsets-sums", mostly_top, sixteen_bit(features=CANCELLING, **most_pairs), heavy=True)
+    yield Case("block-1024-256-offsets-counts", mostly_top, Spec(features=COUNTED, levels=4, **most_pairs), heavy=True)
     directional = sixteen_bit(features=DIRECTIONAL, window=1024, step=1024)
     yield Case("block-1024-directional", images["extremes"], directional, heavy=True)
 

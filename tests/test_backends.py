@@ -9,6 +9,7 @@ from texturegpu.engine import Engine
 from texturegpu.quantize import Quantizer
 from texturegpu.tiling import whole
 
+pytestmark = pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")
 BY_NAME = {case.name: case for case in CASES}
 
 

@@ -41,7 +41,7 @@ class ReferenceBackend(Backend):
             quantizer = quantizers[index % len(quantizers)]
             for part in tile.split(1, _CELLS_AT_A_TIME):
                 found = measure(self.spec, planes[(index, *part.source_in(tile))], part, quantizer)
-                combined = [combine(self.spec, values) for values in found.values()]
+                combined = [combine(self.spec, feature, values) for feature, values in found.items()]
                 maps[(slice(None), *part.cells_in(tile))] = np.concatenate(combined)
 
 
@@ -70,9 +70,9 @@ def measure(spec: Spec, plane: Planes, tile: Tile, quantizer: Quantizer) -> dict
     return found
 
 
-def combine(spec: Spec, values: np.ndarray, how: str | None = None) -> np.ndarray:
+def combine(spec: Spec, feature: str, values: np.ndarray, how: str | None = None) -> np.ndarray:
     """One feature of `measure` as (bands, rows, columns). `how` stands in for a Spec's mean, max, min or range."""
-    if spec.combine in _REDUCTIONS:
+    if spec.combine in _REDUCTIONS and feature not in _DIRECTIONAL:
         with np.errstate(invalid="ignore"):  # no offset has a pair
             values = _REDUCTIONS[how or spec.combine](values)
     return values.reshape(-1, *values.shape[-2:])

@@ -164,8 +164,8 @@ def _exact_cell(spec: Spec, plane: Planes, cell: Tile, quantizer: Quantizer) -> 
     sizes = {feature: np.abs(found[feature]) for feature in spec.features}
     if has_shade:  # a sum of terms of this size, which cancel; but float32 must also be able to hold the result
         sizes["cluster_shade"] = np.maximum(sizes["cluster_shade"], found["cluster_tendency"] ** 1.5)
-    exact = np.concatenate([combine(spec, found[feature]) for feature in spec.features])
-    size = np.concatenate([combine(spec, values, "max") for values in sizes.values()])
+    exact = np.concatenate([combine(spec, feature, found[feature]) for feature in spec.features])
+    size = np.concatenate([combine(spec, feature, sizes[feature], "max") for feature in spec.features])
     return exact.ravel(), TOLERANCE * np.fmax(1, size.ravel())
 
 
