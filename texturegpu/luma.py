@@ -1,9 +1,14 @@
-"""A plane of luma, with what its file says about it."""
+"""A plane of luma, with what its file says about it, and the way from colour to luma."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from texturegpu.errors import wrong_argument
+
+LUMA_WEIGHTS = {"bt601": (0.299, 0.587, 0.114), "bt709": (0.2126, 0.7152, 0.0722)}
+_PIXELS_AT_A_TIME = 2**15  # so that the float64 temporaries stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +20,7 @@ class Luma:
     pixels : ndarray
         The (H, W) samples, in their stored type.
     valid : ndarray of bool, or None
-        False where a pixel is nodata or fully transparent; None where all are valid.
+        False where a pixel is nodata, not finite or fully transparent; None where all are valid.
     full_scale : int or None
         One more than the greatest sample that the file can hold, where it declares a depth under 16 bits.
     georeference : object or None
@@ -26,3 +31,61 @@ class Luma:
     valid: np.ndarray | None = None
     full_scale: int | None = None
     georeference: Any = None
+
+
+def to_luma(rgb: Any, luma: str = "bt601") -> Any:
+    """The luma of a colour array: round(0.299 R + 0.587 G + 0.114 B).
+
+    Parameters
+    ----------
+    rgb : array
+        Shaped (..., H, W, 3), or (..., H, W, 4) with an alpha channel, which is ignored.
+    luma : {"bt601", "bt709"}
+        The weights: those above, or 0.2126, 0.7152 and 0.0722.
+
+    Returns
+    -------
+    array
+        Shaped (..., H, W), of the same type and kind (NumPy, CuPy, torch) as `rgb`. Floats are not rounded.
+
+    Examples
+    --------
+    >>> to_luma(np.array([[[255, 0, 0], [0, 255, 0]]], np.uint8))
+    array([[ 76, 150]], dtype=uint8)
+    """
+    weights = luma_weights(luma)
+    if not hasattr(rgb, "dtype"):
+        rgb = np.asarray(rgb)
+    if rgb.ndim < 3 or rgb.shape[-1] not in (3, 4):
+        raise ValueError(f"rgb of shape {tuple(rgb.shape)} is not allowed: give (..., H, W, 3) or (..., H, W, 4)")
+    is_tensor = hasattr(rgb.dtype, "is_complex")
+    if rgb.dtype.is_complex if is_tensor else rgb.dtype.kind not in "biuf":
+        raise ValueError(f"rgb of type {rgb.dtype} is not allowed: give integers or real floats")
+    if is_tensor:
+        exact = _weighted(rgb.double(), weights)
+        return (exact if rgb.dtype.is_floating_point else exact.round()).to(rgb.dtype)
+    if type(rgb) is not np.ndarray:
+        return _array_luma(rgb, weights)
+    gray = np.empty(rgb.shape[:-1], rgb.dtype)
+    rows = max(_PIXELS_AT_A_TIME // max(gray[..., :1, :].size, 1), 1)
+    with np.errstate(invalid="ignore"):  # infinities of both signs in one pixel
+        for top in range(0, gray.shape[-2], rows):
+            gray[..., top : top + rows, :] = _array_luma(rgb[..., top : top + rows, :, :], weights)
+    return gray
+
+
+def luma_weights(name: str) -> tuple[float, float, float]:
+    if not isinstance(name, str) or name.lower() not in LUMA_WEIGHTS:
+        raise wrong_argument("luma", name, f"give one of {', '.join(LUMA_WEIGHTS)}")
+    return LUMA_WEIGHTS[name.lower()]
+
+
+def _array_luma(rgb: Any, weights: tuple[float, float, float]) -> Any:
+    exact = _weighted(rgb.astype(np.float64), weights)
+    if rgb.dtype.kind in "iu" and rgb.dtype.itemsize == 8:  # float64 rounds the greatest of these out of range
+        exact = exact.clip(np.iinfo(rgb.dtype).min, np.nextafter(np.iinfo(rgb.dtype).max, 0, dtype=float))
+    return (exact if rgb.dtype.kind == "f" else exact.round()).astype(rgb.dtype)
+
+
+def _weighted(rgb: Any, weights: tuple[float, float, float]) -> Any:
+    return weights[0] * rgb[..., 0] + weights[1] * rgb[..., 1] + weights[2] * rgb[..., 2]

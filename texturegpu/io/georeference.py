@@ -1,6 +1,9 @@
 """Where a plane lies on the ground, as the GeoTIFF tags say it."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,18 @@ GEOTIFF_TAGS = {
     "double_params": (34736, "d"),
     "ascii_params": (34737, "s"),
 }
+
+
+def georeference_of(page: Any) -> Georeference | None:
+    """The georeference of a `tifffile.TiffPage`, if it has one."""
+    found: dict[str, Any] = {}
+    for name, (code, kind) in GEOTIFF_TAGS.items():
+        if (tag := page.tags.get(code)) is None:
+            continue
+        if kind == "s":  # byte for byte, since the keys point into this text and tifffile strips it
+            page.parent.filehandle.seek(tag.valueoffset)
+            text = page.parent.filehandle.read(tag.count).rstrip(b"\0")
+            found[name] = text.decode("ascii", "replace").replace("\ufffd", "?")
+        else:
+            found[name] = tuple(np.ravel(tag.value).astype(kind).tolist())
+    return Georeference(**found) if found else None

@@ -1,0 +1,150 @@
+"""What a file's channels mean, and how they become luma and validity. Every format shares these rules."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+
+from texturegpu.io.faults import Unreadable
+from texturegpu.io.source import ReadOptions, Region
+from texturegpu.luma import to_luma
+
+
+class Model(Enum):
+    GRAY = auto()  # one band, or several that are not colour
+    MIN_IS_WHITE = auto()
+    Y_FIRST = auto()  # luma, and then chroma
+    PALETTE = auto()
+    RGB = auto()
+    CMYK = auto()
+
+
+_COLOUR_CHANNELS = {Model.RGB: 3, Model.CMYK: 4}
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """What a file declares about its samples."""
+
+    model: Model = Model.GRAY
+    count: int = 1
+    alpha: int | None = None  # the channel that is 0 where a pixel is fully transparent
+    full_scale: int | None = None
+    palette: np.ndarray | None = None  # uint8 rows of red, green, blue and perhaps alpha
+    nodata: tuple[float, ...] = ()  # a pixel is invalid where all its colour channels hold this, or these in turn
+    padding_bits: int = 0  # below each sample
+
+    @classmethod
+    def usual(cls, count: int, full_scale: int | None = None) -> "Channels":
+        """Gray, gray and alpha, RGB, or RGB and alpha; more channels than four are bands."""
+        model = Model.RGB if count in (3, 4) else Model.GRAY
+        return cls(model, count, count - 1 if count in (2, 4) else None, full_scale)
+
+
+def scale_of_depth(bits: int) -> int | None:
+    """The `full_scale` of unsigned samples of this depth."""
+    return 2**bits if bits < 16 else None
+
+
+class Conversion:
+    """The way from stored samples to the plane that the options ask for."""
+
+    def __init__(self, channels: Channels, stored_type: np.dtype, options: ReadOptions) -> None:
+        if stored_type.kind not in "biuf":
+            raise Unreadable(f"its samples are of type {stored_type.name}; only integers and real floats have luma")
+        self._channels, self._weights = channels, options.luma
+        self._values = _value_channels(channels, options.band)
+        self.used = self._values + ([] if channels.alpha is None else [channels.alpha])
+        self._is_lookup = channels.model is Model.PALETTE and self._values == [0]
+        is_bytes = self._is_lookup or stored_type.kind == "b"
+        self.dtype = np.dtype(np.uint8) if is_bytes else stored_type.newbyteorder("=")
+        self.full_scale = 256 if self._is_lookup else 2 if stored_type.kind == "b" else channels.full_scale
+
+    def __call__(self, samples: np.ndarray) -> Region:
+        """Pixels and validity from (rows, columns, channels) samples, whose channels are those of `used`."""
+        samples = samples.astype(np.uint8 if samples.dtype == bool else samples.dtype.newbyteorder("="), copy=False)
+        values = samples[..., : len(self._values)]
+        pixels = self._luma(values)
+        checks = [samples[..., -1] != 0] if self._channels.alpha is not None else []
+        if self._channels.nodata:
+            checks.append(~self._is_nodata(values))
+        if self._is_lookup and self._palette.shape[1] == 4:
+            checks.append((self._palette[:, 3] != 0)[values[..., 0]])
+        if pixels.dtype.kind == "f":
+            checks.append(np.isfinite(pixels))
+        return pixels, all_of(checks)
+
+    def _luma(self, values: np.ndarray) -> np.ndarray:
+        if values.shape[-1] == 4:
+            return to_luma(_rgb_of_cmyk(values, self.full_scale), self._weights)
+        if values.shape[-1] == 3:
+            return to_luma(values, self._weights)
+        gray = values[..., 0]
+        if self._is_lookup:
+            return to_luma(self._palette[None], self._weights)[0][gray]
+        if self._channels.padding_bits:
+            return gray >> self._channels.padding_bits
+        if self._channels.model is Model.MIN_IS_WHITE:
+            return -gray if gray.dtype.kind == "f" else self.full_scale - 1 - gray if self.full_scale else ~gray
+        return gray
+
+    @cached_property
+    def _palette(self) -> np.ndarray:
+        if self._channels.palette is None:
+            raise Unreadable("it is a palette image without a palette")
+        return full_palette(self._channels.palette)
+
+    def _is_nodata(self, values: np.ndarray) -> np.ndarray:
+        nodata = self._channels.nodata
+        each = nodata * len(self._values) if len(nodata) == 1 else [nodata[channel] for channel in self._values]
+        return np.logical_and.reduce([_equals(values[..., place], value) for place, value in enumerate(each)])
+
+
+def all_of(checks: list[np.ndarray]) -> np.ndarray | None:
+    """Where every check holds; None if that is everywhere."""
+    failed = [each for each in checks if not each.all()]
+    return np.logical_and.reduce(failed) if failed else None
+
+
+def full_palette(palette: np.ndarray) -> np.ndarray:
+    """A palette of at least 256 entries. Those that the file lacks are opaque black, as viewers show them."""
+    black = np.array([0, 0, 0, 255][: palette.shape[1]], np.uint8)
+    return np.vstack([palette, np.tile(black, (max(256 - len(palette), 0), 1))])
+
+
+def _value_channels(channels: Channels, band: int | None) -> list[int]:
+    count = channels.count
+    if band is not None:
+        if band > count:
+            raise Unreadable(f"band={band} is not allowed: it has {count} band{'s' * (count > 1)}, counted from 1")
+        return [band - 1]
+    needed = _COLOUR_CHANNELS.get(channels.model, 1)
+    if count < needed:
+        raise Unreadable(f"it claims to be {channels.model.name}, but has {count} channel(s)")
+    if channels.model in (Model.GRAY, Model.MIN_IS_WHITE) and count - (channels.alpha is not None) > 1:
+        raise Unreadable(f"it has {count} bands that are not colour: choose one with band (--band), from 1 to {count}")
+    return list(range(needed))
+
+
+def _rgb_of_cmyk(inks: np.ndarray, full_scale: int | None) -> np.ndarray:
+    is_float = inks.dtype.kind == "f"
+    full = 1.0 if is_float else float(full_scale - 1 if full_scale else np.iinfo(inks.dtype).max)
+    rgb = np.empty((*inks.shape[:2], 3), inks.dtype)
+    for row, ink in zip(rgb, inks, strict=True):  # by rows, to keep the float64 temporaries small
+        exact = (full - ink[:, :3]) * (full - ink[:, 3:]) / full
+        row[...] = exact if is_float else exact.round()
+    return rgb
+
+
+def _equals(values: np.ndarray, nodata: float) -> np.ndarray:
+    """Compare in the samples' own type, since nodata is written as decimal text."""
+    if values.dtype.kind != "f":
+        return values == (int(nodata) if math.isfinite(nodata) and nodata == int(nodata) else nodata)
+    limit = float(np.finfo(values.dtype).max)
+    with np.errstate(over="ignore"):
+        found = values == values.dtype.type(nodata)
+    if math.isclose(abs(nodata), limit, rel_tol=1e-5):  # the type's limit, as in "-3.40282e+38"
+        found |= values == math.copysign(limit, nodata)
+    return found

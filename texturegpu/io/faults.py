@@ -1,0 +1,72 @@
+"""Whatever goes wrong while a file is read becomes one `InputError`, and the decoders' own remarks are dropped."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from texturegpu.errors import InputError
+
+_is_reading = ContextVar("is_reading", default=False)
+
+
+class Unreadable(Exception):
+    """Why a file cannot be read. `reading` adds the file's name."""
+
+
+class CutShort(Unreadable):
+    def __init__(self, detail: str) -> None:
+        super().__init__(f"the file is truncated (cut short): {detail}")
+
+
+class MissingInput(InputError, FileNotFoundError):
+    """There is no such file."""
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """The context of every step that touches the named file."""
+    _install_warning_filter()
+    token = _is_reading.set(True)
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise MissingInput(f"{name}: no such file") from error
+    except Exception as error:  # on damaged data, decoders raise exceptions of every type
+        raise InputError(f"{name}: {_cause(error)}") from error
+    finally:
+        _is_reading.reset(token)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Unreadable):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot be read: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to decode it"
+    detail = "".join(each if each.isprintable() else " " for each in str(error)[:300]) or type(error).__name__
+    if isinstance(error, ImportError) or "requires the 'imagecodecs' package" in detail:
+        return f"a decoder is missing ({detail}); mend that with: pip install texturegpu imagecodecs"
+    return f"damaged, truncated or of an unsupported kind ({detail})"
+
+
+# `warnings.catch_warnings` and log levels act on the whole process. These filters match only within `reading`,
+# so other threads, and the caller's own use of the same libraries, are left alone.
+class _AnyWhileReading(type):
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return _is_reading.get()
+
+
+class _DecoderWarning(Warning, metaclass=_AnyWhileReading):
+    """As the category of a filter: every warning that is raised within `reading`."""
+
+
+def _install_warning_filter() -> None:
+    if not warnings.filters or warnings.filters[0][2] is not _DecoderWarning:
+        warnings.simplefilter("ignore", _DecoderWarning)
+
+
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addFilter(lambda record: not _is_reading.get())

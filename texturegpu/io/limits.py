@@ -1,0 +1,35 @@
+"""The sizes that a header may claim. They are checked before anything is allocated."""
+
+import psutil
+
+from texturegpu.io.faults import Unreadable
+
+MAX_PIXELS = 2**38  # in a plane that is read in parts
+MAX_DECODED_PIXELS = 2**32  # in a plane, strip or tile that can only be decoded whole
+MAX_HEADER_BYTES = 2**16  # of the text headers of Y4M, Netpbm and .npy
+MAX_DEFLATE_RATIO = 1032  # a run of 258 bytes takes at least two bits
+
+
+def check_shape(height: int, width: int, most: int = MAX_DECODED_PIXELS) -> None:
+    if height < 1 or width < 1:
+        raise Unreadable(f"a plane of {width} x {height} holds no pixels")
+    if height * width > most:
+        raise Unreadable(f"its header claims {width} x {height} pixels at once, and the limit is {most:,}")
+
+
+def check_claim(height: int, width: int, least_bytes: int, held_bytes: int) -> None:
+    """Refuse pixels that the bytes at hand could not hold, however well they were compressed."""
+    if held_bytes < least_bytes:
+        raise Unreadable(
+            f"truncated, or its header is wrong: {width} x {height} pixels take at least {least_bytes:,} bytes, "
+            f"and it holds {max(held_bytes, 0):,}"
+        )
+
+
+def check_memory(height: int, width: int, needed: int) -> None:
+    """Refuse what cannot fit: the allocation itself may succeed, and the process be killed later."""
+    if needed > 2**28 and needed > (free := psutil.virtual_memory().available + psutil.swap_memory().free):
+        raise Unreadable(
+            f"reading {width} x {height} pixels at once needs {needed / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:,.1f} GB are free; `texturegpu run` reads tiled or striped TIFF and .npy in parts"
+        )

@@ -1,0 +1,235 @@
+"""The samples of a TIFF page, read from only the strips or tiles that a region touches."""
+
+import itertools
+import threading
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tifffile import COMPRESSION, PLANARCONFIG, TIFF, TiffPage
+
+from texturegpu.io.faults import CutShort, Unreadable
+from texturegpu.io.file import InputFile
+from texturegpu.io.limits import MAX_DEFLATE_RATIO, MAX_PIXELS, check_claim, check_memory, check_shape
+from texturegpu.io.raster import Raster, select_channels
+
+_DEFLATE = (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
+_JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
+# The most that each can shrink its input. The others have no such limit.
+_MAX_RATIOS = {COMPRESSION.NONE: 1, COMPRESSION.PACKBITS: 64, COMPRESSION.LZW: 4096, COMPRESSION.ZSTD: 2**16}
+_MAX_RATIOS |= {COMPRESSION.LZMA: 2**14, COMPRESSION.JPEG: 2**13} | dict.fromkeys(_DEFLATE, MAX_DEFLATE_RATIO)
+_LARGE_SEGMENT = 2**24  # bytes, decoded
+_BYTES_AT_A_TIME = 2**22
+
+
+class TiffRaster(Raster):
+    """One layer of a page. Strips and tiles are both called segments; a strip is a tile as wide as the page."""
+
+    def __init__(
+        self,
+        file: InputFile,
+        page: TiffPage,
+        layer: int = 0,
+        shift: int = 0,
+        nodata: float | None = None,
+        takes_y: bool = False,
+    ) -> None:
+        self._file, self._page, self._shift, self._takes_y = file, page, shift, takes_y
+        self.shape = page.imagelength, page.imagewidth
+        check_shape(*self.shape, MAX_PIXELS)
+        if page.dtype is None:
+            raise Unreadable(
+                f"TIFF samples of format {page.sampleformat} and {page.bitspersample} bits are not supported"
+            )
+        self.dtype = page.dtype
+        self._segment_shape = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, self.shape[1])
+        check_shape(*self._segment_shape, MAX_PIXELS)
+        self._slab, self._layer = divmod(layer, page.tiledepth)
+        self._is_planar = page.planarconfig == PLANARCONFIG.SEPARATE
+        self._samples = 1 if self._is_planar else page.samplesperpixel  # of a pixel, in one segment
+        sizes = zip((page.imagedepth, *self.shape), (page.tiledepth, *self._segment_shape), strict=True)
+        self._grid = (page.samplesperpixel // self._samples, *(-(-whole // part) for whole, part in sizes))
+        self._blank = _blank(nodata, self.dtype)
+        self._choose_method()
+        self._check_segments()
+        self._decode = page.decode  # made now, as it reads tags, which only one thread may do
+        self._large: dict[int, tuple[int, Any]] = {}  # for each plane, the last large segment that was opened
+        self._large_lock = threading.Lock()
+
+    def _choose_method(self) -> None:
+        page, (height, width), bits = self._page, self._segment_shape, self._page.bitspersample
+        pixel_bits = sum(bits) if isinstance(bits, tuple) else bits * self._samples
+        self._row_bytes = -(-width * pixel_bits // 8)
+        self._is_subsampled = self._takes_y and page.is_subsampled and page.compression not in _JPEG
+        self._is_large = page.tiledepth * height * width * self._samples * self.dtype.itemsize > _LARGE_SEGMENT
+        is_simple = isinstance(bits, int) and (bits < 16 or bits == 8 * self.dtype.itemsize) and page.fillorder == 1
+        has_rows = page.compression == COMPRESSION.NONE or (page.compression in _DEFLATE and self._is_large)
+        self._by_rows = is_simple and has_rows and not page.is_subsampled
+        self.block_shape = (1 if self._by_rows else min(height, self.shape[0]), min(width, self.shape[1]))
+        if not self._by_rows:
+            check_shape(height, width)
+
+    def _check_segments(self) -> None:
+        """Refuse, before any work is done on it, a page whose data cannot all be there."""
+        page, count, (height, width) = self._page, int(np.prod(self._grid, dtype=object)), self._segment_shape
+        if (listed := min(len(page.dataoffsets), len(page.databytecounts))) < count:
+            raise Unreadable(
+                f"truncated, or its header is wrong: {self.shape[1]} x {self.shape[0]} pixels take {count:,} "
+                f"strips or tiles, and it lists {listed:,}"
+            )
+        offsets, sizes = (np.array(each[:count], np.float64) for each in (page.dataoffsets, page.databytecounts))
+        if not page.is_tiled and ((offsets > 0) & (sizes == 0)).any():
+            raise Unreadable("it is damaged: a strip has a place in the file, but no size")
+        is_stored = (offsets > 0) & (sizes > 0)
+        rows = np.minimum(height, self.shape[0] - np.arange(count) // self._grid[3] % self._grid[2] * height)
+        ratio = _MAX_RATIOS.get(page.compression, np.inf) * (3 if page.is_subsampled else 1)
+        least = np.floor(rows * float(self._row_bytes) / ratio) * is_stored
+        worst = int(np.argmax(least - sizes))
+        check_claim(int(rows[worst]), width, int(least[worst]), int(sizes[worst]))
+        end = int(((offsets + (least if ratio == 1 else sizes)) * is_stored).max()) + self._shift
+        if end > self._file.size:
+            raise CutShort(f"its pixels run to byte {end:,}, and it has {self._file.size:,}")
+
+    def read(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
+        out = np.empty((len(rows), len(columns), len(channels)), self.dtype)
+        # (plane, its channels that are wanted, their place in `out`)
+        planes = [(0, channels, slice(None))]
+        if self._is_planar:
+            planes = [(channel, [0], slice(place, place + 1)) for place, channel in enumerate(channels)]
+        height, width = self._segment_shape
+        most_rows = max(_BYTES_AT_A_TIME // self._row_bytes, 1) if self._by_rows else height
+        pieces = itertools.product(planes, _pieces(rows, height, most_rows), _pieces(columns, width, width))
+        for (plane, wanted, place), (down, inner_rows, out_rows), (across, inner_columns, out_columns) in pieces:
+            index = int(np.ravel_multi_index((plane, self._slab, down, across), self._grid))
+            if self._page.dataoffsets[index] == 0 or self._page.databytecounts[index] == 0:  # a sparse file
+                out[out_rows, out_columns, place] = self._blank
+            else:
+                samples = self._read_part(plane, index, inner_rows, inner_columns)
+                out[out_rows, out_columns, place] = select_channels(samples, wanted)
+        return out
+
+    def _read_part(self, plane: int, index: int, rows: slice, columns: slice) -> np.ndarray:
+        if self._by_rows and self._page.compression == COMPRESSION.NONE:
+            return self._read_plain(index, rows, columns)
+        if not self._is_large:
+            return self._decode_segment(index)[rows, columns]
+        with self._large_lock:
+            if self._large.get(plane, (None,))[0] != index:
+                self._large.pop(plane, None)
+                opened = _Inflated(self._file, *self._extent(index)) if self._by_rows else self._decode_segment(index)
+                self._large[plane] = index, opened
+            segment = self._large[plane][1]
+            if not self._by_rows:
+                return segment[rows, columns]
+            data = segment.read(self._row_start(rows.start), (rows.stop - rows.start) * self._row_bytes)
+        return self._unpack_rows(np.frombuffer(data, np.uint8))[:, columns]
+
+    def _extent(self, index: int) -> tuple[int, int]:
+        return self._page.dataoffsets[index] + self._shift, self._page.databytecounts[index]
+
+    def _row_start(self, row: int) -> int:
+        return (self._layer * self._segment_shape[0] + row) * self._row_bytes
+
+    def _read_plain(self, index: int, rows: slice, columns: slice) -> np.ndarray:
+        start, size = self._extent(index)[0] + self._row_start(rows.start), self.dtype.itemsize
+        if self._page.bitspersample != 8 * size or self._page.predictor != 1:
+            data = np.empty((rows.stop - rows.start) * self._row_bytes, np.uint8)
+            self._file.read_into(start, data)
+            return self._unpack_rows(data)[:, columns]
+        shape, pixel_bytes = (rows.stop - rows.start, columns.stop - columns.start, self._samples), self._samples * size
+        samples = np.empty(shape, self.dtype.newbyteorder(self._page.parent.byteorder))
+        self._file.read_strided(start + columns.start * pixel_bytes, (self._row_bytes, pixel_bytes, size), samples)
+        return samples
+
+    def _unpack_rows(self, data: np.ndarray) -> np.ndarray:
+        """Whole rows of samples from their bytes."""
+        page, bits, width = self._page, self._page.bitspersample, self._segment_shape[1]
+        rows = data.reshape(-1, self._row_bytes)
+        if bits != 8 * self.dtype.itemsize:
+            digits = np.unpackbits(rows, axis=1, count=width * self._samples * bits).reshape(len(rows), -1, bits)
+            samples = digits @ (1 << np.arange(bits, dtype=np.uint16)[::-1])
+        else:  # the predictors for floats fix their own order of bytes
+            samples = rows.view(self.dtype if page.predictor > 2 else self.dtype.newbyteorder(page.parent.byteorder))
+        samples = samples.astype(self.dtype).reshape(len(rows), width, self._samples)
+        return samples if page.predictor == 1 else TIFF.UNPREDICTORS[page.predictor](samples, axis=-2, out=samples)
+
+    def _decode_segment(self, index: int) -> np.ndarray:
+        page, (height, width) = self._page, self._segment_shape
+        check_memory(height, width, 2 * page.tiledepth * height * width * self._samples * self.dtype.itemsize)
+        data = self._file.read(*self._extent(index))
+        if self._takes_y and page.compression in _JPEG and self._samples == 3:
+            import imagecodecs
+
+            tables = {"tables": page.jpegtables, "header": page.jpegheader}
+            return np.atleast_3d(imagecodecs.jpeg_decode(data, colorspace="YCbCr", outcolorspace="GRAYSCALE", **tables))
+        if self._is_subsampled and not self._is_planar:
+            return self._subsampled_y(data)
+        segment = self._decode(data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
+        assert segment is not None
+        return segment[self._layer]
+
+    def _subsampled_y(self, data: bytes) -> np.ndarray:
+        """Such samples come in units: a block of Y, then its one Cb and Cr."""
+        across, down = self._page.subsampling or (2, 2)
+        if self._page.predictor != 1 or self._page.bitspersample != 8:
+            raise Unreadable("subsampled YCbCr is supported only at 8 bits and without a predictor")
+        samples = np.frombuffer(TIFF.DECOMPRESSORS[self._page.compression](data), np.uint8)
+        units = samples.reshape(-1, -(-self._segment_shape[1] // across), across * down + 2)
+        blocks = units[..., :-2].reshape(*units.shape[:2], down, across)
+        return blocks.swapaxes(1, 2).reshape(len(units) * down, -1, 1)
+
+
+def _pieces(span: range, size: int, most: int) -> Iterator[tuple[int, slice, slice]]:
+    """Cut a span at the segments' edges: (segment's number, the piece within it, the piece within the span)."""
+    start = span.start
+    while start < span.stop:
+        number, inner = divmod(start, size)
+        count = min(size - inner, span.stop - start, most)
+        yield number, slice(inner, inner + count), slice(start - span.start, start - span.start + count)
+        start += count
+
+
+def _blank(nodata: float | None, dtype: np.dtype) -> float:
+    """What the segments that a sparse file leaves out are filled with."""
+    if nodata is None or dtype.kind == "b":
+        return 0
+    return nodata if dtype.kind not in "iu" or np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max else 0
+
+
+class _Inflated:
+    """Any range of the bytes of one long deflate stream, without all of them in memory."""
+
+    _BOOKMARK_EVERY = 2**23  # inflated bytes; a bookmark takes about 100 kB
+
+    def __init__(self, file: InputFile, offset: int, size: int) -> None:
+        self._file, self._end = file, offset + size
+        self._bookmarks = [(offset, zlib.decompressobj())]  # where in the file to go on, and with what state
+        self._resume(0)
+
+    def _resume(self, bookmark: int) -> None:
+        self._offset, inflater = self._bookmarks[bookmark]
+        self._inflater, self._position = inflater.copy(), bookmark * self._BOOKMARK_EVERY
+
+    def read(self, start: int, count: int) -> bytes:
+        bookmark = min(start // self._BOOKMARK_EVERY, len(self._bookmarks) - 1)
+        if not bookmark * self._BOOKMARK_EVERY <= self._position <= start:
+            self._resume(bookmark)
+        while self._position < start:
+            self._inflate(start - self._position)
+        parts = []
+        while self._position < start + count:
+            parts.append(self._inflate(start + count - self._position))
+        return b"".join(parts)
+
+    def _inflate(self, most: int) -> bytes:
+        data = self._file.read(self._offset, min(2**16, self._end - self._offset))
+        next_bookmark = len(self._bookmarks) * self._BOOKMARK_EVERY
+        part = self._inflater.decompress(data, min(most, next_bookmark - self._position))
+        if not part and (self._inflater.eof or not data):
+            raise CutShort("a compressed strip ends before its last row")
+        self._offset += len(data) - len(self._inflater.unconsumed_tail)
+        self._position += len(part)
+        if self._position == next_bookmark:
+            self._bookmarks.append((self._offset, self._inflater.copy()))
+        return part

@@ -1,0 +1,125 @@
+"""MP4, Matroska and other containers of compressed video, through PyAV: the decoded Y plane, with no trip through RGB."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from texturegpu.io.channels import Channels, scale_of_depth
+from texturegpu.io.faults import CutShort, Unreadable
+from texturegpu.io.file import InputFile
+from texturegpu.io.raster import UPRIGHT, DecodedRaster, Frame, FrameSource
+
+# Playlists and the like are left out, so that a file cannot make FFmpeg open other files or addresses.
+_DEMUXERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ivf,ogg,asf,nut,mxf,h264,hevc"
+_ORIENTATION_OF_ANGLE = {90: 8, 180: 3, 270: 6}  # counter-clockwise
+
+
+class VideoSource(FrameSource):
+    def _open(self) -> None:
+        try:
+            import av
+        except ImportError as error:
+            raise Unreadable("compressed video needs the video extra: pip install 'texturegpu[video]'") from error
+        self._lacks_end = _declared_size(self.file) > self.file.size
+        try:
+            self._container = av.open(self.file.stream, "r", container_options={"format_whitelist": _DEMUXERS})
+        except av.FFmpegError as error:
+            if self._lacks_end:
+                raise CutShort("the index of its frames is lost") from error
+            raise Unreadable(f"it is damaged, truncated or no video ({error.strerror})") from error
+        videos = [
+            each for each in self._container.streams.video if not each.disposition.attached_pic & each.disposition
+        ]
+        if not videos:
+            self._container.close()
+            raise Unreadable("it holds no video")
+        self._stream, self._count = videos[0], None
+
+    def close(self) -> None:
+        self._container.close()
+        super().close()
+
+    def _frames(self, wanted: range) -> Iterator[Frame]:
+        for index, picture in enumerate(self._pictures()):
+            if picture.is_corrupt:
+                raise Unreadable(f"it is damaged or cut short in frame {index}, after {index} whole frame(s)")
+            if index >= wanted.stop:
+                return
+            if index in wanted:
+                samples, channels = _samples(picture)
+                orientation = _ORIENTATION_OF_ANGLE.get(picture.rotation % 360, UPRIGHT)
+                yield Frame(DecodedRaster.of(samples), channels, orientation)
+
+    def _pictures(self) -> Iterator[Any]:
+        count, last, is_cut = 0, None, self._lacks_end
+        for packet in self._container.demux(self._stream):
+            is_cut |= packet.is_corrupt
+            if packet.is_corrupt:
+                break
+            if packet.size:  # an empty one would drain the decoder
+                for last in packet.decode():
+                    count += 1
+                    yield last
+        for picture in self._stream.decode(None):
+            if is_cut and _follows_gap(picture, last):  # frames are stored out of order, so one before it is lost
+                break
+            count, last = count + 1, picture
+            yield picture
+        if is_cut:
+            raise CutShort(f"it ends after {count} whole frame(s)")
+
+
+def _follows_gap(picture: Any, last: Any) -> bool:
+    if last is None or picture.pts is None or last.pts is None:
+        return False
+    return picture.pts - last.pts > 1.5 * last.duration > 0
+
+
+def _samples(picture: Any) -> tuple[np.ndarray, Channels]:
+    form = picture.format
+    if form.has_palette:
+        return picture.to_ndarray(format="rgba"), Channels.usual(4, 256)
+    first, has_alpha = form.components[0], any(each.is_alpha for each in form.components)
+    is_float, depth = bool(re.search(r"f(16|32)", form.name)), max(first.bits, 8)
+    suffix = "f32le" if is_float else f"{depth}le" if depth > 8 else ""
+    if form.is_rgb or form.is_bayer:  # into planes of the same depth, which changes no value
+        picture, planes = picture.reformat(format=f"gbr{'a' * has_alpha}p{suffix}"), [2, 0, 1, 3][: 3 + has_alpha]
+    elif first.bits < 8 or sum(each.plane == first.plane for each in form.components) > 1:  # packed, as YUYV is
+        picture, planes = picture.reformat(format=f"yuv{'a' * has_alpha}444p{suffix}"), [0, 3][: 1 + has_alpha]
+    else:
+        planes = [0, len(picture.planes) - 1][: 1 + has_alpha]
+    order = ">" if picture.format.is_big_endian else "<"
+    dtype = np.dtype(order + ("f4" if is_float else "u2" if depth > 8 else "u1"))
+    samples = np.dstack([_plane(picture.planes[each], dtype) for each in planes])
+    if re.fullmatch(r"p[024]1[02][lb]e", picture.format.name):
+        samples >>= 16 - depth
+    return samples, Channels.usual(len(planes), scale_of_depth(depth))
+
+
+def _plane(plane: Any, dtype: np.dtype) -> np.ndarray:
+    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width * dtype.itemsize].view(dtype)
+    return rows[::-1] if plane.line_size < 0 else rows
+
+
+def _declared_size(file: InputFile) -> int:
+    """How long the container says that it is, or 0. FFmpeg takes a cut between two frames for the proper end."""
+    head = file.read(0, 256)
+    if head.startswith(b"RIFF"):
+        size = int.from_bytes(head[4:8], "little")
+        return 0 if size == 2**32 - 1 else 8 + size
+    if head.startswith(b"\x1a\x45\xdf\xa3") and (segment := head.find(b"\x18\x53\x80\x67") + 4) > 4:
+        length = 9 - head[segment].bit_length()  # of a number whose first set bit marks its length
+        unknown = 2 ** (7 * length) - 1
+        size = int.from_bytes(head[segment : segment + length]) & unknown
+        return 0 if size == unknown else segment + length + size
+    if head[0:1] == head[188:189] == b"G":  # MPEG-TS comes in packets of 188 bytes
+        return -(-file.size // 188) * 188
+    end = 0
+    while re.match(rb"....(ftyp|moov|mdat|moof|free|skip|wide|sidx|styp|uuid|meta)", box := file.read(end, 16), re.S):
+        size = int.from_bytes(box[8:16] if box.startswith(b"\0\0\0\1") else box[:4])
+        if size < 8:
+            break
+        end += size
+    return end
