@@ -91,7 +91,8 @@ def _find(name: str | Path) -> Path:
 def _decode(saved: bytes) -> str:
     encoding = next((name for name, marks in _BYTE_ORDER_MARKS.items() if saved.startswith(marks)), "utf-8-sig")
     # Settings are ASCII, so a byte from some other code page is in a comment, or is refused with its value.
-    return re.sub("\r+\n?", "\n", saved.decode(encoding, errors="replace"))
+    text = saved.decode(encoding, errors="replace")
+    return re.sub("\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _parse_toml(text: str) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> b
     """Whether a plane and its maps are too large to be computed in one piece, in a process of `budget` bytes."""
     band_count = len(band_names(spec, spec.levels if spec.bin_width is None else MAX_HISTOGRAM_LEVELS))
     needed = math.prod(plane.shape) * _pixel_bytes(plane) + 4 * band_count * math.prod(whole(spec, plane.shape).shape)
-    return needed > min(_working_bytes(budget), _WHOLE_BYTES)
+    return needed > min(working_bytes(budget), _WHOLE_BYTES)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Stream:
     def chunks(self) -> Iterator[Region]:
         """One pass over the plane, in strips, as `ranks.fit_streaming` takes it."""
         height, width = self.plane.shape
-        pixels = min(_working_bytes(self.budget) // _pixel_bytes(self.plane), _CHUNK_PIXELS)
+        pixels = min(working_bytes(self.budget) // _pixel_bytes(self.plane), _CHUNK_PIXELS)
         rows = max(pixels // width, 1)
         return self._read_ahead(
             [(slice(top, min(top + rows, height)), slice(0, width)) for top in range(0, height, rows)]
@@ -122,7 +122,7 @@ class Stream:
         self, spec: Spec, band_count: int, whole_rows: bool = False
     ) -> Generator[tuple[Tile, Region], None, None]:
         everything = whole(spec, self.plane.shape)
-        shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, _working_bytes(self.budget), whole_rows)
+        shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, working_bytes(self.budget), whole_rows)
         tiles = list(everything.split(*shape))
         with closing(self._read_ahead([tile.source for tile in tiles])) as regions:
             for done, tile in enumerate(tiles):
@@ -152,7 +152,7 @@ class Stream:
         return pixels, valid
 
 
-def _working_bytes(budget: int) -> int:
+def working_bytes(budget: int) -> int:
     return max(budget - _PROGRAM_BYTES, budget // 4)
 
 

@@ -4,6 +4,7 @@ So that `--help` is quick, the modules here import NumPy, and all that needs it,
 """
 
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -14,6 +15,8 @@ from texturegpu.cli.bench import bench
 from texturegpu.cli.doctor import doctor
 from texturegpu.cli.features import features
 from texturegpu.cli.flags import expand_groups
+from texturegpu.cli.run import run
+from texturegpu.cli.stats import stats
 from texturegpu.cli.status import INTERRUPTED, reporting_errors
 from texturegpu.cli.verify import verify
 
@@ -23,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in verify, bench, doctor, features:
+for command in run, stats, verify, bench, doctor, features:
     app.command()(expand_groups(reporting_errors()(command)))
 
 
@@ -44,10 +47,18 @@ def _texturegpu(
 
 def main() -> None:
     """Run the command line, and exit with its status."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job's time limit stops it as cleanly as Ctrl-C
     try:
         app(prog_name="texturegpu")
     except SystemExit as end:
-        if end.code == INTERRUPTED:  # an orderly exit would wait for the threads that are still computing
-            sys.stdout.flush()
-            os._exit(INTERRUPTED)
+        if end.code == INTERRUPTED:
+            _exit_at_once()
         raise
+
+
+def _exit_at_once() -> None:
+    """An orderly exit would wait for the threads that are still compiling, computing or writing."""
+    sys.stdout.flush()
+    if atomic := sys.modules.get("texturegpu.io.store.atomic"):
+        atomic.remove_unfinished_files()
+    os._exit(INTERRUPTED)

@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 
 Text = str | None
 Texts = list[str] | None  # a flag that can be given several times
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="INPUT...",
+        help="Files, folders to search, or - for Y4M or --raw video on standard input.",
+        readable=False,  # one that is not fails alone, and the others are done
+    ),
+]
 
 
 def option(panel: str, metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
@@ -38,6 +46,7 @@ def choice(panel: str, words: tuple[str, ...], text: str, *names: str) -> Any:
 
 
 LUMA_WEIGHTS = ("bt601", "bt709")
+BACKENDS = ("auto", "cuda", "cpu", "reference")
 _WHAT, _INPUT, _WHERE = "What to compute", "How to read the inputs", "Where to compute"
 
 
@@ -121,7 +130,7 @@ class InputFlags:
 
 @dataclass(frozen=True)
 class BackendFlags:
-    backend: Annotated[str, choice(_WHERE, ("auto", "cuda", "cpu", "reference"), "The back end")] = "auto"
+    backend: Annotated[str, choice(_WHERE, BACKENDS, "The back end")] = "auto"
     device: Annotated[int | None, option(_WHERE, "N", "The card to use, counted from 0.", min=0)] = None
     threads: Annotated[int | None, option(_WHERE, "N", "Threads for cpu. Default: one a core.", min=1)] = None
 
@@ -129,6 +138,13 @@ class BackendFlags:
         from texturegpu.engine import Engine
 
         return Engine(spec, self.backend, self.device, self.threads)
+
+
+@dataclass(frozen=True)
+class BatchFlags:
+    max_memory: Annotated[Text, option(_WHERE, "SIZE", "The memory to work in, as in 512MB. Default: 1GiB.")] = None
+    shard: Annotated[Text, option(_WHERE, "I/N", "Do only part I of N of the inputs, for a job array.")] = None
+    scheduler: Annotated[Text, option(_WHERE, "ADDRESS", "Hand the inputs to this Dask scheduler's workers.")] = None
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:

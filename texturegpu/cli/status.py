@@ -29,6 +29,6 @@ def reporting_errors() -> Iterator[None]:
         except (InputError, OSError, MemoryError) as error:
             console.error(str(error) or "out of memory")
             raise typer.Exit(FAILED) from None
-        except (ValueError, BackendError, ModuleNotFoundError) as error:
+        except (ValueError, BackendError, ImportError) as error:
             console.error(error)
             raise typer.Exit(WRONG_CALL) from None

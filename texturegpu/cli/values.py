@@ -34,8 +34,10 @@ def parse_bytes(name: str, text: str, least: int) -> int:
     raise wrong_argument(name, text, f"give a size of at least {least // 10**6}MB, such as 512MB or 2GiB")
 
 
-def parse_shard(text: str) -> tuple[int, int]:
+def parse_shard(text: str) -> slice:
+    """Which inputs belong to shard I/N. Shard N is shard 0, so that a job array can count from either 0 or 1."""
     match = re.fullmatch(r"([0-9]{1,9}) */ *([0-9]{1,9})", text.strip())
-    if not match or int(match[1]) >= int(match[2]):
-        raise wrong_argument("shard", text, "give I/N with I from 0 to N − 1, such as 0/8")
-    return int(match[1]), int(match[2])
+    index, count = map(int, match.groups()) if match else (0, 0)
+    if count == 0 or index > count:
+        raise wrong_argument("shard", text, "give I/N, such as 3/8, with I counted from 0 to N − 1 or from 1 to N")
+    return slice(index % count, None, count)

@@ -24,6 +24,7 @@ if sys.platform != "win32":
 _HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
 _TEMPORARY_NAME = re.compile(r"\.texturegpu-(?P<host>[0-9a-f]{8})-[0-9a-f]{16}\.tmp")
 _ABANDONED_SECONDS = 3600  # without a write, where a lock proves nothing
+_unfinished: set[Path] = set()  # this process's temporary files
 
 
 class OutputError(OSError):
@@ -78,6 +79,13 @@ def _naming_errors(path: Path) -> Iterator[None]:
         raise named from error
 
 
+def remove_unfinished_files() -> None:
+    """Remove what other threads are still writing, for a process that is about to end without waiting for them."""
+    for path in _unfinished.copy():
+        with suppress(OSError):
+            path.unlink()
+
+
 def remove_stale_files(folder: Path, recursive: bool = True) -> int:
     """Remove the temporary files that killed runs left in a folder, and count them. A live run keeps its own."""
     removed = 0
@@ -110,6 +118,7 @@ def _temporary(folder: Path) -> Iterator[Path]:
     while True:
         path = folder / f".texturegpu-{_HOST}-{secrets.token_hex(8)}.tmp"
         try:
+            _unfinished.add(path)
             with path.open("xb") as holder:
                 if not _lock(holder.fileno()):
                     holder.close()  # Windows renames no open file
@@ -119,6 +128,7 @@ def _temporary(folder: Path) -> Iterator[Path]:
         finally:
             with suppress(OSError):
                 path.unlink()
+            _unfinished.discard(path)
 
 
 @contextmanager

@@ -1,0 +1,56 @@
+"""A batch on the workers of a dask.distributed cluster that shares a file system. Each input is one Dask task."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from texturegpu.batch.discovery import Input
+from texturegpu.batch.engines import CannotStart
+from texturegpu.batch.pipeline import Outcome, Outcomes, Task, process
+from texturegpu.extras import import_extra
+
+_CONNECT_SECONDS = 10
+_MOST_SUBMITTED = 4096  # enough for any cluster to work on, and light for its scheduler
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """A `distributed.Client` of the scheduler at this address."""
+    distributed = import_extra("distributed", "dask", "--scheduler")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise CannotStart(f"no Dask scheduler answers at {address}: {error}") from error
+    try:
+        yield client
+    except KeyboardInterrupt:  # the scheduler drops a vanished client's tasks, and closing could take seconds
+        raise
+    except BaseException:
+        client.close()
+        raise
+    client.close()
+
+
+def process_on(client: Any, task: Task, inputs: Iterable[Input]) -> Outcomes:
+    """As `pipeline.process`. The scheduler gives a dead worker's inputs to another, which skips what was stored."""
+    submitted = ((item, client.submit(_process_one, task, item, pure=False)) for item in inputs)
+    line = deque(itertools.islice(submitted, _MOST_SUBMITTED))
+    while line:
+        yield from _outcomes(*line.popleft())
+        line.extend(itertools.islice(submitted, 1))
+
+
+def _process_one(task: Task, item: Input) -> list[Outcome]:
+    return list(process(task, [item]))
+
+
+def _outcomes(item: Input, future: Any) -> list[Outcome]:
+    try:
+        return future.result()
+    except CannotStart:
+        raise
+    except Exception as error:  # workers died on it again and again, or lack texturegpu, or the scheduler is gone
+        cause = f"{type(error).__name__}: {error}"
+        return [Outcome(item, item.label, error=f"{item.label}: the cluster did not finish it ({cause})")]

@@ -1,0 +1,94 @@
+"""From the INPUTs of a command to the files to read."""
+
+import os
+import unicodedata
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from texturegpu.io import ReadOptions, is_image
+from texturegpu.io.formats import STANDARD_INPUT
+from texturegpu.io.store import is_own_output
+
+
+@dataclass(frozen=True)
+class Input:
+    path: Path
+    relative: PurePath  # to the folder that was searched; just its name, if the file itself was given
+    fault: str | None = None  # why it cannot be read, where the search could tell
+    output: PurePath | None = None  # its maps' place in the output folder, without ".texture.tif"
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it can be read only once, as standard input and pipes can."""
+        return not self.fault and (str(self.path) == STANDARD_INPUT or self.path.is_fifo())
+
+    @property
+    def label(self) -> str:
+        return "standard input" if str(self.path) == STANDARD_INPUT else str(self.path)
+
+
+def find_inputs(paths: Iterable[Path], options: ReadOptions, leave_out: Iterable[Path] = ()) -> list[Input]:
+    """The files that were given, and the images in the folders that were, each once and in a fixed order.
+
+    Stored maps and previews are never inputs. In a folder, nor is what is hidden, or in `leave_out`.
+    """
+    passed = {real_path(path) for path in leave_out}
+    found: dict[Path, Input] = {}
+    for path in paths:
+        for item in _inputs_at(path, options, passed):
+            found.setdefault(real_path(item.path.parent) / item.path.name, item)
+    return list(found.values())
+
+
+def real_path(path: Path) -> Path:
+    """As `Path.resolve`, which before Python 3.13 raises on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def comparable(name: PurePath | str) -> str:
+    """A name as the file systems of Windows and macOS compare it: without letter case or the form of its accents."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
+def _inputs_at(path: Path, options: ReadOptions, passed: set[Path]) -> Iterable[Input]:
+    if str(path) == STANDARD_INPUT:
+        return [Input(path, PurePath("stdin"))]
+    try:
+        path.stat()
+    except OSError as error:
+        return [Input(path, PurePath(path.name), error.strerror)]
+    if path.is_dir():
+        return sorted(_search(path, options, passed), key=lambda item: item.relative.parts)
+    return [] if path.is_file() and is_own_output(path) else [Input(path, PurePath(path.name))]
+
+
+def _search(root: Path, options: ReadOptions, leave_out: set[Path]) -> Iterator[Input]:
+    passed = set(leave_out)
+    folders = deque([root])  # links last, so that a folder that is reached both ways goes by its own name
+    while folders:
+        folder = folders.popleft()
+        real_folder = real_path(folder)
+        if folder != root and real_folder in passed:
+            continue
+        passed.add(real_folder)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            yield Input(folder, folder.relative_to(root), error.strerror)
+            continue
+        for entry in entries:
+            path = folder / entry.name
+            if entry.name.startswith(".") or real_folder / entry.name in leave_out:
+                continue
+            try:
+                is_folder, is_special = entry.is_dir(), path.exists() and not entry.is_file()
+            except OSError:  # a link to itself, or to where this user may not look
+                is_folder = is_special = False
+            if is_folder and not entry.is_symlink():
+                folders.appendleft(path)
+            elif is_folder and real_path(path) not in (*real_folder.parents, *real_path(root).parents):
+                folders.append(path)
+            elif not is_special and is_image(path, options) and not is_own_output(path):
+                yield Input(path, path.relative_to(root))

@@ -1,0 +1,43 @@
+"""The engine of a batch: started when a frame first needs it, and then kept, once for each process."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+
+from texturegpu.engine import Engine
+from texturegpu.errors import BackendError
+from texturegpu.spec import Spec
+
+_starting = threading.Lock()
+
+
+class CannotStart(Exception):
+    """The back end cannot start. That is no fault of one input, so it ends the batch."""
+
+
+@dataclass(frozen=True)
+class EngineChoice:
+    spec: Spec
+    backend: str = "auto"
+    device: int | None = None
+    threads: int | None = None
+
+    @contextmanager
+    def turn(self) -> Iterator[Engine]:
+        """The engine, once it is this thread's turn to compute."""
+        with _starting:
+            try:
+                engine, turns = _start(self)
+            except (BackendError, ValueError) as error:
+                raise CannotStart(str(error)) from error
+        with turns:
+            yield engine
+
+
+@lru_cache(maxsize=1)
+def _start(choice: EngineChoice) -> tuple[Engine, threading.Semaphore]:
+    engine = Engine(choice.spec, choice.backend, choice.device, choice.threads)
+    # With two frames at a time, one's copies and set-up hide behind the other's kernels.
+    return engine, threading.Semaphore(1 if choice.threads else 2)

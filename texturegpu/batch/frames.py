@@ -1,0 +1,88 @@
+"""The frames of an input, each with its mask."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
+
+from texturegpu.arrays import as_planes
+from texturegpu.batch.discovery import Input, comparable
+from texturegpu.errors import InputError
+from texturegpu.io import Plane, ReadOptions, is_image, open_source
+from texturegpu.luma import Luma
+
+
+@dataclass(frozen=True)
+class Frame:
+    input: Input
+    plane: Plane
+    mask: Plane | None
+    numbered: bool  # one of a video or a stack
+    share: float  # of its input; 0 where the number of frames is not known
+
+    @property
+    def label(self) -> str:
+        return f"{self.input.label}, frame {self.plane.index}" if self.numbered else self.input.label
+
+    def read(self) -> Luma:
+        """The whole plane. A pixel is also invalid where the mask is 0, NaN or itself invalid."""
+        luma = self.plane.read()
+        for layer in self.mask.read_region(slice(None), slice(None)) if self.mask else ():
+            if layer is not None:
+                luma = replace(luma, valid=as_planes(luma, layer).valid[0])
+        return luma
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How inputs are read."""
+
+    options: ReadOptions
+    mask: Path | None = None  # one file for all the inputs, or a folder with one for each
+    _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict, init=False)  # masks by folder and stem
+
+    def frames(self, item: Input, files: ExitStack) -> Iterator[Frame]:
+        """The selected frames, which can be read until `files` is closed."""
+        if item.fault:
+            raise InputError(item.fault)
+        source = files.enter_context(open_source(item.path, self.options))
+        masks = self._masks(item.relative, files)
+        share = 1 / source.selected_count if source.selected_count else 0.0
+        plane = None
+        for plane, mask in zip(source, masks, strict=False):
+            yield Frame(item, plane, mask, source.many_frames, share)
+        if plane is None:
+            count = "" if source.frame_count is None else f", and it has {source.frame_count}"
+            raise InputError(f"--frames selects no frame{count}" if self.options.frames else "it holds no frame")
+
+    def _masks(self, relative: PurePath, files: ExitStack) -> Iterator[Plane | None]:
+        """A still mask serves every frame; a mask with many frames is matched frame by frame."""
+        if self.mask is None:
+            yield from itertools.repeat(None)
+        else:
+            path = self._find_mask(self.mask / relative) if self.mask.is_dir() else self.mask
+            source = files.enter_context(open_source(path))
+            if source.many_frames and source.frame_count != 1:
+                yield from files.enter_context(open_source(path, ReadOptions(frames=self.options.frames)))
+            else:
+                yield from itertools.cycle(source)
+            raise InputError(f"its mask {path} has fewer frames than it has")
+
+    def _find_mask(self, path: Path) -> Path:
+        """The file of this name, or else the one image that differs from it only in extension or letter case."""
+        if path.is_file():
+            return path
+        if path.parent not in self._listings:
+            self._listings[path.parent] = defaultdict(list)
+            for each in sorted(path.parent.glob("*")):
+                self._listings[path.parent][comparable(each.stem)].append(each)
+        found = [
+            each for each in self._listings[path.parent][comparable(path.stem)] if each.is_file() and is_image(each)
+        ]
+        if len(found) > 1:
+            raise InputError(f"its mask could be {' or '.join(map(str, found))}; name the right one {path.name}")
+        if not found:
+            raise InputError(f"it has no mask: there is no {path}, with this or another extension")
+        return found[0]

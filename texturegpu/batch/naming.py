@@ -1,0 +1,114 @@
+"""Where each input's maps go. No two inputs get one place, and an input keeps the place that an earlier run gave it."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path, PurePath
+
+from texturegpu.batch.discovery import Input, comparable, real_path
+from texturegpu.errors import InputError
+from texturegpu.io import ReadOptions, open_source
+from texturegpu.io.store import read_header
+
+MARK = ".texture"
+_LONGEST_NAME = 255 - len(f"{MARK}.json")  # bytes
+_STEM, _FULL_NAME, _UNDER_ITS_FOLDER, _WITH_HASH = range(4)  # the forms of a name, plainest first
+
+
+def maps_path(folder: Path, place: PurePath, frame: int | None, suffix: str) -> Path:
+    """The file of a still image's maps, or of one frame's."""
+    base = folder / place if frame is None else folder / place / f"{frame:06d}"
+    return base.with_name(f"{base.name}{MARK}{suffix}")
+
+
+def name_outputs(inputs: Sequence[Input], folder: Path, suffix: str, options: ReadOptions) -> list[Input]:
+    """The inputs, each with its `output`. Inputs that would collide move on to longer forms of their names."""
+    claims = [_Claim(item, folder, suffix, options) for item in inputs if not item.fault]
+    numbered = {comparable(item.relative.parent) for item in inputs if re.fullmatch("[0-9]{6,}", item.relative.stem)}
+    for claim in claims:
+        claim.form = next((form for form in (_WITH_HASH, _UNDER_ITS_FOLDER, _FULL_NAME) if claim.holds(form)), _STEM)
+    while moving := [claim for claim in claims if claim.is_blocked(numbered)] or _losers(claims):
+        for claim in moving:
+            claim.form += 1
+    places = {claim.input: claim.place(claim.form) for claim in claims}
+    return [replace(item, output=places.get(item)) for item in inputs]
+
+
+@dataclass
+class _Claim:
+    input: Input
+    folder: Path
+    suffix: str
+    options: ReadOptions
+    form: int = _STEM
+
+    def place(self, form: int) -> PurePath:
+        relative = self.input.relative
+        if form == _STEM and relative.stem.strip("."):
+            return relative.with_name(relative.stem)
+        if form <= _FULL_NAME:
+            return relative
+        if form == _UNDER_ITS_FOLDER:
+            return self._absolute.parents[len(relative.parts) - 1].name / relative
+        tag = hashlib.sha256(os.fsencode(f"{self._absolute}/{form}")).hexdigest()[:8]
+        return relative.with_name(f"{relative.name[:50]}.{tag}")
+
+    @cached_property
+    def _absolute(self) -> Path:
+        return Path(os.path.normpath(self.input.path.absolute()))
+
+    @cached_property
+    def numbered(self) -> bool:
+        """Whether its maps go in a folder of frames. This opens the file, so it is asked only where it matters."""
+        if self.input.is_stream:
+            return True
+        try:
+            with open_source(self.input.path, self.options) as source:
+                return source.many_frames
+        except (InputError, ImportError):  # which its turn in the batch will report
+            return False
+
+    def holds(self, form: int) -> bool:
+        """Whether an earlier run stored the maps of a file of this name there."""
+        place = self.place(form)
+        try:
+            stored = maps_path(self.folder, place, None, self.suffix)
+            if not stored.exists():
+                stored = next((self.folder / place).glob(f"[0-9]*{MARK}{self.suffix}"))
+            return read_header(stored).provenance.get("input") == self.input.relative.name
+        except (StopIteration, OSError, InputError):
+            return False
+
+    def is_blocked(self, numbered_folders: set[str]) -> bool:
+        """Whether the name is too long, or its folder of frames would be a file or hold other inputs' numbers."""
+        place = self.place(self.form)
+        if len(os.fsencode(place.name)) > _LONGEST_NAME:
+            return True
+        is_file = os.path.isfile(self.folder / place)  # noqa: PTH113  # Path.is_file raises where it may not look
+        return (is_file or comparable(place) in numbered_folders) and self.numbered
+
+
+def _losers(claims: list[_Claim]) -> list[_Claim]:
+    """Those that must give up a place that several want."""
+    wanted = defaultdict(list)
+    for claim in claims:
+        wanted[comparable(claim.place(claim.form))].append(claim)
+    losers = []
+    for group in (group for group in wanted.values() if len(group) > 1):
+        for rivals in [each for each in group if each.numbered], [each for each in group if not each.numbered]:
+            holders = [each for each in rivals if each.holds(each.form)]
+            if len(holders) == 1:
+                losers += [each for each in rivals if each is not holders[0]]
+            elif len(rivals) > 1:
+                plainest = min(each.form for each in rivals)
+                losers += [each for each in rivals if each.form == plainest]
+    return losers
+
+
+def inputs_named_like_outputs(paths: Sequence[Path]) -> frozenset[str]:
+    """The inputs that an output could land on, in the form that `comparable` gives."""
+    return frozenset(comparable(path) for path in map(real_path, paths) if f"{MARK}." in path.name.lower())

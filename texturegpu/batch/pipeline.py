@@ -1,0 +1,163 @@
+"""Read, compute and write at once, in bounded memory.
+
+Each frame goes through all three stages on one of several threads, so the stages of different frames overlap, and no
+stage can be left waiting on a queue. The caller's thread opens the files, admits frames while they fit the budget,
+and hands back their outcomes in order.
+"""
+
+import math
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from texturegpu.bands import band_names
+from texturegpu.batch.discovery import Input
+from texturegpu.batch.engines import EngineChoice
+from texturegpu.batch.frames import Frame, Reader
+from texturegpu.errors import BackendError
+from texturegpu.features import MAX_HISTOGRAM_LEVELS
+from texturegpu.quantize import fixed_quantizer
+from texturegpu.spec import Spec
+from texturegpu.streaming import Stream, needs_streaming, working_bytes
+from texturegpu.tiling import whole
+
+_LEAST_THREADS, _MOST_THREADS = 3, 16  # at least one for each stage
+_SCRATCH_BYTES_A_PIXEL = 8  # for decoding or for the levels, which a frame never needs at once
+_FAULTS = (ValueError, OSError, MemoryError, ImportError, BackendError)  # of one input; anything else ends the batch
+
+FrameProgress = Callable[[Frame, float], None]  # takes a frame that is worked on in tiles, and the share that is done
+
+
+@dataclass
+class Outcome:
+    """What became of one frame, or of the part of an input that could not be read."""
+
+    input: Input
+    label: str
+    frame: int = 0
+    share: float = 0.0  # of the input's frames; 0 where their number is not known
+    pixels: int = 0
+    error: str | None = None  # starts with the input's name
+    skipped: bool = False
+    backend: str | None = None  # None where nothing was computed
+    own_range: bool = False  # value_range="auto" had only this frame's values to go by
+    warnings: list[str] = field(default_factory=list)
+    value: Any = None
+
+
+Outcomes = Generator[Outcome, None, None]
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """What to do with each frame. It can be pickled, for the workers of a cluster."""
+
+    reader: Reader
+    engine: EngineChoice
+    memory: int  # bytes, for the whole process
+
+    @property
+    def spec(self) -> Spec:
+        return self.engine.spec
+
+    @abstractmethod
+    def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
+        """Work on one frame, and fill in its outcome. Several threads call this at once."""
+
+    def is_large(self, frame: Frame) -> bool:
+        """Whether the frame must be taken a tile at a time, from its stream."""
+        return needs_streaming(frame.plane, self.spec, self.memory)
+
+    def maps_shape(self, frame: Frame, levels: int) -> tuple[int, int, int]:
+        """The shape of the frame's maps. `levels` stands in for the count that a bin width will give."""
+        band_count = len(band_names(self.spec, self.spec.levels if self.spec.bin_width is None else levels))
+        return band_count, *whole(self.spec, frame.plane.shape).shape
+
+    def bytes_needed(self, frame: Frame) -> int:
+        if self.is_large(frame):
+            return self.memory
+        pixel_bytes = 2 * (frame.plane.dtype.itemsize + 1) + _SCRATCH_BYTES_A_PIXEL
+        return math.prod(frame.plane.shape) * pixel_bytes + 4 * math.prod(self.maps_shape(frame, MAX_HISTOGRAM_LEVELS))
+
+
+def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambda frame, share: None) -> Outcomes:
+    """Do the task on every frame of the inputs, and yield the outcomes in order. A fault fails only its own input."""
+    threads = min(max(os.cpu_count() or 1, _LEAST_THREADS), _MOST_THREADS)
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="texturegpu")
+    line = _Line(most_entries=4 * threads, most_bytes=working_bytes(task.memory))
+    cancel = threading.Event()
+    try:
+        for item in inputs:
+            files = ExitStack()
+            try:
+                for frame in task.reader.frames(item, files):
+                    size = task.bytes_needed(frame)
+                    yield from line.make_room(size)
+                    line.join(pool.submit(_attempt, task, frame, progress, cancel), size)
+            except _FAULTS as error:
+                yield from line.make_room(0)
+                line.join(Outcome(item, item.label, error=_describe(item, item.label, error)))
+            line.join(files)
+        yield from line.empty()
+    finally:
+        cancel.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+class _Line:
+    """The work in hand, in order: frames, faults, and files to close once the frames before them are done."""
+
+    def __init__(self, most_entries: int, most_bytes: int) -> None:
+        self._entries: deque[tuple[Future[Outcome] | Outcome | ExitStack, int]] = deque()
+        self._most_entries = most_entries
+        self._free_bytes = most_bytes
+
+    def join(self, entry: Future[Outcome] | Outcome | ExitStack, size: int = 0) -> None:
+        self._entries.append((entry, size))
+        self._free_bytes -= size
+
+    def make_room(self, size: int) -> Iterator[Outcome]:
+        """Yield what is finished, and wait for more until `size` bytes fit. A frame over the budget goes alone."""
+        while self._entries:
+            first, _ = self._entries[0]
+            fits = size <= self._free_bytes and len(self._entries) < self._most_entries
+            if fits and isinstance(first, Future) and not first.done():
+                return
+            yield from self._leave()
+
+    def empty(self) -> Iterator[Outcome]:
+        while self._entries:
+            yield from self._leave()
+
+    def _leave(self) -> Iterator[Outcome]:
+        entry, size = self._entries.popleft()
+        if isinstance(entry, ExitStack):
+            entry.close()
+        else:
+            yield entry.result() if isinstance(entry, Future) else entry
+        self._free_bytes += size
+
+
+def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threading.Event) -> Outcome:
+    plane, spec = frame.plane, task.spec
+    outcome = Outcome(frame.input, frame.label, plane.index, frame.share, math.prod(plane.shape))
+    if spec.value_range == "auto" and spec.quantize == "linear":
+        outcome.own_range = fixed_quantizer(spec, plane.dtype, plane.full_scale) is None
+    try:
+        task.do(frame, Stream(plane, frame.mask, task.memory, partial(progress, frame), cancel), outcome)
+    except _FAULTS as error:
+        outcome.error = _describe(frame.input, frame.label, error)
+    return outcome
+
+
+def _describe(item: Input, label: str, error: Exception) -> str:
+    """The cause, after the input's name unless it starts with that already."""
+    cause = str(error) or type(error).__name__
+    return cause if cause.startswith(f"{item.label}:") else f"{label}: {cause}"
