@@ -1,0 +1,133 @@
+"""Runs a Spec's tasks tile by tile, on threads. The kernels release the interpreter lock."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from texturegpu.backend import Backend, Planes
+from texturegpu.cpu.codegen import row_functions
+from texturegpu.cpu.counting import count, xlogx_table
+from texturegpu.cpu.sweep import COMBINES, MOST_COLUMNS, STRIDE, sweep
+from texturegpu.jobs import Task, tasks_for
+from texturegpu.program import Program
+from texturegpu.quantize import INVALID, Quantizer
+from texturegpu.spec import Pair, Spec
+from texturegpu.tiling import Tile
+
+_TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost little
+_LEAST_TILE_ROWS = 32
+_TILE_PIXEL_COLUMNS = 2048
+_COUNT_BYTES = 2**24  # of histogram totals in a tile
+
+_weight_table = lru_cache(maxsize=16)(Program.weight_table)
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def __init__(self, spec: Spec, threads: int | None = None) -> None:
+        super().__init__(spec)
+        self.threads = threads or _default_threads()
+
+    def compute(
+        self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, *, all_valid: bool = False
+    ) -> None:
+        tasks = tasks_for(self.spec, quantizers[0].levels)
+
+        def run(work: tuple[int, Tile]) -> None:
+            index, part = work
+            quantizer = quantizers[index % len(quantizers)]
+            levels = _padded_levels(planes[(index, *part.source_in(tile))], part, quantizer)
+            rows, columns = part.cells_in(tile)
+            for task in tasks:
+                _run_task(
+                    task,
+                    levels,
+                    part,
+                    quantizer.levels,
+                    out[index],
+                    (rows.start, rows.stop, columns.start, columns.stop),
+                )
+            if self.spec.step == (1, 1) and not all_valid:
+                centres = levels[part.rows.window // 2 :, part.columns.window // 2 :][: part.shape[0], : part.shape[1]]
+                if centres.min() == INVALID:
+                    np.copyto(out[index, :, rows, columns], np.nan, where=centres == INVALID)
+
+        parts = list(tile.split(*self._tile_shape(tasks, tile, len(out))))
+        work = [(index, part) for index in range(len(out)) for part in parts]
+        if self.threads == 1 or len(work) == 1:
+            for each in work:
+                run(each)
+            return
+        pool = ThreadPoolExecutor(min(self.threads, len(work)), "texturegpu")
+        try:
+            list(pool.map(run, work))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _tile_shape(self, tasks: Sequence[Task], tile: Tile, planes: int) -> Pair:
+        columns = _even_share(tile.columns.count, min(MOST_COLUMNS, _TILE_PIXEL_COLUMNS // tile.columns.step))
+        totals = max(len(task.job.groups) * task.job.program.slots for task in tasks)
+        rows = min(max(_TILE_ROWS, tile.rows.window) // tile.rows.step, _COUNT_BYTES // (4 * STRIDE * max(totals, 1)))
+        if self.threads > 1:  # a few tiles for each thread, so that none waits long at the end
+            tiles_across = planes * -(-tile.columns.count // columns)
+            rows = min(
+                rows, max(tile.rows.count * tiles_across // (3 * self.threads), _LEAST_TILE_ROWS // tile.rows.step)
+            )
+        return _even_share(tile.rows.count, rows), columns
+
+
+def _even_share(total: int, most: int) -> int:
+    """The size of the fewest near-equal parts that are at most `most` long, or 1."""
+    return -(-total // -(-total // max(most, 1)))
+
+
+def _default_threads() -> int:
+    if (asked := os.environ.get("NUMBA_NUM_THREADS", "")).isdecimal() and int(asked) > 0:
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _padded_levels(source: Planes, tile: Tile, quantizer: Quantizer) -> np.ndarray:
+    levels = quantizer(source.pixels, source.valid)
+    for axis, span in enumerate((tile.rows, tile.columns)):
+        if span.padded.start < 0 or span.padded.stop > span.size:
+            indices = span.source_indices()
+            levels = levels.take(indices, axis)
+            np.moveaxis(levels, axis, 0)[indices < 0] = INVALID
+    return levels
+
+
+def _run_task(
+    task: Task, padded: np.ndarray, tile: Tile, level_count: int, out: np.ndarray, corner: tuple[int, int, int, int]
+) -> None:
+    job, program = task.job, task.job.program
+    top, left = tile.rows.origin(job.window[0]), tile.columns.origin(job.window[1])
+    height, width = (
+        (cells - 1) * step + side for cells, step, side in zip(tile.shape, job.step, job.window, strict=True)
+    )
+    levels = np.ascontiguousarray(padded[top : top + height, left : left + width])
+    functions = row_functions(program)
+    groups = np.array(job.groups)
+    sweep(
+        functions.add_terms,
+        functions.evaluate,
+        levels,
+        groups,
+        job.window,
+        job.step,
+        task.first_bin,
+        _weight_table(program, level_count),
+        xlogx_table(program),
+        count(job, levels, tile.shape),
+        np.zeros((*groups.shape[:2], program.words, width), functions.word),
+        np.empty(len(job.features) * STRIDE, functions.real),
+        COMBINES.index(job.combine),
+        np.array(task.first_bands),
+        out,
+        corner,
+    )
