@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cases import CASES, holes, real
+from cases import CASES, holes, noise, real
 
 import texturegpu as tg
 from texturegpu.engine import Engine
@@ -65,6 +65,19 @@ def test_a_mask_changes_no_bit_of_the_windows_that_it_does_not_touch(name, fast_
     mask = np.ones(image.shape, bool)
     mask[:10] = holes((10, 60))
     assert_same_bits(plan(image, mask).array[:, 13:], plan(image).array[:, 13:])
+
+
+@pytest.mark.parametrize("name", ["flat", "all-one-way-apart", "all-merged-ibsi", "65536-levels-all-one-way-bright"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_flat_window_among_noisy_ones_is_exact(name, masked, fast_backend):
+    image = noise((40, 60), 0, 65536, np.uint16)
+    image[10:30, 15:45] = 60000
+    mask = np.arange(image.size).reshape(image.shape) % 47 > 0 if masked else np.ones(image.shape, bool)
+    maps = tg.Plan(BY_NAME[name].spec, fast_backend)(image, mask if masked else None)
+    inside = np.zeros_like(mask)
+    inside[14:26, 23:37] = True
+    assert (maps["entropy"][..., inside & mask] == 0).all()
+    assert (maps["correlation"][..., inside & mask] == 1).all()
 
 
 def test_the_planes_of_a_batch_are_independent(backend):

@@ -150,7 +150,8 @@ def test_across_one_pixel_stripes(backend, convention, imc2):
 def test_the_difference_histogram(backend):
     # Along 0 1 2 3 0, three steps are 1 and one is 3; down a column all are 0.
     maps = as_levels(X % 4, backend, 4, features="difference_histogram", window=5, angles=[0, 90], combine="none")
-    assert maps.array[:, 9, 10].reshape(4, 2).T == close(np.array([[0, 0.75, 0, 0.25], [1, 0, 0, 0]]))
+    assert maps.array[0::2, 9, 10] == close([0, 0.75, 0, 0.25])
+    assert maps.array[1::2, 9, 10] == close([1, 0, 0, 0])
 
 
 @pytest.mark.parametrize(("image", "orientation"), [(Y, 0), (X + Y, 45), (X, 90), (X - Y + 19, 135)])

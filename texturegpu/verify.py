@@ -1,5 +1,6 @@
 """The accuracy that every back end promises, and a check of maps against the reference."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,15 +10,17 @@ import numpy as np
 from texturegpu.arrays import as_planes
 from texturegpu.backend import Planes, to_host
 from texturegpu.bands import Band, bands
+from texturegpu.engine import Engine
 from texturegpu.errors import wrong_argument
 from texturegpu.luma import Luma
 from texturegpu.maps import Maps
 from texturegpu.quantize import Quantizer, fit_quantizer, fixed_quantizer
 from texturegpu.reference import ReferenceBackend, combine, measure
 from texturegpu.spec import Pair, Spec
-from texturegpu.tiling import Tile, whole
+from texturegpu.tiling import Span, Tile, whole
 
 TOLERANCE = 1e-5  # times max(1, the size of the exact value)
+_TILE_PIXELS = 64  # along each side
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Expected:
 
     shape: tuple[int, ...]  # of the maps
     bands: tuple[Band, ...]
+    quantizers: list[Quantizer]  # one for each plane
     cells: np.ndarray  # (cells, 3): plane, row and column
     exact: np.ndarray  # (cells, bands)
     tolerance: np.ndarray  # (cells, bands)
@@ -72,16 +76,20 @@ class Expected:
         """Compare a NumPy or CuPy array of maps. Only the chosen cells leave the card."""
         if array.shape != self.shape:
             raise ValueError(f"maps of shape {array.shape} are not of this image and Spec, which give {self.shape}")
+        planes, rows, columns = self.cells.T
+        stacked = array.reshape(math.prod(self.shape[:-3]), *self.shape[-3:])
+        return self.check_cells(to_host(stacked[planes, :, rows, columns]))
+
+    def check_cells(self, found: np.ndarray) -> Report:
+        """Compare the values at the chosen cells, shaped like `exact`."""
         if not len(self.cells):
             return Report({}, 0, 0)
-        planes, rows, columns = self.cells.T
-        found = to_host(array.reshape(-1, *self.shape[-3:])[planes, :, rows, columns]).astype(np.float64)
         features = np.array([band.feature for band in self.bands])
         errors = _errors(found, self.exact, self.tolerance, features)
         worst = {}
         for feature in dict.fromkeys(features.tolist()):
             cell, band = np.unravel_index(np.where(features == feature, errors, -1).argmax(), errors.shape)
-            place = (*np.unravel_index(planes[cell], self.shape[:-3]), rows[cell], columns[cell])
+            place = (*np.unravel_index(self.cells[cell, 0], self.shape[:-3]), *self.cells[cell, 1:])
             error, *values = (float(each[cell, band]) for each in (errors, found, self.exact))
             worst[feature] = Worst(error, self.bands[band].name, tuple(map(int, place)), *values)
         return Report(worst, len(self.cells), int(np.count_nonzero(~np.isnan(self.exact).all(axis=1))))
@@ -107,6 +115,26 @@ def check_maps(maps: Maps, image: Any, mask: Any = None, samples: int | None = N
     return expect(maps.spec, image, mask, samples).check(maps.array)
 
 
+def check_in_tiles(engine: Engine, luma: Luma, samples: int) -> Report:
+    """`check_maps` for a plane whose maps are too large to hold: compute just a tile round each sampled cell."""
+    expected = expect(engine.spec, luma, samples=samples)
+    everything = whole(engine.spec, luma.pixels.shape)
+    found = np.empty_like(expected.exact)
+    for index, (_, row, column) in enumerate(expected.cells.tolist()):
+        tile = everything.part(_run_around(everything.rows, row), _run_around(everything.columns, column))
+        valid = None if luma.valid is None else luma.valid[tile.source]
+        maps = engine.tile(luma.pixels[tile.source], valid, tile, *expected.quantizers)
+        found[index] = maps[:, row - tile.rows.start, column - tile.columns.start]
+    return expected.check_cells(found)
+
+
+def _run_around(span: Span, cell: int) -> slice:
+    """The cell's part of a regular split, so that samples fall anywhere in their tiles."""
+    length = max(_TILE_PIXELS // span.step, 1)
+    start = cell // length * length
+    return slice(start, min(start + length, span.stop))
+
+
 def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None) -> Expected:
     """The reference's half of `check_maps`. It finds the levels afresh, so that a wrong range is caught too."""
     if samples is not None and samples < 1:
@@ -125,7 +153,8 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
     if spec.border == "fill":
         filled = _leaves_image(spec, cells[:, 1:], planes.pixels.shape[1:], all_bands)
         exact[filled], tolerance[filled] = np.float32(spec.fill_value), 0
-    return Expected((*luma.pixels.shape[:-2], len(all_bands), *tile.shape), all_bands, cells, exact, tolerance)
+    shape = (*luma.pixels.shape[:-2], len(all_bands), *tile.shape)
+    return Expected(shape, all_bands, quantizers, cells, exact, tolerance)
 
 
 def _quantizers(reference: ReferenceBackend, planes: Planes, luma: Luma) -> list[Quantizer]:
