@@ -78,6 +78,12 @@ def test_other_arrays_are_saved(tmp_path, library):
     assert_same(read_maps(store.save_maps(replace(maps, array=array), tmp_path / "new" / "a.tif")), maps)
 
 
+def test_dask_maps_are_saved(kind):
+    maps = made_up_maps((2, 2, 13, 17))
+    lazy = pytest.importorskip("dask.array").from_array(maps.array, chunks=(1, 2, 5, 6))
+    assert_same(read_maps(store.save_maps(replace(maps, array=lazy), kind[0], compress=kind[1])), maps)
+
+
 def test_tiles_give_the_same_file_as_the_whole(kind):
     path, compress = kind
     maps = made_up_maps((3, 100, 2100))

@@ -25,7 +25,7 @@ def maps_of_scene(folder, spec, area_or_point="Area", compress=None, **georefere
         scene.write(np.ones((1, 24, 24), np.uint8))
     names = list(band_names(spec, 32))
     array = np.random.default_rng(0).random((len(names), 24 // spec.step[0], 24 // spec.step[1]), np.float32)
-    maps = tg.Maps(array, names, spec, (Quantizer(32, 0, 1),), tg.read_luma(folder / "scene.tif").georeference)
+    maps = tg.Maps(array, names, spec, (Quantizer(32, 0.0, 1.0),), tg.read_luma(folder / "scene.tif").georeference)
     return maps, store.save_maps(maps, folder / "maps.tif", compress=compress)
 
 
@@ -46,11 +46,12 @@ def test_values_names_and_nodata(tmp_path, features, compress):
 def test_cells_lie_under_their_windows(tmp_path, window, step, shift, transform, area_or_point):
     spec = tg.Spec(window=window, step=step)
     _, path = maps_of_scene(tmp_path, spec, area_or_point, transform=transform)
+    to_input = [[spec.step[1], 0, shift[0]], [0, spec.step[0], shift[1]], [0, 0, 1]]
     again = store.save_maps(tg.read_maps(path), tmp_path / "again.tif")
     assert again.read_bytes() == path.read_bytes()
     with rasterio.open(path) as stored:
         assert (stored.crs.to_epsg(), stored.tags()["AREA_OR_POINT"]) == (32633, area_or_point)
-        assert stored.transform == transform * Affine.translation(*shift) * Affine.scale(*spec.step[::-1])
+        assert stored.transform == Affine(*(np.reshape(transform, (3, 3)) @ to_input).flat[:6])
 
 
 @pytest.mark.parametrize("area_or_point", ["Area", "Point"])

@@ -21,6 +21,8 @@ class ArrayPlane(Plane):
         self.areas = []
 
     def read_region(self, rows, columns):
+        if self.pixels is None:
+            raise InputError("the input vanished")
         self.areas.append((rows, columns))
         return self.pixels[rows, columns].copy(), None if self.valid is None else self.valid[rows, columns]
 
@@ -59,6 +61,19 @@ def test_masks_in_every_format_and_budget(tmp_path, name, compress, budget):
     assert read_maps(tmp_path / name).array.tobytes() == expected.array.tobytes()
 
 
+@pytest.mark.parametrize("border", ["clip", "reflect"])
+def test_a_files_tiles_are_decoded_once_a_pass(tmp_path, border):
+    class TiledPlane(ArrayPlane):
+        block_shape = (17, 16)
+
+    engine, plane = scene_engine(border=border), TiledPlane(scene(), scene() < 3)
+    stream = Stream(plane, budget=2 * TINY)
+    assert len(list(stream.chunks())) > len(plane.areas)
+    assert [(rows.start, rows.stop) for rows, _ in plane.areas] == [(0, 17), (17, 34), (34, 51), (51, 61)]
+    stream.save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
+    assert read_maps(tmp_path / "a.tif").array.tobytes() == engine.maps(scene(), scene() < 3).array.tobytes()
+
+
 def test_moments_are_those_of_the_maps(fast_backend):
     engine = scene_engine(fast_backend)
     pooled, maps = Stream(ArrayPlane(scene()), budget=TINY).moments(engine, warn=pytest.fail), engine.maps(scene())
@@ -92,14 +107,11 @@ def test_progress_rises_to_one(tmp_path):
 def test_a_stopped_stream_leaves_no_file_or_thread(tmp_path, fault):
     plane, cancel, engine = ArrayPlane(scene()), threading.Event(), scene_engine()
 
-    def vanished(rows, columns):
-        raise OSError("the input vanished")
-
     def stop_midway(share):
         if share > 0.5 and fault == "cancel":
             cancel.set()
         elif share > 0.5:
-            plane.read_region = vanished
+            plane.pixels = None
 
     engine.maps(scene())
     threads = set(threading.enumerate())

@@ -6,8 +6,11 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from texturegpu.arrays import as_planes
 from texturegpu.bands import band_names
@@ -29,8 +32,10 @@ _TILE_BYTES = 2**28  # larger tiles are no faster, and would delay progress and 
 _WHOLE_BYTES = 2**30  # likewise for a plane that is computed in one piece
 _WORK_BYTES_A_PIXEL = 24  # of masks, levels and temporaries, in a back end or in the search for ranks
 _CHUNK_PIXELS = 2**22
+_SMALL_BLOCK_ROWS = 16  # such strips cost little to decode twice
 
 Progress = Callable[[float], None]  # takes the share of the plane that is done, from 0 to 1
+ReadRegion = Callable[[slice, slice], Region]
 
 
 def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> bool:
@@ -132,8 +137,10 @@ class Stream:
 
     def _read_ahead(self, areas: list[tuple[slice, slice]]) -> Generator[Region, None, None]:
         """The regions of these areas, each read while the one before is in use."""
+        room = working_bytes(self.budget)
+        read = partial(_masked, _reader_of(self.plane, room), self.mask and _reader_of(self.mask, room))
         with ThreadPoolExecutor(1) as reader:
-            reads = (reader.submit(self._read, *area) for area in areas)
+            reads = (reader.submit(read, *area) for area in areas)
             following = next(reads, None)
             while following is not None:
                 region, following = following.result(), next(reads, None)
@@ -141,18 +148,40 @@ class Stream:
                     raise CancelledError
                 yield region
 
-    def _read(self, rows: slice, columns: slice) -> Region:
-        try:
-            pixels, valid = self.plane.read_region(rows, columns)
-            for layer in self.mask.read_region(rows, columns) if self.mask else ():
-                if layer is not None:
-                    valid = as_planes(Luma(pixels, valid), layer).valid[0]
-        except OSError as error:  # the writer would take it for its own
-            raise InputError(f"reading failed: {error}") from error
-        return pixels, valid
+
+def _masked(read_pixels: ReadRegion, read_mask: ReadRegion | None, rows: slice, columns: slice) -> Region:
+    pixels, valid = read_pixels(rows, columns)
+    for layer in read_mask(rows, columns) if read_mask else ():
+        if layer is not None:
+            valid = as_planes(Luma(pixels, valid), layer).valid[0]
+    return pixels, valid
+
+
+def _reader_of(plane: Plane, room: int) -> ReadRegion:
+    """`read_region` for one pass down a plane, which decodes a file's tiles once though several regions cut them."""
+    height, block = plane.shape[0], plane.block_shape[0]
+    if not _SMALL_BLOCK_ROWS < block < height or 2 * block * plane.shape[1] * (plane.dtype.itemsize + 1) > room // 2:
+        return plane.read_region
+
+    @lru_cache(maxsize=2)
+    def block_row(top: int) -> Region:
+        return plane.read_region(slice(top, min(top + block, height)), slice(None))
+
+    def read(rows: slice, columns: slice) -> Region:
+        pixels = np.empty((rows.stop - rows.start, columns.stop - columns.start), plane.dtype)
+        valid = np.ones(pixels.shape, bool)
+        for top in range(rows.start - rows.start % block, rows.stop, block):
+            taken = np.s_[max(rows.start - top, 0) : rows.stop - top, columns]
+            for target, source in zip((pixels, valid), block_row(top), strict=True):
+                if source is not None:
+                    target[max(top - rows.start, 0) : top + block - rows.start] = source[taken]
+        return pixels, None if valid.all() else valid
+
+    return read
 
 
 def working_bytes(budget: int) -> int:
+    """What a budget for the whole process leaves for pixels and maps."""
     return max(budget - _PROGRAM_BYTES, budget // 4)
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from texturegpu.errors import wrong_argument
-from texturegpu.interop.convert import as_numpy
+from texturegpu.interop.convert import as_numpy, is_instance
 from texturegpu.io.store import npy, tiff
 from texturegpu.io.store.atomic import OutputExists, atomic_files, check_disk_space
 from texturegpu.io.store.header import Header
+from texturegpu.io.store.raw import reserve
 from texturegpu.maps import Maps
 
 COMPRESSIONS = tuple(tiff.COMPRESSIONS)
@@ -35,7 +36,7 @@ def save_maps(
     Parameters
     ----------
     maps : Maps
-        With a NumPy, CuPy or torch array, and any leading axes.
+        With an array of any kind and any leading axes. A Dask array is computed a row of chunks at a time.
     path : path
         Ends in .tif, .tiff or .npy. A .npy gets a .json beside it. Missing folders are made.
     compress : {"zstd", "deflate"}, optional
@@ -55,10 +56,13 @@ def save_maps(
     OutputError
         An `OSError` that names the file and the cause, such as a full disk.
     """
-    array = as_numpy(maps.array)
-    header = Header(maps.spec, maps._quantizers, tuple(maps.names), array.shape, maps._georeference, provenance or {})
+    array, top = maps.array, 0
+    shape = tuple(map(int, array.shape))
+    header = Header(maps.spec, maps._quantizers, tuple(maps.names), shape, maps._georeference, provenance or {})
     with tile_writer(Path(path), header, compress=compress, overwrite=overwrite) as write:
-        write(array, 0, 0)
+        for rows in array.chunks[-2] if is_instance(array, "dask.array", "Array") else [shape[-2]]:
+            write(as_numpy(array[..., top : top + rows, :]), top, 0)
+            top += rows
     return Path(path)
 
 
@@ -73,6 +77,7 @@ def tile_writer(
     _check_storable(path, header, compress)
     check_room(path, header.shape, compress)
     with atomic_files(*output_files(path), overwrite=overwrite) as files:
+        reserve(files[0], 0 if compress else header.nbytes)
         writer = npy.start(files[0], files[1], header) if _is_npy(path) else tiff.start(files[0], header, compress)
         missing = math.prod(header.shape)
 
