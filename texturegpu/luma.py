@@ -1,5 +1,6 @@
 """A plane of luma, with what its file says about it, and the way from colour to luma."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from texturegpu.errors import wrong_argument
 
-LUMA_WEIGHTS = {"bt601": (0.299, 0.587, 0.114), "bt709": (0.2126, 0.7152, 0.0722)}
-_PIXELS_AT_A_TIME = 2**15  # so that the float64 temporaries stay in the cache
+Weights = tuple[int, int, int]  # of red, green and blue, in parts of _WHOLE
+_WHOLE = 10_000
+LUMA_WEIGHTS = {"bt601": (2990, 5870, 1140), "bt709": (2126, 7152, 722)}
+_PIXELS_AT_A_TIME = 2**15  # so that the wide temporaries stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,8 @@ def to_luma(rgb: Any, luma: str = "bt601") -> Any:
     Returns
     -------
     array
-        Shaped (..., H, W), of the same type and kind (NumPy, CuPy, torch) as `rgb`. Floats are not rounded.
+        Shaped (..., H, W), of the same type and kind (NumPy, CuPy, torch) as `rgb`.
+        Halves are rounded up; floats are not rounded.
 
     Examples
     --------
@@ -62,8 +66,7 @@ def to_luma(rgb: Any, luma: str = "bt601") -> Any:
     if rgb.dtype.is_complex if is_tensor else rgb.dtype.kind not in "biuf":
         raise ValueError(f"rgb of type {rgb.dtype} is not allowed: give integers or real floats")
     if is_tensor:
-        exact = _weighted(rgb.double(), weights)
-        return (exact if rgb.dtype.is_floating_point else exact.round()).to(rgb.dtype)
+        return _tensor_luma(rgb, weights)
     if type(rgb) is not np.ndarray:
         return _array_luma(rgb, weights)
     gray = np.empty(rgb.shape[:-1], rgb.dtype)
@@ -74,18 +77,30 @@ def to_luma(rgb: Any, luma: str = "bt601") -> Any:
     return gray
 
 
-def luma_weights(name: str) -> tuple[float, float, float]:
+def luma_weights(name: str) -> Weights:
     if not isinstance(name, str) or name.lower() not in LUMA_WEIGHTS:
         raise wrong_argument("luma", name, f"give one of {', '.join(LUMA_WEIGHTS)}")
     return LUMA_WEIGHTS[name.lower()]
 
 
-def _array_luma(rgb: Any, weights: tuple[float, float, float]) -> Any:
-    exact = _weighted(rgb.astype(np.float64), weights)
-    if rgb.dtype.kind in "iu" and rgb.dtype.itemsize == 8:  # float64 rounds the greatest of these out of range
-        exact = exact.clip(np.iinfo(rgb.dtype).min, np.nextafter(np.iinfo(rgb.dtype).max, 0, dtype=float))
-    return (exact if rgb.dtype.kind == "f" else exact.round()).astype(rgb.dtype)
+def _array_luma(rgb: Any, weights: Weights) -> Any:
+    if rgb.dtype.kind == "f":
+        return (_weighted(rgb.astype(np.float64), [each / _WHOLE for each in weights])).astype(rgb.dtype)
+    if rgb.dtype.itemsize == 8:  # in two parts, since the weighted sum would overflow
+        return _weighted(rgb // _WHOLE, weights) + _rounded(rgb % _WHOLE, weights)
+    return _rounded(rgb.astype(np.int32 if rgb.dtype.itemsize <= 2 else np.int64), weights).astype(rgb.dtype)
 
 
-def _weighted(rgb: Any, weights: tuple[float, float, float]) -> Any:
+def _tensor_luma(rgb: Any, weights: Weights) -> Any:
+    if rgb.dtype.is_floating_point:
+        return _weighted(rgb.double(), [each / _WHOLE for each in weights]).to(rgb.dtype)
+    return _rounded(rgb.long(), weights).to(rgb.dtype)
+
+
+def _rounded(rgb: Any, weights: Weights) -> Any:
+    """In integers, so that halves go up on every machine."""
+    return (_weighted(rgb, weights) + _WHOLE // 2) // _WHOLE
+
+
+def _weighted(rgb: Any, weights: Sequence[float]) -> Any:
     return weights[0] * rgb[..., 0] + weights[1] * rgb[..., 1] + weights[2] * rgb[..., 2]

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from io import FileIO
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,18 @@ class InputFile:
     def __init__(self, path: str) -> None:
         self._is_ours = path != STANDARD_INPUT
         self.name = path if self._is_ours else "standard input"
-        # Unbuffered, since a thread that waits on a buffered pipe holds a lock that Python needs in order to exit.
-        self.stream: Any = open(path, "rb", buffering=0) if self._is_ours else _standard_input()  # noqa: PTH123, SIM115
+        self.stream: Any = _open(path) if self._is_ours else _standard_input()
         self.is_pipe = not (self._is_ours and self.stream.seekable())
         self.size = 0 if self.is_pipe else os.fstat(self.stream.fileno()).st_size
-        self._position_lock = threading.Lock()
+        # Decoders move the position of `stream`. Without positional reads, ours need a handle and a lock of their own.
+        self._second = None if self.is_pipe or hasattr(os, "preadv") else _open(path)
+        self._second_lock = threading.Lock()
 
     def close(self) -> None:
         if self._is_ours:
             self.stream.close()
+        if self._second:
+            self._second.close()
 
     def read(self, offset: int = 0, count: int = sys.maxsize) -> bytes:
         """`count` bytes, or as many as the file has from `offset` on."""
@@ -48,14 +52,11 @@ class InputFile:
             offset, rest = offset + count, rest[count:]
 
     def _read_some(self, offset: int, buffer: memoryview) -> int:
-        if hasattr(os, "preadv"):  # needs no lock, so that threads read side by side
+        if self._second is None:
             return os.preadv(self.stream.fileno(), [buffer], offset)
-        with self._position_lock:
-            position = self.stream.tell()
-            self.stream.seek(offset)
-            count = self.stream.readinto(buffer)
-            self.stream.seek(position)
-            return count
+        with self._second_lock:
+            self._second.seek(offset)
+            return self._second.readinto(buffer)
 
     def read_strided(self, offset: int, strides: tuple[int, ...], out: np.ndarray) -> None:
         """Fill `out` from an array that lies in the file with these strides, holding little else in memory."""
@@ -72,6 +73,11 @@ class InputFile:
             first, second = np.array_split(out, 2, axis)
             self.read_strided(offset, strides, first)
             self.read_strided(offset + first.shape[axis] * strides[axis], strides, second)
+
+
+def _open(path: str) -> FileIO:
+    """Unbuffered, since a thread that waits on a buffered pipe holds a lock that Python needs in order to exit."""
+    return FileIO(path)
 
 
 def _standard_input() -> Any:

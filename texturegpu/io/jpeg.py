@@ -67,7 +67,8 @@ class JpegSource(FrameSource):
 
 def _segments(data: bytes) -> tuple[list[tuple[int, bytes]], int]:
     """The marker and body of each segment before the first scan, and where that scan's data starts."""
-    segments, position = [], 2
+    segments: list[tuple[int, bytes]] = []
+    position = 2
     while found := _MARKER.search(data, position):
         position = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
         if found[1][0] == _SCAN:

@@ -2,7 +2,6 @@
 
 import re
 import struct
-from dataclasses import replace
 from io import BytesIO
 
 import imagecodecs
@@ -37,13 +36,12 @@ class Jpeg2000Source(FrameSource):
 
     def _channels_of(self, count: int, full_scale: int | None) -> Channels:
         found = re.search(rb"colr\x01..\0\0\0(.)", self._boxes, re.DOTALL)
-        space, usual = found and found[1][0], Channels.usual(count, full_scale)
+        space = found and found[1][0]
         if space == _CMYK:
             return Channels(Model.CMYK, count, full_scale=full_scale)
-        declares_alpha = not self._boxes or b"cdef" in self._boxes
-        return replace(
-            usual, model=Model.GRAY if space == _GRAY else usual.model, alpha=usual.alpha if declares_alpha else None
-        )
+        if space == _GRAY and count > 2:
+            return Channels(Model.GRAY, count, full_scale=full_scale)
+        return Channels.usual(count, full_scale)
 
     def _frame(self, index: int) -> Frame:
         raster = DecodedRaster(self._shape, self._dtype, self._decode)

@@ -90,6 +90,7 @@ class NetpbmSource(FrameSource):
         text = re.sub(_COMMENT, b"", self.file.read(header.start))
         if junk := re.search(rb"[^\d\s]", text):
             text = text[: junk.start()]
+        samples: np.ndarray
         if header.kind in _BIT_KINDS:  # its digits need no space between them
             samples = np.frombuffer(text.translate(None, b" \t\n\r\v\f"), np.uint8)[:count] - ord("0")
         else:

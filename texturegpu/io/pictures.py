@@ -1,6 +1,7 @@
 """GIF, WebP, AVIF and other formats of 8-bit colour, which imageio's Pillow plug-in gives as they are stored."""
 
 import re
+from typing import Any
 
 import imageio.v3 as iio
 import numpy as np
@@ -16,7 +17,7 @@ class PictureSource(FrameSource):
     def _open(self) -> None:
         self._data = self._whole_frames(self.file.read())
         try:
-            self._reader = iio.imopen(self._data, "r", plugin="pillow")
+            self._reader: Any = iio.imopen(self._data, "r", plugin="pillow")
         except OSError as error:  # imageio wraps the cause in words about its plug-ins
             if isinstance(error.__cause__, Image.DecompressionBombError):
                 raise Unreadable(f"its header claims too many pixels for this format: {error.__cause__}") from error

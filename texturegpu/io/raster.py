@@ -41,7 +41,7 @@ class Raster(ABC):
 
 
 class StridedRaster(Raster):
-    """Uncompressed samples, with `strides` bytes from one row, column and channel to the next, and none above `most`."""
+    """Uncompressed samples of at most `most`, with `strides` bytes from one row, column and channel to the next."""
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ _PHOTOMETRIC, _ORIENTATION, _INK_SET, _NODATA = 262, 274, 332, 42113
 # tifffile skips a tag that it cannot read. Without one of these, the pixels or their place would be wrong.
 _VITAL_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339}
 _VITAL_TAGS |= {347, 530, _NODATA, *(code for code, _ in GEOTIFF_TAGS.values())}
-_MODELS = {
+_MODELS: dict[int, Model] = {
     PHOTOMETRIC.MINISWHITE: Model.MIN_IS_WHITE,
     PHOTOMETRIC.RGB: Model.RGB,
     PHOTOMETRIC.PALETTE: Model.PALETTE,

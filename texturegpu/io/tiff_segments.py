@@ -1,9 +1,8 @@
 """The samples of a TIFF page, read from only the strips or tiles that a region touches."""
 
-import itertools
 import threading
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,27 @@ from tifffile import COMPRESSION, PLANARCONFIG, TIFF, TiffPage
 
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
+from texturegpu.io.inflate import Inflated
 from texturegpu.io.limits import MAX_DEFLATE_RATIO, MAX_PIXELS, check_claim, check_memory, check_shape
 from texturegpu.io.raster import Raster, select_channels
 
 _DEFLATE = (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
 # The most that each can shrink its input. The others have no such limit.
-_MAX_RATIOS = {COMPRESSION.NONE: 1, COMPRESSION.PACKBITS: 64, COMPRESSION.LZW: 4096, COMPRESSION.ZSTD: 2**16}
-_MAX_RATIOS |= {COMPRESSION.LZMA: 2**14, COMPRESSION.JPEG: 2**13} | dict.fromkeys(_DEFLATE, MAX_DEFLATE_RATIO)
+_MAX_RATIOS: dict[int, float] = {
+    COMPRESSION.NONE: 1,
+    COMPRESSION.PACKBITS: 64,
+    COMPRESSION.LZW: 4096,
+    COMPRESSION.ZSTD: 2**16,
+    COMPRESSION.LZMA: 2**14,
+    COMPRESSION.JPEG: 2**13,
+    **dict.fromkeys(_DEFLATE, MAX_DEFLATE_RATIO),
+}
 _LARGE_SEGMENT = 2**24  # bytes, decoded
+_KEPT_BYTES = 2**26
 _BYTES_AT_A_TIME = 2**22
+
+Segment = Callable[[slice, slice], np.ndarray]  # rows and columns within a strip or tile -> their samples
 
 
 class TiffRaster(Raster):
@@ -54,17 +64,19 @@ class TiffRaster(Raster):
         self._choose_method()
         self._check_segments()
         self._decode = page.decode  # made now, as it reads tags, which only one thread may do
-        self._large: dict[int, tuple[int, Any]] = {}  # for each plane, the last large segment that was opened
-        self._large_lock = threading.Lock()
+        # For each plane, the lowest segments of the last region, since the next region usually starts in them.
+        self._kept: dict[int, dict[int, Segment]] = {}
+        self._lock = threading.Lock()
 
     def _choose_method(self) -> None:
         page, (height, width), bits = self._page, self._segment_shape, self._page.bitspersample
         pixel_bits = sum(bits) if isinstance(bits, tuple) else bits * self._samples
         self._row_bytes = -(-width * pixel_bits // 8)
         self._is_subsampled = self._takes_y and page.is_subsampled and page.compression not in _JPEG
-        self._is_large = page.tiledepth * height * width * self._samples * self.dtype.itemsize > _LARGE_SEGMENT
+        self._segment_bytes = page.tiledepth * height * width * self._samples * self.dtype.itemsize
         is_simple = isinstance(bits, int) and (bits < 16 or bits == 8 * self.dtype.itemsize) and page.fillorder == 1
-        has_rows = page.compression == COMPRESSION.NONE or (page.compression in _DEFLATE and self._is_large)
+        is_long_stream = page.compression in _DEFLATE and self._segment_bytes > _LARGE_SEGMENT
+        has_rows = page.compression == COMPRESSION.NONE or is_long_stream
         self._by_rows = is_simple and has_rows and not page.is_subsampled
         self.block_shape = (1 if self._by_rows else min(height, self.shape[0]), min(width, self.shape[1]))
         if not self._by_rows:
@@ -93,36 +105,42 @@ class TiffRaster(Raster):
 
     def read(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
         out = np.empty((len(rows), len(columns), len(channels)), self.dtype)
-        # (plane, its channels that are wanted, their place in `out`)
-        planes = [(0, channels, slice(None))]
-        if self._is_planar:
-            planes = [(channel, [0], slice(place, place + 1)) for place, channel in enumerate(channels)]
-        height, width = self._segment_shape
-        most_rows = max(_BYTES_AT_A_TIME // self._row_bytes, 1) if self._by_rows else height
-        pieces = itertools.product(planes, _pieces(rows, height, most_rows), _pieces(columns, width, width))
-        for (plane, wanted, place), (down, inner_rows, out_rows), (across, inner_columns, out_columns) in pieces:
-            index = int(np.ravel_multi_index((plane, self._slab, down, across), self._grid))
-            if self._page.dataoffsets[index] == 0 or self._page.databytecounts[index] == 0:  # a sparse file
-                out[out_rows, out_columns, place] = self._blank
+        with self._lock:
+            if self._is_planar:
+                for place, channel in enumerate(channels):
+                    self._read_plane(channel, rows, columns, [0], out[..., place : place + 1])
             else:
-                samples = self._read_part(plane, index, inner_rows, inner_columns)
-                out[out_rows, out_columns, place] = select_channels(samples, wanted)
+                self._read_plane(0, rows, columns, channels, out)
         return out
 
-    def _read_part(self, plane: int, index: int, rows: slice, columns: slice) -> np.ndarray:
-        if self._by_rows and self._page.compression == COMPRESSION.NONE:
-            return self._read_plain(index, rows, columns)
-        if not self._is_large:
-            return self._decode_segment(index)[rows, columns]
-        with self._large_lock:
-            if self._large.get(plane, (None,))[0] != index:
-                self._large.pop(plane, None)
-                opened = _Inflated(self._file, *self._extent(index)) if self._by_rows else self._decode_segment(index)
-                self._large[plane] = index, opened
-            segment = self._large[plane][1]
-            if not self._by_rows:
-                return segment[rows, columns]
-            data = segment.read(self._row_start(rows.start), (rows.stop - rows.start) * self._row_bytes)
+    def _read_plane(self, plane: int, rows: range, columns: range, channels: list[int], out: np.ndarray) -> None:
+        height, width = self._segment_shape
+        most_rows = max(_BYTES_AT_A_TIME // self._row_bytes, 1) if self._by_rows else height
+        kept = self._kept.pop(plane, {})
+        for down, inner_rows, out_rows in _pieces(rows, height, most_rows):
+            earlier, kept = kept, {}
+            for across, inner_columns, out_columns in _pieces(columns, width, width):
+                index = int(np.ravel_multi_index((plane, self._slab, down, across), self._grid))
+                if self._page.dataoffsets[index] == 0 or self._page.databytecounts[index] == 0:  # a sparse file
+                    out[out_rows, out_columns] = self._blank
+                    continue
+                segment = earlier.pop(index, None) or self._open_segment(index)
+                out[out_rows, out_columns] = select_channels(segment(inner_rows, inner_columns), channels)
+                if len(kept) * self._segment_bytes < _KEPT_BYTES:
+                    kept[index] = segment
+        if (len(rows), len(columns)) != self.shape:
+            self._kept[plane] = kept
+
+    def _open_segment(self, index: int) -> Segment:
+        if not self._by_rows:
+            samples = self._decode_segment(index)
+            return lambda rows, columns: samples[rows, columns]
+        if self._page.compression == COMPRESSION.NONE:
+            return partial(self._read_plain, index)
+        return partial(self._read_deflated, Inflated(self._file, *self._extent(index)))
+
+    def _read_deflated(self, stream: Inflated, rows: slice, columns: slice) -> np.ndarray:
+        data = stream.read(self._row_start(rows.start), (rows.stop - rows.start) * self._row_bytes)
         return self._unpack_rows(np.frombuffer(data, np.uint8))[:, columns]
 
     def _extent(self, index: int) -> tuple[int, int]:
@@ -148,7 +166,9 @@ class TiffRaster(Raster):
         rows = data.reshape(-1, self._row_bytes)
         if bits != 8 * self.dtype.itemsize:
             digits = np.unpackbits(rows, axis=1, count=width * self._samples * bits).reshape(len(rows), -1, bits)
-            samples = digits @ (1 << np.arange(bits, dtype=np.uint16)[::-1])
+            samples = digits[..., 0].astype(np.min_scalar_type(2**bits - 1))
+            for place in range(1, bits):
+                samples = samples << 1 | digits[..., place]
         else:  # the predictors for floats fix their own order of bytes
             samples = rows.view(self.dtype if page.predictor > 2 else self.dtype.newbyteorder(page.parent.byteorder))
         samples = samples.astype(self.dtype).reshape(len(rows), width, self._samples)
@@ -156,12 +176,12 @@ class TiffRaster(Raster):
 
     def _decode_segment(self, index: int) -> np.ndarray:
         page, (height, width) = self._page, self._segment_shape
-        check_memory(height, width, 2 * page.tiledepth * height * width * self._samples * self.dtype.itemsize)
+        check_memory(height, width, 2 * self._segment_bytes)
         data = self._file.read(*self._extent(index))
         if self._takes_y and page.compression in _JPEG and self._samples == 3:
             import imagecodecs
 
-            tables = {"tables": page.jpegtables, "header": page.jpegheader}
+            tables: dict[str, Any] = {"tables": page.jpegtables, "header": page.jpegheader}
             return np.atleast_3d(imagecodecs.jpeg_decode(data, colorspace="YCbCr", outcolorspace="GRAYSCALE", **tables))
         if self._is_subsampled and not self._is_planar:
             return self._subsampled_y(data)
@@ -195,41 +215,3 @@ def _blank(nodata: float | None, dtype: np.dtype) -> float:
     if nodata is None or dtype.kind == "b":
         return 0
     return nodata if dtype.kind not in "iu" or np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max else 0
-
-
-class _Inflated:
-    """Any range of the bytes of one long deflate stream, without all of them in memory."""
-
-    _BOOKMARK_EVERY = 2**23  # inflated bytes; a bookmark takes about 100 kB
-
-    def __init__(self, file: InputFile, offset: int, size: int) -> None:
-        self._file, self._end = file, offset + size
-        self._bookmarks = [(offset, zlib.decompressobj())]  # where in the file to go on, and with what state
-        self._resume(0)
-
-    def _resume(self, bookmark: int) -> None:
-        self._offset, inflater = self._bookmarks[bookmark]
-        self._inflater, self._position = inflater.copy(), bookmark * self._BOOKMARK_EVERY
-
-    def read(self, start: int, count: int) -> bytes:
-        bookmark = min(start // self._BOOKMARK_EVERY, len(self._bookmarks) - 1)
-        if not bookmark * self._BOOKMARK_EVERY <= self._position <= start:
-            self._resume(bookmark)
-        while self._position < start:
-            self._inflate(start - self._position)
-        parts = []
-        while self._position < start + count:
-            parts.append(self._inflate(start + count - self._position))
-        return b"".join(parts)
-
-    def _inflate(self, most: int) -> bytes:
-        data = self._file.read(self._offset, min(2**16, self._end - self._offset))
-        next_bookmark = len(self._bookmarks) * self._BOOKMARK_EVERY
-        part = self._inflater.decompress(data, min(most, next_bookmark - self._position))
-        if not part and (self._inflater.eof or not data):
-            raise CutShort("a compressed strip ends before its last row")
-        self._offset += len(data) - len(self._inflater.unconsumed_tail)
-        self._position += len(part)
-        if self._position == next_bookmark:
-            self._bookmarks.append((self._offset, self._inflater.copy()))
-        return part

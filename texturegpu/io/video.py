@@ -1,4 +1,4 @@
-"""MP4, Matroska and other containers of compressed video, through PyAV: the decoded Y plane, with no trip through RGB."""
+"""MP4, Matroska and other video containers, through PyAV: the decoded Y plane, with no trip through RGB."""
 
 import re
 from collections.abc import Iterator
@@ -63,18 +63,19 @@ class VideoSource(FrameSource):
                     count += 1
                     yield last
         for picture in self._stream.decode(None):
-            if is_cut and _follows_gap(picture, last):  # frames are stored out of order, so one before it is lost
+            if is_cut and not self._comes_next(picture, last):
                 break
             count, last = count + 1, picture
             yield picture
         if is_cut:
             raise CutShort(f"it ends after {count} whole frame(s)")
 
-
-def _follows_gap(picture: Any, last: Any) -> bool:
-    if last is None or picture.pts is None or last.pts is None:
-        return False
-    return picture.pts - last.pts > 1.5 * last.duration > 0
+    def _comes_next(self, picture: Any, last: Any) -> bool:
+        """Frames are stored out of order, so a cut can lose one that is shown before those that the decoder holds."""
+        if last is None:
+            return picture.key_frame
+        has_times = self._container.format.name != "avi" and None not in (picture.pts, last.pts)
+        return has_times and picture.pts - last.pts < 1.5 * last.duration
 
 
 def _samples(picture: Any) -> tuple[np.ndarray, Channels]:

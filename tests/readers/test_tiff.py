@@ -1,0 +1,245 @@
+import os
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tifffile
+from made_files import UPRIGHT, assert_luma, frames_before_error, luma_of, noise, packed_rows, tiff, written
+
+import texturegpu as tg
+from texturegpu.io import Georeference, open_source, tiff_segments
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.tif"
+
+
+def nodata_tag(text):
+    return [(42113, "s", 0, text)]
+
+
+def assert_regions(path, expected):
+    """The whole plane, and regions of it that several threads read in no order."""
+    assert_luma(tg.read_luma(path), expected)
+    random = np.random.default_rng(0)
+    areas = [tuple(slice(*sorted(random.integers(0, size + 1, 2))) for size in expected.shape) for _ in range(12)]
+    with open_source(path) as source, ThreadPoolExecutor(3) as pool:
+        (plane,) = source
+        assert plane.shape == expected.shape
+        for area, (pixels, _) in zip(areas, pool.map(lambda area: plane.read_region(*area), areas), strict=True):
+            np.testing.assert_array_equal(pixels, expected[area])
+            assert pixels.dtype == plane.dtype
+
+
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 7}, {"rowsperstrip": 50}, {"tile": (16, 32)}])
+@pytest.mark.parametrize("compression", [None, "zlib", "long zlib", "lzw", "zstd"])
+@pytest.mark.parametrize("kind", ["gray", "big-endian", "float", "contig", "separate"])
+def test_layouts(path, monkeypatch, kind, compression, layout):
+    if compression in ("lzw", "zstd") or (compression and kind == "float"):
+        pytest.importorskip("imagecodecs")
+    if compression == "long zlib":
+        monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
+        monkeypatch.setattr(tiff_segments.Inflated, "_BOOKMARK_EVERY", 1000)
+    rgb = noise((50, 70, 3), 2**16)
+    options = {**layout, "compression": compression and compression.split()[-1], "predictor": bool(compression)}
+    if kind in ("contig", "separate"):
+        stored, expected = rgb if kind == "contig" else np.moveaxis(rgb, 2, 0), luma_of(rgb)
+        tifffile.imwrite(path, stored, photometric="rgb", planarconfig=kind, **options)
+        assert_luma(tg.read_luma(path, band=3), rgb[..., 2])
+    else:
+        expected = rgb[..., 0].astype(np.float32) / 7 if kind == "float" else rgb[..., 0]
+        tifffile.imwrite(path, expected, byteorder="<" if kind == "gray" else ">", **options)
+    assert_regions(path, expected)
+
+
+def test_regions_on_a_system_without_positional_reads(path, monkeypatch):
+    monkeypatch.delattr(os, "preadv", raising=False)
+    tifffile.imwrite(path, noise((40, 23)), tile=(16, 16))
+    assert_regions(path, noise((40, 23)))
+
+
+@pytest.mark.parametrize("orientation", UPRIGHT)
+def test_regions_of_a_turned_page(path, orientation):
+    stored = noise((40, 23))
+    tifffile.imwrite(path, stored, tile=(16, 16), extratags=[(274, "H", 1, orientation)])
+    assert_regions(path, UPRIGHT[orientation](stored))
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"compression": "zlib", "tile": (256, 256)}])
+def test_a_region_of_a_large_page_takes_little_memory(path, options):
+    image = np.add.outer(np.arange(8192), np.arange(1024)).astype(np.int32)
+    tifffile.imwrite(path, image, rowsperstrip=len(image), compressionargs=options and {"level": 1}, **options)
+    with open_source(path) as source:
+        (plane,) = source
+        tracemalloc.start()
+        pixels, _ = plane.read_region(slice(8000, 8100), slice(None))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    np.testing.assert_array_equal(pixels, image[8000:8100])
+    assert peak < image.nbytes / 2
+
+
+@pytest.mark.parametrize("depth", [1, 2, 4, 8, 10, 12, 14, 16])
+@pytest.mark.parametrize("min_is_white", [False, True])
+def test_depths(path, depth, min_is_white):
+    stored = noise((5, 11), 2**depth)
+    data = stored.astype("<u2").tobytes() if depth == 16 else packed_rows(stored, depth).tobytes()
+    written(path, tiff(stored.shape, data, {258: [depth], 262: [0 if min_is_white else 1]}))
+    assert_regions(path, 2**depth - 1 - stored if min_is_white else stored)
+    luma = tg.read_luma(path)
+    assert (luma.pixels.dtype, luma.full_scale) == (stored.dtype, 2**depth if depth < 16 else None)
+
+
+@pytest.mark.parametrize("scale", [257, 1])
+def test_palette(path, scale):
+    indices, palette = noise((5, 6)), noise((256, 3), seed=1)
+    tifffile.imwrite(
+        path, indices, colormap=palette.T.astype(np.uint16) * scale, extratags=nodata_tag(str(indices[0, 0]))
+    )
+    assert_luma(tg.read_luma(path), luma_of(palette[indices]), indices != indices[0, 0])
+
+
+def test_cmyk_of_16_bits(path):
+    inks = np.array([[[0, 65535, 65535, 0], [0, 0, 0, 65535], [0, 0, 0, 535]]], np.uint16)
+    tifffile.imwrite(path, inks, photometric="separated")
+    assert_luma(tg.read_luma(path), [[19595, 0, 65000]])
+
+
+def test_ycbcr_gives_y(path):
+    stored = noise((4, 6, 3))
+    tifffile.imwrite(path, stored, photometric="ycbcr", subsampling=(1, 1))
+    assert_luma(tg.read_luma(path), stored[..., 0])
+    units = bytes([1, 2, 4, 5, 99, 99, 3, 0, 6, 0, 99, 99])
+    written(path, tiff((2, 3), units, {258: [8] * 3, 262: [6], 277: [3], 530: [2, 2]}))
+    assert_luma(tg.read_luma(path), [[1, 2, 3], [4, 5, 6]])
+
+
+@pytest.mark.parametrize("extras", [["unassalpha"], ["assocalpha"], ["unspecified", "unassalpha"], ["unspecified"]])
+def test_extra_samples(path, extras):
+    stored = noise((5, 6, 3 + len(extras)), 4)
+    valid = stored[..., -1] > 0 if "alpha" in extras[-1] else None
+    tifffile.imwrite(path, stored, photometric="rgb", extrasamples=extras)
+    assert_luma(tg.read_luma(path), luma_of(stored), valid)
+    tifffile.imwrite(path, stored[..., 2:], photometric="minisblack", planarconfig="contig", extrasamples=extras)
+    assert_luma(tg.read_luma(path, band=1), stored[..., 2], valid)
+    if "unspecified" in extras:
+        with pytest.raises(tg.InputError, match=f"{1 + len(extras)} bands.*--band"):
+            tg.read_luma(path)
+    else:
+        assert_luma(tg.read_luma(path), stored[..., 2], valid)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "text", "valid"),
+    [
+        ("u1", [0, 1], None, [1, 1]),
+        ("u1", [0, 241], "-9999", [1, 1]),
+        ("u1", [0, 1], "nan", [1, 1]),
+        ("u1", [0, 1], "0.5", [1, 1]),
+        ("i2", [-9999, 0], "-9999.0", [0, 1]),
+        ("u8", [2**64 - 1, 2**64 - 2], str(2**64 - 1), [0, 1]),
+        ("f4", [-9999.9, 0, np.nan, np.inf], " -9999.9", [0, 1, 0, 0]),
+        ("f4", [np.finfo("f4").min, -3e38], "-3.40282e+38", [0, 1]),
+        ("f4", [0, 1], "-1.7976931348623157e+308", [1, 1]),
+    ],
+)
+def test_nodata(path, dtype, values, text, valid):
+    stored = np.array([values], dtype)
+    tifffile.imwrite(path, stored, extratags=nodata_tag(text) if text else [])
+    assert_luma(tg.read_luma(path), stored, np.array([valid], bool))
+
+
+def test_colour_is_nodata_only_where_all_its_channels_are(path):
+    tifffile.imwrite(path, np.array([[[0, 0, 0], [0, 0, 1]]], np.uint8), photometric="rgb", extratags=nodata_tag("0"))
+    assert tg.read_luma(path).valid.tolist() == [[False, True]]
+    assert tg.read_luma(path, band=1).valid.tolist() == [[False, False]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tiled": True, "blockxsize": 16, "blockysize": 16, "sparse_ok": True, "nodata": 7},
+        {"blockysize": 4, "sparse_ok": True, "nodata": 7, "compress": "lzw", "interleave": "band"},
+        {"compress": "packbits", "bigtiff": True},
+        {"compress": "lerc"},
+        {"compress": "deflate", "nbits": 11},
+    ],
+)
+def test_what_gdal_writes(path, options):
+    rasterio = pytest.importorskip("rasterio")
+    profile = {"width": 50, "height": 40, "count": 2, "dtype": "uint16", "transform": rasterio.Affine.scale(2, -2)}
+    with rasterio.open(path, "w", **profile, **options) as file:
+        file.write(noise((2, 10, 12), 2000), window=((18, 28), (20, 32)))
+        if "nodata" not in options:
+            file.write_mask(noise((40, 50), 2) > 0)
+        file.build_overviews([2])
+    with rasterio.open(path) as file:
+        (luma,) = tg.read_frames(path, band=2)
+        assert_luma(luma, file.read(2), file.read_masks(2) > 0)
+
+
+def test_pages_of_different_sizes_with_masks_and_overviews(path):
+    first, second, mask = noise((8, 9)), noise((5, 4), 999), noise((5, 4), 2) > 0
+    with tifffile.TiffWriter(path) as file:
+        file.write(first[::2, ::2], subfiletype=1)
+        file.write(first)
+        file.write(second)
+        file.write(mask, subfiletype=4, photometric="mask")
+    frames = list(tg.read_frames(path))
+    assert len(frames) == 2
+    assert_luma(frames[0], first)
+    assert_luma(frames[1], second, mask)
+
+
+STACKS = [{}, {"imagej": True}, {"ome": True}, {"truncate": True}, {"imagej": True, "truncate": True}]
+
+
+@pytest.mark.parametrize("options", [*STACKS, {"volumetric": True}, {"volumetric": True, "tile": (2, 16, 16)}])
+def test_stacks(path, options):
+    stack = noise((5, 20, 30), 999)
+    tifffile.imwrite(path, stack, photometric="minisblack", **options)
+    np.testing.assert_array_equal([each.pixels for each in tg.read_frames(path)], stack)
+
+
+@pytest.mark.parametrize("options", STACKS)
+def test_a_cut_stack_gives_whole_frames_and_then_an_error(path, options):
+    stack = noise((5, 40, 50), 999)
+    tifffile.imwrite(path, stack, photometric="minisblack", **options)
+    frames = frames_before_error(written(path, path.read_bytes()[: stack.nbytes // 2]), "truncated")
+    assert 1 <= len(frames) <= 2
+    np.testing.assert_array_equal(frames, stack[: len(frames)])
+
+
+def test_one_page_that_kept_the_description_of_its_stack(path):
+    tifffile.imwrite(path, noise((40, 50)), description="ImageJ=1.53\nimages=9\n", metadata=None)
+    assert len(list(tg.read_frames(path))) == 1
+
+
+def test_pages_that_link_in_a_loop(path):
+    data = tiff((1, 2), b"\1\2")
+    assert len(list(tg.read_frames(written(path, data[:-4] + data[4:8])))) == 1
+
+
+def test_georeference_is_read_as_it_is_stored(path):
+    keys = (1, 1, 0, 1, 1026, 34737, 5, 0)
+    tags = [(33550, "d", 3, (2, 3, 0)), (34735, "H", 8, keys), (34736, "d", 1, 1.5), (34737, "s", 0, b" a\xe9 |")]
+    tifffile.imwrite(path, noise((2, 3)), extratags=tags)
+    expected = Georeference(pixel_scale=(2, 3, 0), key_directory=keys, double_params=(1.5,), ascii_params=" a? |")
+    assert pickle.loads(pickle.dumps(tg.read_luma(path))).georeference == expected
+
+
+def test_complex_samples_are_refused(path):
+    tifffile.imwrite(path, np.ones((2, 2), np.complex64))
+    with pytest.raises(tg.InputError, match="complex64"):
+        tg.read_luma(path)
+
+
+def test_tifffile_logs_nothing(path, caplog):
+    tifffile.imwrite(path, noise((2, 3)), extratags=nodata_tag("none"))
+    tg.read_luma(path)
+    assert not caplog.records
+    tifffile.imread(path)
+    assert caplog.records  # the caller's own use is left alone
