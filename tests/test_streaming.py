@@ -12,7 +12,7 @@ from texturegpu.engine import Engine
 from texturegpu.io import Plane
 from texturegpu.streaming import Stream, needs_streaming
 
-TINY = 100_000  # a budget that cuts the scene across and down
+TINY = 200_000  # a budget that cuts the scene across and down
 
 
 class ArrayPlane(Plane):
@@ -67,7 +67,7 @@ def test_a_files_tiles_are_decoded_once_a_pass(tmp_path, border):
         block_shape = (17, 16)
 
     engine, plane = scene_engine(border=border), TiledPlane(scene(), scene() < 3)
-    stream = Stream(plane, budget=2 * TINY)
+    stream = Stream(plane, budget=TINY)
     assert len(list(stream.chunks())) > len(plane.areas)
     assert [(rows.start, rows.stop) for rows, _ in plane.areas] == [(0, 17), (17, 34), (34, 51), (51, 61)]
     stream.save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)

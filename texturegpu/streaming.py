@@ -1,6 +1,8 @@
 """A plane too large for memory, tile by tile: into stored maps, or into pooled moments."""
 
+import ctypes
 import math
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -31,7 +33,7 @@ _PROGRAM_BYTES = 300 * 2**20  # Python, the libraries and the compiled code
 _TILE_BYTES = 2**28  # larger tiles are no faster, and would delay progress and Ctrl-C
 _WHOLE_BYTES = 2**30  # likewise for a plane that is computed in one piece
 _WORK_BYTES_A_PIXEL = 24  # of masks, levels and temporaries, in a back end or in the search for ranks
-_CHUNK_PIXELS = 2**22
+_CHUNK_PIXELS = 2**21
 _SMALL_BLOCK_ROWS = 16  # such strips cost little to decode twice
 
 Progress = Callable[[float], None]  # takes the share of the plane that is done, from 0 to 1
@@ -63,10 +65,15 @@ class Stream:
         if self.mask is not None and self.mask.shape != self.plane.shape:
             raise InputError(f"the mask's shape is {self.mask.shape}, and the image's is {self.plane.shape}")
 
+    @property
+    def _room(self) -> int:
+        """The bytes to plan with. The other half is for the file's decoded blocks and the allocator's slack."""
+        return working_bytes(self.budget) // 2
+
     def chunks(self) -> Iterator[Region]:
         """One pass over the plane, in strips, as `ranks.fit_streaming` takes it."""
         height, width = self.plane.shape
-        pixels = min(working_bytes(self.budget) // _pixel_bytes(self.plane), _CHUNK_PIXELS)
+        pixels = min(self._room // _pixel_bytes(self.plane), _CHUNK_PIXELS)
         rows = max(pixels // width, 1)
         return self._read_ahead(
             [(slice(top, min(top + rows, height)), slice(0, width)) for top in range(0, height, rows)]
@@ -127,17 +134,19 @@ class Stream:
         self, spec: Spec, band_count: int, whole_rows: bool = False
     ) -> Generator[tuple[Tile, Region], None, None]:
         everything = whole(spec, self.plane.shape)
-        shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, working_bytes(self.budget), whole_rows)
+        shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, self._room, whole_rows)
         tiles = list(everything.split(*shape))
         with closing(self._read_ahead([tile.source for tile in tiles])) as regions:
             for done, tile in enumerate(tiles):
                 self.progress(done / len(tiles))
+                _return_freed_memory()
                 yield tile, next(regions)
+        _return_freed_memory()
         self.progress(1.0)
 
     def _read_ahead(self, areas: list[tuple[slice, slice]]) -> Generator[Region, None, None]:
         """The regions of these areas, each read while the one before is in use."""
-        room = working_bytes(self.budget)
+        room = self._room
         read = partial(_masked, _reader_of(self.plane, room), self.mask and _reader_of(self.mask, room))
         with ThreadPoolExecutor(1) as reader:
             reads = (reader.submit(read, *area) for area in areas)
@@ -160,7 +169,7 @@ def _masked(read_pixels: ReadRegion, read_mask: ReadRegion | None, rows: slice, 
 def _reader_of(plane: Plane, room: int) -> ReadRegion:
     """`read_region` for one pass down a plane, which decodes a file's tiles once though several regions cut them."""
     height, block = plane.shape[0], plane.block_shape[0]
-    if not _SMALL_BLOCK_ROWS < block < height or 2 * block * plane.shape[1] * (plane.dtype.itemsize + 1) > room // 2:
+    if not _SMALL_BLOCK_ROWS < block < height or 2 * block * plane.shape[1] * (plane.dtype.itemsize + 1) > room:
         return plane.read_region
 
     @lru_cache(maxsize=2)
@@ -178,6 +187,12 @@ def _reader_of(plane: Plane, room: int) -> ReadRegion:
         return pixels, None if valid.all() else valid
 
     return read
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what each thread has freed for that thread alone, which adds up to hundreds of megabytes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def working_bytes(budget: int) -> int:
