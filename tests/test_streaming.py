@@ -143,6 +143,14 @@ def test_arrays_stay_within_the_budget(tmp_path):
     assert peak < stream.budget < header.nbytes
 
 
+@pytest.mark.parametrize("whole_rows", [False, True])
+@pytest.mark.parametrize("budget", [64 * 2**20, 512 * 10**6])
+def test_a_large_window_is_not_left_with_slivers(budget, whole_rows):
+    stream = Stream(ArrayPlane(np.broadcast_to(np.float32(0), (15_600, 12_000))), budget=budget)
+    tile, _ = next(stream._tiles(Spec(window=1024), 8, whole_rows))
+    assert min(tile.shape) >= 128
+
+
 def test_only_large_work_needs_streaming():
     def plane(*shape):
         return ArrayPlane(np.broadcast_to(np.uint8(0), shape))

@@ -206,19 +206,23 @@ def _pixel_bytes(plane: Plane) -> int:
 
 
 def _tile_shape(everything: Tile, pixel_bytes: int, band_count: int, room: int, whole_rows: bool) -> tuple[int, int]:
-    """The rows and columns of cells in a tile: as wide as leaves it tall enough to be worth its halo."""
+    """The rows and columns of cells in a tile: the widest that fits, unless a narrower wastes much less on halos."""
     down, across = everything.rows, everything.columns
-    halo = max(down.window - down.step, 0)
-    worthwhile = min(max(4 * halo // down.step, 1), max(down.count, 1))
+    halo_rows, halo_columns = (max(span.window - span.step, 0) / span.step for span in (down, across))  # in cells
 
     def rows_within(limit: int, columns: int) -> int:
-        source_row = pixel_bytes * min(columns * across.step + across.window, across.size)
+        source_row = pixel_bytes * down.step * min((columns + halo_columns) * across.step, across.size)
         cell_row = 2 * 4 * band_count * columns  # one tile is written while the next is computed
-        return (limit - halo * source_row) // (down.step * source_row + cell_row)
+        return min(int((limit - halo_rows * source_row) / (source_row + cell_row)), down.count)
 
-    columns = max(across.count, 1)
-    narrowest = columns if whole_rows else math.ceil(4 * across.window / across.step)
-    while columns > narrowest and rows_within(room, columns) < worthwhile:
-        columns = math.ceil(columns / 2)
-    rows = min(rows_within(room, columns), max(rows_within(_TILE_BYTES, columns), worthwhile))
-    return max(rows, 1), columns
+    def useful_share(shape: tuple[int, int]) -> float:
+        return shape[0] / (shape[0] + halo_rows) * shape[1] / (shape[1] + halo_columns)
+
+    widths = [max(across.count, 1)]
+    while not whole_rows and widths[-1] * across.step > across.window + across.step:
+        widths.append(math.ceil(widths[-1] / 2))
+    fewest_rows = int(halo_rows / 8) + 1  # rather pass the budget than spend nearly all the time on halos
+    shapes = [(rows, width) for width in widths if (rows := rows_within(room, width)) >= fewest_rows]
+    best = max(map(useful_share, shapes), default=0)
+    rows, columns = next((shape for shape in shapes if useful_share(shape) >= 0.7 * best), (fewest_rows, widths[-1]))
+    return min(rows, max(rows_within(_TILE_BYTES, columns), int(4 * halo_rows) + 1)), columns

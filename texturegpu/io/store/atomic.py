@@ -44,16 +44,17 @@ def atomic_files(*paths: Path, overwrite: bool = True) -> Iterator[list[BinaryIO
     target = paths[0]
     with _naming_errors(target), ExitStack() as stack:
         target.parent.mkdir(parents=True, exist_ok=True)
-        temporaries = [stack.enter_context(_temporary(target.parent)) for _ in paths]
-        with ExitStack() as open_files:  # closed before the rename, since closing can be what finds the disk full
-            yield [open_files.enter_context(temporary.open("r+b")) for temporary in temporaries]
+        files = [stack.enter_context(_temporary(target.parent)) for _ in paths]
+        yield files
+        for file in files:
+            file.close()  # before any rename, since closing can be what finds the disk full
         with _folder_lock(target.parent):
             if not overwrite and target.exists():
                 raise OutputExists(f"cannot write {target}: it exists already")
             if len(paths) > 1:
                 target.unlink(missing_ok=True)
-            for temporary, path in zip(temporaries[::-1], paths[::-1], strict=True):
-                temporary.replace(path)
+            for file, path in zip(files[::-1], paths[::-1], strict=True):
+                Path(file.name).replace(path)
 
 
 def check_disk_space(path: Path, size: int) -> None:
@@ -113,17 +114,17 @@ def _remove_if_stale(path: Path, is_local: bool) -> bool:
 
 
 @contextmanager
-def _temporary(folder: Path) -> Iterator[Path]:
+def _temporary(folder: Path) -> Iterator[BinaryIO]:
     """A new, locked file, which is removed at the end unless it was renamed."""
     while True:
         path = folder / f".texturegpu-{_HOST}-{secrets.token_hex(8)}.tmp"
         try:
             _unfinished.add(path)
-            with path.open("xb") as holder:
-                if not _lock(holder.fileno()):
-                    holder.close()  # Windows renames no open file
+            with path.open("x+b") as file, ExitStack() as lock:
+                if _lock(file.fileno()):  # a second descriptor keeps the lock when the file is closed
+                    lock.callback(os.close, os.dup(file.fileno()))
                 if path.exists():  # else another run's sweep came between the creation and the lock
-                    yield path
+                    yield file
                     return
         finally:
             with suppress(OSError):
