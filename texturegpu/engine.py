@@ -33,11 +33,13 @@ def _warn(message: str) -> None:
 class Engine:
     """What `Plan`, the command and Dask run on. Any number of threads can call one Engine."""
 
-    def __init__(self, spec: Spec, backend: str = "auto", device: int | None = None, threads: int | None = None):
+    def __init__(
+        self, spec: Spec, backend: str | Backend = "auto", device: int | None = None, threads: int | None = None
+    ):
         if not isinstance(spec, Spec):
             raise wrong_argument("spec", spec, "give a texturegpu.Spec")
         self.spec = spec
-        self.backend = _open_backend(spec, backend, device, threads)
+        self.backend = backend if isinstance(backend, Backend) else _open_backend(spec, backend, device, threads)
         self.backend_name = self.backend.name
 
     def maps(

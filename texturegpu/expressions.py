@@ -119,8 +119,8 @@ def if_positive(test: Number, then: Number, otherwise: Number) -> Real:
 
 
 def nearest(value: Real, high: int) -> Int:
-    """The integer nearest to `value`, which lies between 0 and `high`."""
-    return Int("truncate", (value + 0.5,), 0, high)
+    """The integer nearest to `value`, which lies between 0 and `high`; 0 for the NaN of an empty window."""
+    return Int("truncate", (if_positive(value, value + 0.5, 0),), 0, high)
 
 
 def find(op: str, roots: list[Real]) -> list[Int]:

@@ -72,6 +72,10 @@ class Task:
     first_bin: int = 0
 
 
+def level_bits(levels: int) -> int:
+    return max((levels - 1).bit_length(), 1)
+
+
 @lru_cache(maxsize=64)
 def tasks_for(spec: Spec, levels: int) -> tuple[Task, ...]:
     """The tasks that together write each band once or more."""
@@ -82,7 +86,7 @@ def tasks_for(spec: Spec, levels: int) -> tuple[Task, ...]:
     pooled = spec.combine == "merged"
     groups = (spec.all_offsets,) if pooled else tuple((offset,) for offset in spec.all_offsets)
     combine = "none" if len(groups) == 1 and spec.combine != "range" else spec.combine
-    settings = spec.step, groups, combine, max((levels - 1).bit_length(), 1), spec.symmetric, spec.convention == "ibsi"
+    settings = spec.step, groups, combine, level_bits(levels), spec.symmetric, spec.convention == "ibsi"
     tasks = []
     for position, window in enumerate(spec.all_windows):
         skipped = position * bands_per_window

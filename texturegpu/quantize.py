@@ -47,6 +47,17 @@ class Quantizer:
             np.putmask(levels, ~valid, INVALID)
         return levels
 
+    @property
+    def range_text(self) -> str:
+        return f"({self.lo:g}, {self.hi:g})"
+
+    def share_a_level(self, least: float, greatest: float) -> bool:
+        # Most planes span many levels. Seeing that without NumPy keeps a batch of small ones quick.
+        width = self.bin_width or (self.hi - self.lo) / self.levels
+        if self.edges is None and min(greatest, self.hi) - max(least, self.lo) > 2 * width:
+            return False
+        return bool(np.ptp(self._levels_of(np.array([least, greatest]))) == 0)
+
     @cached_property
     def _levels_of_bytes(self) -> np.ndarray:
         return self._levels_of(np.arange(256.0))
@@ -151,15 +162,16 @@ def _percentile_range(wanted: Range, count: int, select: Select) -> Range:
 
 def poor_fit(quantizer: Quantizer, found: Survey) -> str | None:
     """Why these levels probably do not suit the surveyed plane, if so."""
-    span = f"({quantizer.lo:g}, {quantizer.hi:g})"
     reasons = []
-    if found.least < found.greatest and np.ptp(quantizer(np.array([found.least, found.greatest]))) == 0:
+    if found.least < found.greatest and quantizer.share_a_level(found.least, found.greatest):
         reasons.append(
-            f"values from {found.least:g} to {found.greatest:g} all fall into one level of the range {span}, so the "
+            f"values from {found.least:g} to {found.greatest:g} all fall into one level of the range {quantizer.range_text}, so the "
             "maps are flat; use value_range='minmax' or more levels"
         )
     if found.clipped > 0.05 * found.count:
-        reasons.append(f"value_range={span} clips {found.clipped / found.count:.1%} of the valid pixels")
+        reasons.append(
+            f"value_range={quantizer.range_text} clips {found.clipped / found.count:.1%} of the valid pixels"
+        )
     return "; ".join(reasons) or None
 
 

@@ -1,0 +1,40 @@
+"""A Spec for each kernel, and for each way in which it can be built. Run as a script, it feeds compute-sanitizer."""
+
+import warnings
+
+import numpy as np
+
+from texturegpu.engine import Engine
+from texturegpu.spec import Spec
+
+_WITH_PEAK = ("contrast", "entropy", "max_probability")
+KERNEL_FAMILIES = {
+    "own-histograms": Spec(),
+    "own-histograms-all-features": Spec(features="all", window=5, levels=16),
+    "own-histograms-merged-step": Spec(features=_WITH_PEAK, window=(6, 13), step=2, combine="merged", border="reflect"),
+    "matching": Spec(features=_WITH_PEAK, levels=256, combine="none", quantize="equal"),
+    "matching-wide-sums": Spec(levels=65536, symmetric=False, value_range=(0, 4000)),
+    "together-direct": Spec(features=_WITH_PEAK, window=(5, 70), combine="range"),
+    "together-hashed": Spec(features=("asm", "imc1", "max_probability"), levels=4096, window=9, step=(3, 5)),
+    "together-in-global-memory": Spec(features=_WITH_PEAK, levels=4096, window=120, step=(30, 50), angles=(45,)),
+    "directional": Spec(features=("orientation", "anisotropy", "difference_histogram"), levels=20, window=(4, 9)),
+}
+
+
+def run_at_awkward_sizes():
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # each buffer is its own allocation, so an overrun shows
+    warnings.simplefilter("ignore")
+    random = np.random.default_rng(0)
+    for name, spec in KERNEL_FAMILIES.items():
+        engine = Engine(spec, "cuda")
+        for shape in (1, 1), (3, 2), (2, 5, 129), (33, 257):
+            engine.maps(random.integers(0, 256, shape, np.uint8))
+        strided = cupy.asarray(random.uniform(0, 4000, (70, 131)).astype(np.float32))[::-1, ::2]
+        engine.moments(strided, random.random(strided.shape) > 0.2)
+        print(name, "ran", flush=True)
+
+
+if __name__ == "__main__":
+    run_at_awkward_sizes()

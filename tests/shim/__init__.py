@@ -1,0 +1,1 @@
+"""Runs the real .cu sources on the CPU, under AddressSanitizer and UBSan."""

@@ -1,0 +1,51 @@
+"""The sanitized process: it reads pickled requests, runs them through the real launchers, and writes the replies."""
+
+import pickle
+import sys
+
+import numpy as np
+
+from shim.device import ShimDevice
+from texturegpu.backend import Backend, Planes
+from texturegpu.cuda.levels import PixelReader, readable_type
+from texturegpu.cuda.pipeline import Pipeline, band_moments
+from texturegpu.engine import Engine
+from texturegpu.quantize import explicit_range
+
+
+class ShimBackend(Backend):
+    name = "shim"
+
+    def __init__(self, spec, device):
+        super().__init__(spec)
+        self.device, self.reader = device, PixelReader(device)
+
+    def adopt(self, planes):
+        return Planes(readable_type(planes.pixels), planes.valid)
+
+    def empty(self, shape, on_device=False):
+        return np.full(shape, -12345, np.float32)
+
+    def survey(self, planes):
+        return self.reader.survey(planes, explicit_range(self.spec))
+
+    def moments(self, maps):
+        return band_moments(self.device, maps)
+
+    def compute(self, planes, tile, quantizers, out, *, all_valid=False):
+        Pipeline(self.device, self.reader, self.spec, quantizers[0].levels).run(
+            planes, tile, quantizers, out, all_valid
+        )
+
+
+def serve(method, spec, image, mask, limits, tuning, planted):
+    device = ShimDevice(limits, tuning, planted)
+    engine = Engine(spec, ShimBackend(spec, device))
+    warnings = []
+    return getattr(engine, method)(image, mask, warn=warnings.append), device.launched, warnings
+
+
+if __name__ == "__main__":
+    while sys.stdin.buffer.peek(1):
+        pickle.dump(serve(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+        sys.stdout.flush()

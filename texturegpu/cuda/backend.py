@@ -1,0 +1,182 @@
+"""Runs a Spec on a card: moves the planes there, splits the work into parts that fit, and brings the maps back."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import cupy as cp
+import numpy as np
+from cupy.cuda.memory import OutOfMemoryError
+
+from texturegpu.backend import Backend, OutputTooLarge, Planes, check_host_memory, is_on_device, to_host
+from texturegpu.cuda import pinned
+from texturegpu.cuda.device import MOST_GRID_ROWS, ceil_div
+from texturegpu.cuda.levels import PixelReader
+from texturegpu.cuda.pipeline import Pipeline, band_moments
+from texturegpu.cuda.runtime import CupyDevice
+from texturegpu.cuda.transfer import Downloads, readable, to_device
+from texturegpu.errors import BackendError, wrong_argument
+from texturegpu.moments import Moments
+from texturegpu.quantize import Quantizer, Survey, explicit_range, valid_values
+from texturegpu.spec import Spec
+from texturegpu.tiling import Tile
+
+_SMALL_INPUT_BYTES = 2**16  # uploaded without asking how much memory is free
+
+
+class _OnCard:
+    """What a back end keeps for one card between calls."""
+
+    def __init__(self, spec: Spec, index: int) -> None:
+        self.device = CupyDevice(index)
+        self.reader = PixelReader(self.device)
+        self.downloads = Downloads(self.device)
+        self.pipeline = lru_cache(maxsize=8)(lambda levels: Pipeline(self.device, self.reader, spec, levels))
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+
+    def __init__(self, spec: Spec, device: int | None = None) -> None:
+        super().__init__(spec)
+        self._asked_device = device
+        self._cards: dict[int, _OnCard] = {}
+        self._card: _OnCard
+        self._turn = threading.Lock()
+
+    @contextmanager
+    def session(self, like: Any) -> Iterator[None]:
+        """On the array's own card, else the one asked for, else the current one. The work is done at the end."""
+        index = like.device.id if is_on_device(like) else self._asked_device
+        if self._asked_device not in (None, index):
+            raise wrong_argument("device", self._asked_device, f"the image is on device {index}")
+        with self._turn, cp.cuda.Device(index) as current:
+            if current.id not in self._cards:
+                self._cards[current.id] = _OnCard(self.spec, current.id)
+            self._card = card = self._cards[current.id]
+            try:
+                yield
+            except OutOfMemoryError as error:
+                raise BackendError(f"the card has too little free memory: {error}") from error
+            finally:
+                card.downloads.wait()
+                if card.device.queued or is_on_device(like):
+                    card.device.wait()
+
+    def adopt(self, planes: Planes) -> Planes:
+        """Host planes that would crowd the card stay where they are, and go up a part at a time."""
+        planes = Planes(readable(planes.pixels), planes.valid)
+        if is_on_device(planes.pixels) or planes.pixels.size == 0:
+            return planes
+        size = planes.pixels.nbytes + (0 if planes.valid is None else planes.valid.size)
+        roomy = size <= _SMALL_INPUT_BYTES or size <= self._card.device.free_bytes() // 4
+        return self._uploaded(planes) if roomy else planes
+
+    def _uploaded(self, planes: Planes) -> Planes:
+        return Planes(to_device(self._card.device, planes.pixels), to_device(self._card.device, planes.valid))
+
+    def empty(self, shape: tuple[int, ...], on_device: bool = False) -> Any:
+        if not on_device:
+            check_host_memory(shape)
+            return pinned.empty(shape)
+        size = 4 * math.prod(shape)
+        try:
+            return cp.ndarray(shape, np.float32, self._card.device.allocate(size))
+        except OutOfMemoryError:
+            pass  # perhaps only the rounding up was too much
+        try:
+            return cp.empty(shape, np.float32)
+        except OutOfMemoryError as error:
+            remedy = "pass a NumPy array, whose maps come back in parts, or ask for fewer bands"
+            raise OutputTooLarge(f"maps of shape {shape} need {self._shortfall(size)}; {remedy}") from error
+
+    def survey(self, planes: Planes) -> list[Survey]:
+        if not is_on_device(planes.pixels):
+            return super().survey(planes)
+        runs = (planes[first : first + MOST_GRID_ROWS] for first in range(0, len(planes.pixels), MOST_GRID_ROWS))
+        return [found for run in runs for found in self._card.reader.survey(run, explicit_range(self.spec))]
+
+    def select(self, plane: Planes, ranks: np.ndarray) -> np.ndarray:
+        if is_on_device(plane.pixels) and plane.pixels.size < 2**31:
+            try:
+                return cp.sort(valid_values(plane.pixels, plane.valid), axis=None)[cp.asarray(ranks)].get()
+            except (OutOfMemoryError, MemoryError):
+                pass  # sorting takes a few copies of the plane
+        return super().select(Planes(to_host(plane.pixels), to_host(plane.valid)), ranks)
+
+    def moments(self, maps: Any) -> list[Moments]:
+        return band_moments(self._card.device, maps)
+
+    def compute(
+        self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, *, all_valid: bool = False
+    ) -> None:
+        card = self._card
+        if is_on_device(out) and (out.data.ptr % 4 or out.device.id != card.device.index):
+            raise ValueError("out is not allowed: give an aligned array on the image's device")
+        pipeline = card.pipeline(quantizers[0].levels)
+        budget = card.device.tuning.most_scratch_bytes
+        while True:
+            count, part, needed = self._part_size(pipeline, planes, tile, out, budget)
+            try:
+                return self._compute_in_parts(pipeline, planes, tile, quantizers, out, all_valid, count, part)
+            except OutOfMemoryError as error:
+                card.downloads.wait()
+                if count == 1 and part.shape == (1, 1):
+                    raise BackendError(f"even the smallest tile needs {self._shortfall(needed)}") from error
+            budget = min(needed, card.device.free_bytes()) // 2
+
+    def _part_size(
+        self, pipeline: Pipeline, planes: Planes, tile: Tile, out: Any, budget: int
+    ) -> tuple[int, Tile, int]:
+        """Halve the work until it fits. Gives the planes in a part, the first part's tile, and the bytes it needs."""
+        count, part = len(out), tile
+        while True:
+            rows, columns = part.shape
+            staged_out = 0 if is_on_device(out) else 4 * count * out.shape[1] * rows * columns
+            pixels = 0 if is_on_device(planes.pixels) else count * len(part.rows.padded) * len(part.columns.padded)
+            needed = pipeline.scratch_bytes(part, count) + 2 * staged_out + pixels * (planes.pixels.itemsize + 1)
+            # Thin strips spend their time on halos, so overlap alone does not make them thinner than that.
+            thin = count == 1 and rows * part.rows.step < 8 * part.rows.window
+            overlaps = thin or staged_out <= self._card.device.tuning.download_bytes
+            if (needed <= budget and overlaps and pipeline.can_launch(part, count)) or count * rows * columns == 1:
+                return count, part, needed
+            if count > 1:
+                count = ceil_div(count, 2)
+            elif rows > 1 and (rows > columns or not thin):
+                part = next(tile.split(ceil_div(rows, 2), columns))
+            else:
+                part = next(tile.split(rows, ceil_div(columns, 2)))
+
+    def _compute_in_parts(
+        self,
+        pipeline: Pipeline,
+        planes: Planes,
+        tile: Tile,
+        quantizers: Sequence[Quantizer],
+        out: Any,
+        all_valid: bool,
+        count: int,
+        first_part: Tile,
+    ) -> None:
+        if first_part is tile and count == len(out) and is_on_device(out) and is_on_device(planes.pixels):
+            pipeline.run(planes, tile, quantizers, out, all_valid)
+            return
+        for first in range(0, len(out), count):
+            run = slice(first, first + count)
+            rules = quantizers if len(quantizers) == 1 else quantizers[run]
+            for part in tile.split(*first_part.shape):
+                source = self._uploaded(planes[(run, *part.source_in(tile))])
+                target = out[(run, slice(None), *part.cells_in(tile))]
+                if is_on_device(target):
+                    pipeline.run(source, part, rules, target, all_valid)
+                else:
+                    staged = cp.ndarray(target.shape, np.float32, self._card.device.allocate(target.nbytes))
+                    pipeline.run(source, part, rules, staged, all_valid)
+                    self._card.downloads.start(staged, target)
+        self._card.downloads.wait()
+
+    def _shortfall(self, needed: int) -> str:
+        return f"{needed / 1e6:,.2f} MB on the card, and {self._card.device.free_bytes() / 1e6:,.2f} MB are free"

@@ -1,0 +1,248 @@
+"""Chooses and launches the kernel that counts one histogram of a job."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from struct import pack
+
+import numpy as np
+
+from texturegpu.cuda.device import WARP, Buffer, Device, KernelCode, Pitched, ceil_div, round_up, strip_rows
+from texturegpu.cuda.levels import LevelPlanes
+from texturegpu.cuda.source import Constants, c_list, c_type, job_constants, source
+from texturegpu.jobs import Job
+from texturegpu.program import Counting
+from texturegpu.spec import Pair
+
+_RESERVED_SHARED_BYTES = 1024  # the system's share of each resident block
+_MOST_UNROLLED_WIDTH = 64
+
+
+class Counter(ABC):
+    """What the three kernels share: the sizes that histogram.cuh derives from the job."""
+
+    def __init__(self, device: Device, job: Job, counting: Counting) -> None:
+        self.device, self.tuning, self.job, self.counting = device, device.tuning, job, counting
+        self.keys = job.keys(counting.histogram)
+        self.streams = len(job.groups[0]) * len(self.keys)
+        self.most_count = job.most_pairs * len(self.keys)
+        self.kinds = 3 if self.keys == ("unordered",) else 2
+        levels = 2**job.level_bits
+        valid_bins = {"ordered": levels**2, "unordered": levels * (levels + 1) // 2, "sum": 2 * levels - 1}
+        self.bins = 1 + valid_bins.get(self.keys[0], levels)
+        self.bin_bytes = 4 if self.bins <= 2**32 else 8
+        self.reached_size = (self.kinds - 1) * self.most_count + 1 if counting.peak else 0
+        slots = len(counting.squares) + len(counting.logs) + len(counting.peak)
+        self.totals_bytes = 4 * 2 ** (slots - 1).bit_length()
+
+    @property
+    @abstractmethod
+    def fits(self) -> bool:
+        """Whether this kernel can count this histogram on this card, and is a good choice for it."""
+
+    @property
+    @abstractmethod
+    def code(self) -> KernelCode: ...
+
+    @abstractmethod
+    def launch(self, levels: LevelPlanes, cells: Pair, counts: Pitched, xlogx_table: Buffer) -> None: ...
+
+    def scratch_bytes(self, cells: Pair, planes: int) -> int:
+        return 0
+
+    def _code(self, name: str, threads: int, shared_bytes: int, constants: Constants) -> KernelCode:
+        places = {"SQUARES": self.counting.squares, "LOGS": self.counting.logs, "PEAK": self.counting.peak}
+        constants = {
+            **job_constants(self.job),
+            **{f"{total}_SLOT": slots.start for total, slots in places.items()},
+            **{f"{total}_SLOTS": len(slots) for total, slots in places.items()},
+            "TOTALS_BYTES": self.totals_bytes,
+            "LEVELS": 2**self.job.level_bits,
+            "Bin": f"u{8 * self.bin_bytes}",
+            "KEY_COUNT": len(self.keys),
+            "KEY_LIST": c_list(f"Key::{key}" for key in self.keys),
+            "MOST_COUNT": self.most_count,
+            "THREADS": threads,
+            "SHARED_BYTES": shared_bytes,
+            **constants,
+        }
+        return KernelCode(source(f"{name}.cu", constants), name, (threads,), shared_bytes)
+
+
+class _ThreadPerWindow(Counter):
+    """The kernels built on own_totals.cuh."""
+
+    name: str
+    cells_per_block: int
+
+    @property
+    def counter_type(self) -> np.dtype:
+        return np.min_scalar_type(self.kinds * self.most_count)
+
+    @property
+    def can_unroll(self) -> bool:
+        return self.job.window[1] <= _MOST_UNROLLED_WIDTH and self.kinds * self.most_count < 2**16
+
+    def own_bytes(self, counters: int) -> int:
+        """For one thread's counters."""
+        return (counters * self.counter_type.itemsize // 4 + 1) * 4
+
+    def totals_memory_bytes(self, threads: int) -> int:
+        return round_up(self.kinds * self.most_count * self.totals_bytes, 32) + threads * self.own_bytes(
+            self.reached_size
+        )
+
+    def _own_code(self, threads: int, shared_bytes: int, constants: Constants) -> KernelCode:
+        widths = sorted({self.job.pair_grid(offset)[1] for offset in self.job.offsets})
+        own: Constants = {
+            "Counter": c_type(self.counter_type),
+            "WIDTH_COUNT": len(widths),
+            "WIDTH_LIST": c_list(widths),
+        }
+        return self._code(self.name, threads, shared_bytes, own | constants)
+
+    def launch(self, levels: LevelPlanes, cells: Pair, counts: Pitched, xlogx_table: Buffer) -> None:
+        job, kernel = self.job, self.device.load(self.code)
+        across, layers = ceil_div(cells[1], self.cells_per_block), levels.count * len(job.groups)
+        warm_up = (job.window[0] + 2) / job.step[0]
+        rows = strip_rows(self.device, cells[0], across * layers, kernel.resident_blocks, warm_up)
+        fields = *levels.fields(job.window), *counts.fields, xlogx_table.ptr, *cells, rows
+        kernel((across, ceil_div(cells[0], rows), layers), pack("3q2i3qq3i0q", *fields))
+
+
+class OwnHistograms(_ThreadPerWindow):
+    name = "count_in_own_histograms"
+
+    def shared_bytes(self, threads: int) -> int:
+        (height, width), step = self.job.window, self.job.step[1]
+        ring = self.streams * (height + self.tuning.rows_at_once) * ((threads - 1) * step + width) * 2
+        return round_up(threads * self.own_bytes(self.bins) + self.totals_memory_bytes(threads) + ring, 32)
+
+    @cached_property
+    def cells_per_block(self) -> int:  # type: ignore[override]
+        """The block size that keeps the most threads on a multiprocessor; 0 where none fits."""
+
+        def resident_threads(threads: int) -> int:
+            block = self.shared_bytes(threads) + _RESERVED_SHARED_BYTES
+            return min(self.device.limits.shared_per_multiprocessor // block * threads, 1024)
+
+        sizes = (128, 64, 192, 256, 160, 96, 32)  # the first of equals wins
+        allowed = [
+            size
+            for size in sizes
+            if size <= self.tuning.most_threads and self.shared_bytes(size) <= self.tuning.most_shared_bytes
+        ]
+        return max(allowed, key=resident_threads, default=0)
+
+    @property
+    def fits(self) -> bool:
+        dense = all(step <= min(side, 8) for step, side in zip(self.job.step, self.job.window, strict=True))
+        small = (
+            self.own_bytes(self.bins) <= self.tuning.most_own_histogram_bytes and self.streams * self.job.step[1] <= 8
+        )
+        return dense and small and self.can_unroll and self.cells_per_block > 0
+
+    @cached_property
+    def code(self) -> KernelCode:
+        threads = self.cells_per_block
+        return self._own_code(
+            threads, self.shared_bytes(threads), {"BINS": self.bins, "ROWS_AT_ONCE": self.tuning.rows_at_once}
+        )
+
+
+class Matching(_ThreadPerWindow):
+    name = "count_by_matching"
+
+    def __init__(self, device: Device, job: Job, counting: Counting) -> None:
+        super().__init__(device, job, counting)
+        height, width = job.window
+        self.threads = threads = self.tuning.threads(self.tuning.matching_threads)
+        self.cells_per_block = threads - (width - 1)
+        ring = (height + 1) * (threads + 2 * (width - 1)) * self.bin_bytes
+        self.shared_bytes = round_up(self.totals_memory_bytes(threads) + ring + width * threads * 4, 32)
+
+    @property
+    def fits(self) -> bool:
+        height, width = self.job.window
+        small = (
+            height * width <= min(self.tuning.most_matching_area, 2**12 // 3)
+            and self.shared_bytes <= self.tuning.most_shared_bytes
+        )
+        return (
+            self.job.step == (1, 1)
+            and self.streams == 1
+            and small
+            and self.can_unroll
+            and self.cells_per_block >= width
+        )
+
+    @cached_property
+    def code(self) -> KernelCode:
+        return self._own_code(self.threads, self.shared_bytes, {})
+
+
+class Together(Counter):
+    def __init__(self, device: Device, job: Job, counting: Counting) -> None:
+        super().__init__(device, job, counting)
+        (height, width), step = job.window, job.step[0]
+        self.run_cells = max(max(height, 16) // step, 1) if step < height else 1
+        run_rows = height + (self.run_cells - 1) * step
+        self.updates_per_run = self.streams * width * (2 * run_rows - height)
+        hashed_capacity = self.streams * width * run_rows * 3 // 2
+        self.hashed = 4 * self.bins > (4 + self.bin_bytes) * hashed_capacity
+        self.capacity = hashed_capacity if self.hashed else self.bins
+        keys = self.bin_bytes * (self.capacity if self.hashed else 1)
+        self.table_bytes = round_up(keys + 4 * (self.capacity + self.reached_size + 1), 32)
+        # About four updates for each thread between barriers.
+        self.threads = self.tuning.threads(
+            min(self.tuning.together_threads, self.updates_per_run // self.run_cells // 4)
+        )
+        self.partials_bytes = round_up(self.threads // WARP * self.totals_bytes, 32)
+        self.table_is_shared = self.partials_bytes + self.table_bytes <= self.tuning.most_shared_bytes
+
+    @property
+    def fits(self) -> bool:
+        return True
+
+    @cached_property
+    def code(self) -> KernelCode:
+        constants: Constants = {
+            "THREADS_ACROSS": min(2 ** (self.job.window[1] - 1).bit_length(), self.threads),
+            "RUN_CELLS": self.run_cells,
+            "HASHED": self.hashed,
+            "CAPACITY": f"{self.capacity}u",
+            "TABLE_IS_SHARED": self.table_is_shared,
+            "TABLE_BYTES": self.table_bytes,
+        }
+        shared_bytes = self.partials_bytes + (self.table_bytes if self.table_is_shared else 32)
+        return self._code("count_together", self.threads, shared_bytes, constants)
+
+    def _runs(self, cells: Pair, planes: int) -> int:
+        return planes * len(self.job.groups) * ceil_div(cells[0], self.run_cells) * cells[1]
+
+    def _global_tables(self, cells: Pair, planes: int) -> int:
+        affordable = max(self.tuning.most_scratch_bytes // 2 // self.table_bytes, 1)
+        wanted = min(self._runs(cells, planes), 4 * self.device.limits.multiprocessors, affordable)
+        return 0 if self.table_is_shared else wanted
+
+    def scratch_bytes(self, cells: Pair, planes: int) -> int:
+        return self._global_tables(cells, planes) * self.table_bytes
+
+    def launch(self, levels: LevelPlanes, cells: Pair, counts: Pitched, xlogx_table: Buffer) -> None:
+        kernel = self.device.load(self.code)
+        runs, table_count = self._runs(cells, levels.count), self._global_tables(cells, levels.count)
+        tables = Pitched.allocate(self.device, 1, table_count, self.table_bytes)
+        blocks = table_count or 8 * kernel.resident_blocks
+        busy_multiprocessors = min(blocks, self.device.limits.multiprocessors)
+        at_once = busy_multiprocessors * max(
+            self.tuning.updates_per_launch // max(self.updates_per_run, 32 * self.run_cells), 1
+        )
+        fields = *levels.fields(self.job.window), *counts.fields, xlogx_table.ptr, *tables.fields, *cells
+        for first in range(0, runs, at_once):
+            stop = min(first + at_once, runs)
+            kernel((min(blocks, stop - first),), pack("3q2i3qq3q2i2q", *fields, first, stop))
+
+
+def counter_for(device: Device, job: Job, counting: Counting) -> Counter:
+    """The first kernel that fits, from the quickest to the most general."""
+    candidates = (kind(device, job, counting) for kind in (OwnHistograms, Matching, Together))
+    return next(candidate for candidate in candidates if candidate.fits)

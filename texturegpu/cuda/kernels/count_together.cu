@@ -1,0 +1,101 @@
+// Histogram totals for any window, step, offsets and levels: a block slides one histogram down a run of cells.
+//
+// An atomic update returns the count that it found. The gains of those counts add up to the same totals in
+// whatever order the threads arrive. Where the bins outnumber the pairs of a run, they are hashed; a key stays
+// until the run ends, so nothing is ever deleted.
+// Given: THREADS, THREADS_ACROSS, RUN_CELLS, HASHED, CAPACITY, TABLE_IS_SHARED, TABLE_BYTES.
+#include "histogram.cuh"
+#include "reduce.cuh"
+
+struct Table {
+  Bin keys[HASHED ? CAPACITY : 1];  // 0 marks a free place
+  u32 counts[CAPACITY];
+  u32 reached[REACHED_SIZE + 1];
+
+  INLINE void clear() {
+    for (u32 place = threadIdx.x; place < CAPACITY; place += THREADS) {
+      counts[place] = 0;
+      if (HASHED) keys[place] = 0;
+    }
+    for (int entry = threadIdx.x; entry < REACHED_SIZE; entry += THREADS) reached[entry] = 0;
+  }
+
+  INLINE u32* counter(Bin bin) {
+    if (!HASHED) return &counts[bin];
+    // Fibonacci hashing, then linear probing.
+    for (u32 place = __umulhi(u32(bin) * 0x9e3779b9u, CAPACITY);; place = place + 1 == CAPACITY ? 0 : place + 1) {
+      const Bin found = atomicCAS(&keys[place], Bin(0), bin);
+      if (found == 0 || found == bin) return &counts[place];
+    }
+  }
+};
+static_assert(sizeof(Table) <= TABLE_BYTES, "the launch reserves too little for a table");
+
+struct Shared {
+  Totals partials[THREADS / WARP];
+  Vector<u32, 4> table[TABLE_IS_SHARED ? TABLE_BYTES / 16 : 1];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch reserves too little shared memory");
+
+struct Arguments {
+  Levels levels;
+  Counts counts;
+  const u64* xlogx_table;
+  Pitched<Table> tables;  // one for each block, unless they fit in shared memory
+  Extent cells;
+  i64 first_run, stop_run;
+};
+
+struct Run { int plane, group, x, top, bottom; };
+
+INLINE Run run_at(i64 index, Extent cells) {
+  const int runs_down = (cells.rows + RUN_CELLS - 1) / RUN_CELLS;
+  const int x = index % cells.columns, top = index / cells.columns % runs_down * RUN_CELLS;
+  const int layer = index / cells.columns / runs_down;
+  return {layer / GROUPS, layer % GROUPS, x, top, min(top + RUN_CELLS, cells.rows)};
+}
+
+// Counts this thread's share of the pairs that enter (SIGN 1) or leave (SIGN -1) on the way to `cell`.
+template <int SIGN> INLINE void update(const Arguments& in, const Run& run, int cell, Table& table, Totals& change) {
+  for (int member = 0; member < MEMBERS; ++member) {
+    const Offset offset = OFFSETS[run.group * MEMBERS + member];
+    const Range rows = (SIGN > 0 ? rows_entering : rows_leaving)(cell, run.top, offset.pair_rows());
+    for (int y = rows.start + threadIdx.x / THREADS_ACROSS; y < rows.stop; y += THREADS / THREADS_ACROSS) {
+      for (int column = threadIdx.x % THREADS_ACROSS; column < offset.pair_columns(); column += THREADS_ACROSS) {
+        const Pair pair = in.levels.pair(run.plane, y, run.x * STEP_X + column, offset);
+        if (!pair.valid()) continue;
+        static_for<KEY_COUNT>([&](auto key) {
+          const Bin bin = bin_of(pair, KEYS[key.value]);
+          const u32 found = atomicAdd(table.counter(bin), u32(SIGN));
+          const Totals gain = gain_of(SIGN > 0 ? found : found - 1, kind_of(bin), in.xlogx_table);
+          change = SIGN > 0 ? change + gain : change - gain;
+#if PEAK_SLOTS
+          atomicAdd(&table.reached[gain.peak], u32(SIGN));
+#endif
+        });
+      }
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) count_together(const Arguments in) {
+  Shared& shared = shared_memory<Shared>();
+  Table& table = TABLE_IS_SHARED ? *reinterpret_cast<Table*>(shared.table) : *in.tables.row(0, blockIdx.x);
+  for (i64 index = in.first_run + blockIdx.x; index < in.stop_run; index += gridDim.x) {
+    const Run run = run_at(index, in.cells);
+    table.clear();
+    Totals totals = {};
+    for (int cell = run.top; cell < run.bottom; ++cell) {
+      Totals change = {};
+      update<-1>(in, run, cell, table, change);
+      __syncthreads();  // no count may pass the window's size
+      update<1>(in, run, cell, table, change);
+      totals = totals + block_sum(change, shared.partials);
+      if (threadIdx.x == 0) {
+        settle_peak(totals, static_cast<volatile u32*>(table.reached));
+        totals.store(in.counts, run.plane, run.group, cell, run.x);
+      }
+      if (PEAK_SLOTS) __syncthreads();
+    }
+  }
+}

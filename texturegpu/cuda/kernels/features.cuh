@@ -1,0 +1,90 @@
+// From a window's sums to its bands.
+// Given: Word, WORDS, real, FEATURES, COMBINE, and the printed bodies PAIR_TERMS, PAIR_COUNT and FORMULAS.
+#include "window.cuh"
+#include "xlogx.cuh"
+
+enum class Combine { none, mean, max, min, range };
+
+struct Tables {
+  const u32* weights;
+  const u64* xlogx;
+  int first_bin;
+};
+
+// What one valid pair adds to each word. `offset` is its offset's place in the group.
+INLINE void pair_terms(Pair pair, int offset, const Tables& tables, Word (&terms)[WORDS]) {
+  [[maybe_unused]] const int i = pair.i, j = pair.j, first_bin = tables.first_bin;
+  [[maybe_unused]] const u32* weights = tables.weights;
+  PAIR_TERMS
+}
+
+INLINE u32 pair_count(const Word (&sums)[WORDS]) { PAIR_COUNT }
+
+INLINE void formulas(const Word (&sums)[WORDS], u32 pairs, const u32 (&counts)[SLOTS + 1], const Tables& tables,
+                     real (&values)[FEATURES]) {
+  [[maybe_unused]] const u64* xlogx_table = tables.xlogx;
+  FORMULAS
+}
+
+// Adds (SIGN 1) or takes away (SIGN -1) one pair. Unless CHECKED, the pair is known to be valid.
+template <int SIGN, bool CHECKED> INLINE void add_pair(Pair pair, int offset, const Tables& tables, Word (&sums)[WORDS]) {
+  const bool valid = !CHECKED || pair.valid();
+  Word terms[WORDS];
+  pair_terms(valid ? pair : Pair{0, 0}, offset, tables, terms);
+#pragma unroll
+  for (int word = 0; word < WORDS; ++word) sums[word] += valid ? Word(SIGN) * terms[word] : 0;
+}
+
+// One cell's features, combined over the groups that have pairs. Under Combine::none it takes one group.
+struct Combined {
+  real upper[FEATURES], lower[FEATURES];  // the sum or the maximum; the minimum
+  int groups = 0;
+
+  INLINE Combined() {
+#pragma unroll
+    for (int f = 0; f < FEATURES; ++f) {
+      upper[f] = COMBINE == Combine::mean ? real(-0.0) : -infinity;  // adding to -0 needs no instruction
+      lower[f] = infinity;
+    }
+  }
+
+  INLINE void add(const real (&values)[FEATURES], bool has_pairs) {
+    groups += has_pairs;
+#pragma unroll
+    for (int f = 0; f < FEATURES; ++f) {
+      if (COMBINE == Combine::none) upper[f] = values[f];
+      else if (has_pairs) {
+        upper[f] = COMBINE == Combine::mean ? upper[f] + values[f] : max(upper[f], values[f]);
+        lower[f] = min(lower[f], values[f]);
+      }
+    }
+  }
+
+  INLINE f32 result(int f, bool centre_valid) const {
+    if (groups == 0 || !centre_valid) return not_a_number;
+    if (COMBINE == Combine::mean) return per_count(upper[f], real(groups));
+    if (COMBINE == Combine::range) return upper[f] - lower[f];
+    return COMBINE == Combine::min ? lower[f] : upper[f];
+  }
+};
+
+// The output, with strides in floats. Each row is contiguous.
+struct Bands {
+  f32* base;
+  i64 plane_stride, band_stride, row_stride;
+  i64 first[FEATURES];  // each feature's first band
+
+  INLINE f32* row(int plane, int feature, int group, int y) const {
+    const i64 band = first[feature] + (COMBINE == Combine::none ? group : 0);
+    return base + plane * plane_stride + y * row_stride + band * band_stride;
+  }
+
+  // Whether every row starts on a multiple of `floats`.
+  INLINE bool aligned_to(int floats) const {
+    return (u64(base) / sizeof(f32) | plane_stride | band_stride | row_stride) % floats == 0;
+  }
+};
+
+INLINE bool centre_valid(const Levels& levels, int plane, int y, int x) {
+  return STEP_Y > 1 || STEP_X > 1 || levels.at(plane, y + WINDOW_H / 2, x + WINDOW_W / 2) >= 0;
+}

@@ -1,0 +1,58 @@
+// Types and small tools for every kernel, and the functions that printed formulas call.
+// Kernels are compiled without fused multiply-add, so a formula rounds alike wherever it is inlined.
+
+typedef signed char i8;
+typedef unsigned char u8;
+typedef short i16;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#define INLINE __device__ __forceinline__
+#define not_a_number __int_as_float(0x7fc00000)
+#define infinity __int_as_float(0x7f800000)
+
+constexpr int WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffff;
+
+template <int N> struct Constant { static constexpr int value = N; };
+
+// Calls body(Constant<0>{}) ... body(Constant<N - 1>{}).
+template <int N, class Body> INLINE void static_for(Body body) {
+  if constexpr (N > 0) {
+    static_for<N - 1>(body);
+    body(Constant<N - 1>{});
+  }
+}
+
+// N values that move in one load or store. The address must be a multiple of their size.
+template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
+
+extern __shared__ Vector<u32, 4> block_memory[];
+template <class Layout> INLINE Layout& shared_memory() { return *reinterpret_cast<Layout*>(block_memory); }
+
+// One correction step makes a quotient from a reciprocal exact wherever it is a small whole number.
+INLINE f32 corrected_quotient(f32 numerator, f32 denominator, f32 reciprocal) {
+  const f32 guess = numerator * reciprocal;
+  return fmaf(fmaf(-guess, denominator, numerator), reciprocal, guess);
+}
+// The reciprocal of a count is correctly rounded, so it is the same when the compiler folds it.
+INLINE f32 per_count(f32 numerator, f32 count) { return corrected_quotient(numerator, count, 1.0f / count); }
+INLINE f32 divide(f32 numerator, f32 denominator) {
+  return corrected_quotient(numerator, denominator, __fdividef(1.0f, denominator));
+}
+INLINE f64 per_count(f64 numerator, f64 count) { return numerator / count; }
+INLINE f64 divide(f64 numerator, f64 denominator) { return numerator / denominator; }
+
+template <class Real> INLINE Real if_positive(Real test, Real then, Real otherwise) {
+  return test > 0 ? then : otherwise;
+}
+
+// An integer from its value modulo 2^64 and a rough value.
+INLINE f64 unwrap(i64 wrapped, f64 roughly) {
+  return f64(wrapped) + rint((roughly - f64(wrapped)) * 0x1p-64) * 0x1p64;
+}

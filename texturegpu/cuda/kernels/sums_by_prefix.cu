@@ -1,0 +1,101 @@
+// Sums and features for any window, step and offsets, in three launches whose cost does not grow with the window:
+// column sums at each row of cells, their prefix sums along the row, and each window as a difference of two.
+// The prefix sums wrap, which the difference undoes.
+// Given: THREADS.
+#include "features.cuh"
+
+struct ColumnSums {
+  Pitched<Word> planes;
+
+  INLINE Word* row(int plane, int offset_index, int word, int y) const {
+    return planes.row((i64(plane) * OFFSET_COUNT + offset_index) * WORDS + word, y);
+  }
+};
+
+struct Arguments {
+  Levels levels;
+  Counts counts;
+  Tables tables;
+  Bands bands;
+  Extent cells;
+  ColumnSums sums;
+  int width;  // of the column sums
+  int planes, strip_rows;
+};
+
+// A thread slides down one column of one offset's pairs.
+extern "C" __global__ void __launch_bounds__(THREADS) sum_columns(const Arguments in) {
+  const int x = blockIdx.x * THREADS + threadIdx.x, plane = blockIdx.z / OFFSET_COUNT, index = blockIdx.z % OFFSET_COUNT;
+  if (x >= in.width) return;
+  const Offset offset = OFFSETS[index];
+  const bool has_pairs = x < (in.cells.columns - 1) * STEP_X + offset.pair_columns();
+  const int top = blockIdx.y * in.strip_rows, bottom = min(top + in.strip_rows, in.cells.rows);
+  Word sums[WORDS] = {};
+  for (int cell = top; cell < bottom; ++cell) {
+    if (has_pairs) {
+      const Range leaving = rows_leaving(cell, top, offset.pair_rows());
+      const Range entering = rows_entering(cell, top, offset.pair_rows());
+      for (int y = leaving.start; y < leaving.stop; ++y) {
+        add_pair<-1, true>(in.levels.pair(plane, y, x, offset), index % MEMBERS, in.tables, sums);
+      }
+      for (int y = entering.start; y < entering.stop; ++y) {
+        add_pair<1, true>(in.levels.pair(plane, y, x, offset), index % MEMBERS, in.tables, sums);
+      }
+    }
+#pragma unroll
+    for (int word = 0; word < WORDS; ++word) in.sums.row(plane, index, word, cell)[x] = sums[word];
+  }
+}
+
+// A warp turns one row into its inclusive prefix sums, in place.
+extern "C" __global__ void __launch_bounds__(THREADS) scan_rows(const Arguments in) {
+  const i64 y = (i64(blockIdx.x) * THREADS + threadIdx.x) / WARP;
+  if (y >= i64(in.planes) * OFFSET_COUNT * WORDS * in.cells.rows) return;
+  const int lane = threadIdx.x % WARP;
+  Word* row = in.sums.planes.row(0, y);
+  Word carried = 0;
+  for (int x = lane; x - lane < in.width; x += WARP) {
+    Word total = x < in.width ? row[x] : 0;
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+      const Word earlier = __shfl_up_sync(ALL_LANES, total, distance);
+      if (lane >= distance) total += earlier;
+    }
+    if (x < in.width) row[x] = carried + total;
+    carried += __shfl_sync(ALL_LANES, total, WARP - 1);
+  }
+}
+
+// A thread writes one cell.
+extern "C" __global__ void __launch_bounds__(THREADS) finish_cells(const Arguments in) {
+  const int x = blockIdx.x * THREADS + threadIdx.x, y = blockIdx.y, plane = blockIdx.z;
+  if (x >= in.cells.columns) return;
+  const bool valid = centre_valid(in.levels, plane, y, x);
+  const int left = x * STEP_X;
+  Combined combined;
+#pragma unroll 1
+  for (int group = 0; group < GROUPS; ++group) {
+    Word sums[WORDS] = {};
+#pragma unroll 1
+    for (int index = group * MEMBERS; index < (group + 1) * MEMBERS; ++index) {
+#pragma unroll
+      for (int word = 0; word < WORDS; ++word) {
+        const Word* prefix = in.sums.row(plane, index, word, y);
+        sums[word] += prefix[left + OFFSETS[index].pair_columns() - 1] - (left > 0 ? prefix[left - 1] : 0);
+      }
+    }
+    u32 totals[SLOTS + 1];
+#pragma unroll
+    for (int slot = 0; slot < SLOTS; ++slot) totals[slot] = in.counts.row(plane, group, slot, y)[x];
+
+    const u32 pairs = pair_count(sums);
+    real values[FEATURES];
+    formulas(sums, pairs, totals, in.tables, values);
+    if (COMBINE == Combine::none) combined = Combined();
+    combined.add(values, pairs > 0);
+    if (COMBINE == Combine::none || group == GROUPS - 1) {
+#pragma unroll
+      for (int f = 0; f < FEATURES; ++f) in.bands.row(plane, f, group, y)[x] = combined.result(f, valid);
+    }
+  }
+}

@@ -1,0 +1,54 @@
+// The geometry of a job's windows and pairs.
+// Given: Level, WINDOW_H, WINDOW_W, STEP_Y, STEP_X, GROUPS, MEMBERS (offsets in each group), OFFSET_LIST, SLOTS.
+
+// A pair is addressed by the top left corner of the box around its two pixels.
+struct Offset {
+  int dy, dx;
+
+  __device__ constexpr int height() const { return dy < 0 ? -dy : dy; }
+  __device__ constexpr int pair_rows() const { return WINDOW_H - height(); }
+  __device__ constexpr int pair_columns() const { return WINDOW_W - (dx < 0 ? -dx : dx); }
+};
+
+constexpr int OFFSET_COUNT = GROUPS * MEMBERS;
+__device__ constexpr Offset OFFSETS[OFFSET_COUNT] = OFFSET_LIST;
+
+struct Pair {
+  int i, j;
+
+  INLINE bool valid() const { return (i | j) >= 0; }
+};
+
+// The padded levels. Cell (y, x) has its window's corner at (top + y * STEP_Y, left + x * STEP_X).
+struct Levels {
+  Pitched<const Level> planes;
+  int top, left;
+
+  INLINE int at(int plane, int y, int x) const { return __ldg(planes.row(plane, top + y) + left + x); }
+
+  INLINE Pair pair(int plane, int y, int x, Offset offset) const {
+    return {at(plane, y + max(-offset.dy, 0), x + max(-offset.dx, 0)),
+            at(plane, y + max(offset.dy, 0), x + max(offset.dx, 0))};
+  }
+};
+
+// The histogram totals of each cell: the counting kernels write them, and the formulas read them.
+struct Counts {
+  Pitched<u32> planes;
+
+  INLINE u32* row(int plane, int group, int slot, int y) const {
+    return planes.row((i64(plane) * GROUPS + group) * SLOTS + slot, y);
+  }
+};
+
+struct Range { int start, stop; };
+
+// The rows that leave, and the rows that enter, when a window of `length` rows arrives at `cell`.
+INLINE Range rows_leaving(int cell, int first_cell, int length) {
+  const int before = (cell - 1) * STEP_Y;
+  return {before, cell == first_cell ? before : before + min(length, STEP_Y)};
+}
+INLINE Range rows_entering(int cell, int first_cell, int length) {
+  const int stop = cell * STEP_Y + length;
+  return {stop - (cell == first_cell ? length : min(length, STEP_Y)), stop};
+}

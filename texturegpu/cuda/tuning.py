@@ -1,0 +1,66 @@
+"""The choices behind the kernels, apart from the kernels. No choice here changes a result."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a card reports of itself."""
+
+    capability: tuple[int, int]
+    multiprocessors: int
+    threads_per_block: int
+    shared_per_block: int
+    shared_per_multiprocessor: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The defaults are safe on any card."""
+
+    # Ceilings, which the card's own limits lower further
+    most_threads: int = 1024
+    most_shared_bytes: int = 2**20
+    most_scratch_bytes: int = 2**30
+    # Work in one launch for each multiprocessor, to stay far under a display's watchdog
+    cells_per_launch: int = 2**20  # times offsets
+    updates_per_launch: int = 2**23  # of a histogram, in `count_together`
+    # Host output comes back in parts of this size, while the next part is computed
+    download_bytes: int = 2**26
+
+    # sums_in_registers
+    most_sum_registers: int = 100  # for running sums and results; a lane takes fewer columns to stay under it
+    most_columns_per_lane: int = 4
+    sum_resident_warps: int = 12
+    # count_in_own_histograms
+    most_own_histogram_bytes: int = 1100
+    rows_at_once: int = 4
+    # count_by_matching
+    most_matching_area: int = 25 * 25
+    matching_threads: int = 128
+    # count_together
+    together_threads: int = 256
+    # Strips are this many times the length that balances their warm-up against an uneven finish
+    strip_scale: float = 1.0
+
+    def within(self, limits: Limits) -> "Tuning":
+        return replace(
+            self,
+            most_threads=min(self.most_threads, limits.threads_per_block),
+            most_shared_bytes=min(self.most_shared_bytes, limits.shared_per_block),
+            most_scratch_bytes=min(self.most_scratch_bytes, limits.memory // 8),
+        )
+
+    def threads(self, wanted: int) -> int:
+        """The largest power of two of threads that is allowed and at most `wanted`; a warp at least."""
+        return 2 ** (max(min(wanted, self.most_threads), 32).bit_length() - 1)
+
+
+DEFAULT = Tuning()
+# By compute capability; only cards that we have measured.
+TABLE = {(9, 0): Tuning(most_scratch_bytes=2**32)}
+
+
+def tuning_for(limits: Limits) -> Tuning:
+    return TABLE.get(limits.capability, DEFAULT).within(limits)
