@@ -50,12 +50,8 @@ class Reader:
         source = files.enter_context(open_source(item.path, self.options))
         masks = self._masks(item.relative, files)
         share = 1 / source.selected_count if source.selected_count else 0.0
-        plane = None
         for plane, mask in zip(source, masks, strict=False):
             yield Frame(item, plane, mask, source.many_frames, share)
-        if plane is None:
-            count = "" if source.frame_count is None else f", and it has {source.frame_count}"
-            raise InputError(f"--frames selects no frame{count}" if self.options.frames else "it holds no frame")
 
     def _masks(self, relative: PurePath, files: ExitStack) -> Iterator[Plane | None]:
         """A still mask serves every frame; a mask with many frames is matched frame by frame."""

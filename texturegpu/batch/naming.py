@@ -29,11 +29,12 @@ def name_outputs(inputs: Sequence[Input], folder: Path, suffix: str, options: Re
     """The inputs, each with its `output`. Inputs that would collide move on to longer forms of their names."""
     claims = [_Claim(item, folder, suffix, options) for item in inputs if not item.fault]
     numbered = {comparable(item.relative.parent) for item in inputs if re.fullmatch("[0-9]{6,}", item.relative.stem)}
-    for claim in claims:
-        claim.form = next((form for form in (_WITH_HASH, _UNDER_ITS_FOLDER, _FULL_NAME) if claim.holds(form)), _STEM)
-    while moving := [claim for claim in claims if claim.is_blocked(numbered)] or _losers(claims):
-        for claim in moving:
-            claim.form += 1
+    _settle(claims, numbered)
+    for claim in claims:  # an earlier run may have had rivals that are gone now
+        held = [form for form in range(claim.form + 1, _WITH_HASH + 1) if claim.holds(form)]
+        if held and not claim.holds(claim.form):
+            claim.form = held[0]
+    _settle(claims, numbered)
     places = {claim.input: claim.place(claim.form) for claim in claims}
     return [replace(item, output=places.get(item)) for item in inputs]
 
@@ -90,6 +91,12 @@ class _Claim:
             return True
         is_file = os.path.isfile(self.folder / place)  # noqa: PTH113  # Path.is_file raises where it may not look
         return (is_file or comparable(place) in numbered_folders) and self.numbered
+
+
+def _settle(claims: list[_Claim], numbered_folders: set[str]) -> None:
+    while moving := [claim for claim in claims if claim.is_blocked(numbered_folders)] or _losers(claims):
+        for claim in moving:
+            claim.form += 1
 
 
 def _losers(claims: list[_Claim]) -> list[_Claim]:

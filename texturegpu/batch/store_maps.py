@@ -55,7 +55,8 @@ class StoreMaps(Task):
         self, frame: Frame, stream: Stream, luma: Luma | None, path: Path, digest: str, replace: bool, outcome: Outcome
     ) -> None:
         preview = _preview_path(path)
-        if preview.exists() and (self.preview or is_own_output(preview)):
+        other_format = path.with_suffix(".npy" if self.suffix == ".tif" else ".tif")
+        if preview.exists() and (self.preview or (is_own_output(preview) and not other_format.exists())):
             preview.unlink(missing_ok=True)  # it shows other maps
         provenance = {"input": frame.input.relative.name, "frame": frame.plane.index, "sha256": digest}
         how: dict = {"compress": self.compress, "overwrite": replace}
