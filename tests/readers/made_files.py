@@ -31,6 +31,7 @@ def luma_of(rgb):
 
 
 def written(path, data):
+    path.unlink(missing_ok=True)  # some file systems flush a file that is overwritten
     path.write_bytes(data)
     return path
 

@@ -181,6 +181,19 @@ def test_what_gdal_writes(path, options):
         assert_luma(luma, file.read(2), file.read_masks(2) > 0)
 
 
+@pytest.mark.parametrize("options", [{"photometric": "ycbcr"}, {"photometric": "rgb"}, {"interleave": "band"}])
+def test_jpeg_compression_as_gdal_reads_it(path, options):
+    rasterio = pytest.importorskip("rasterio")
+    profile = {"width": 48, "height": 32, "count": 3, "dtype": "uint8", "transform": rasterio.Affine.scale(2, -2)}
+    rgb = (noise((2, 3, 3), 100) + 80).repeat(16, axis=0).repeat(16, axis=1)
+    with rasterio.open(path, "w", **profile, compress="jpeg", jpeg_quality=100, blockysize=16, **options) as file:
+        file.write(np.moveaxis(rgb, 2, 0))
+    assert_luma(tg.read_luma(path), luma_of(rgb))
+    with rasterio.open(path) as file:
+        middles = np.s_[8::16, 8::16]  # at the blocks' edges, decoders interpolate chroma in their own ways
+        np.testing.assert_array_equal(tg.read_luma(path, band=2).pixels[middles], file.read(2)[middles])
+
+
 def test_pages_of_different_sizes_with_masks_and_overviews(path):
     first, second, mask = noise((8, 9)), noise((5, 4), 999), noise((5, 4), 2) > 0
     with tifffile.TiffWriter(path) as file:

@@ -81,6 +81,7 @@ def test_a_cut_y4m_gives_its_whole_frames(deliver, missing):
     [
         (b"", "empty"),
         (b"YUV4MPEG2 W2 H2\n", "no frames"),
+        (b" YUV4MPEG2 W1 H1 Cmono\nFRAME\na", "not Y4M|--raw"),
         (b"YUV4MPEG2 W2\nFRAME\n", "height"),
         (b"YUV4MPEG2 W-2 H2\nFRAME\n", "width"),
         (b"YUV4MPEG2 W0 H2\nFRAME\n", "no pixels"),

@@ -48,7 +48,7 @@ def _cause(error: Exception) -> str:
         return "there is not enough memory to decode it"
     detail = "".join(each if each.isprintable() else " " for each in str(error)[:300]) or type(error).__name__
     if isinstance(error, ImportError) or "requires the 'imagecodecs' package" in detail:
-        return f"a decoder is missing ({detail}); mend that with: pip install texturegpu imagecodecs"
+        return f"a decoder is missing ({detail}); mend that with: python -m pip install imagecodecs"
     return f"damaged, truncated or of an unsupported kind ({detail})"
 
 

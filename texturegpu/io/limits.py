@@ -14,7 +14,7 @@ def check_shape(height: int, width: int, most: int = MAX_DECODED_PIXELS) -> None
     if height < 1 or width < 1:
         raise Unreadable(f"a plane of {width} x {height} holds no pixels")
     if height * width > most:
-        raise Unreadable(f"its header claims {width} x {height} pixels at once, and the limit is {most:,}")
+        raise Unreadable(f"its header claims {width} x {height} pixels, and the limit is {most:,} pixels")
 
 
 def check_claim(height: int, width: int, least_bytes: int, held_bytes: int) -> None:

@@ -22,7 +22,7 @@ class PictureSource(FrameSource):
             if isinstance(error.__cause__, Image.DecompressionBombError):
                 raise Unreadable(f"its header claims too many pixels for this format: {error.__cause__}") from error
             raise Unreadable("it is damaged or truncated: its header cannot be read") from error
-        self._count = self._reader.properties(index=...).n_images
+        self._count = self._reader.properties(index=...).n_images  # type: ignore[arg-type]
 
     def _whole_frames(self, data: bytes) -> bytes:
         return data

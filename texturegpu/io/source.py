@@ -128,11 +128,12 @@ class Source(ABC):
                 yield plane
         if self._break and (frames.stop is None or not 0 <= frames.stop <= (self.frame_count or 0)):
             raise self._break
-        if plane is None and (self.frame_count == 0 or not (frames.start or frames.stop is not None)):
+        if plane is None and (self.frame_count == 0 or 0 in wanted):
             raise Unreadable("it holds no frames")
         if plane is None:
             text = ":".join("" if each is None else str(each) for each in (frames.start, frames.stop))
-            raise Unreadable(f"frames {text} select none of its {self.frame_count or 'own'} frame(s), counted from 0")
+            held = "frames" if self.frame_count is None else f"{self.frame_count} frame(s)"
+            raise Unreadable(f"frames {text} select none of its {held}, which are counted from 0")
 
     def close(self) -> None:
         self.file.close()

@@ -178,11 +178,12 @@ class TiffRaster(Raster):
         page, (height, width) = self._page, self._segment_shape
         check_memory(height, width, 2 * self._segment_bytes)
         data = self._file.read(*self._extent(index))
-        if self._takes_y and page.compression in _JPEG and self._samples == 3:
+        if page.compression in _JPEG and (self._takes_y or self._is_planar):  # tifffile would ask for RGB
             import imagecodecs
 
+            stored = "GRAYSCALE" if self._samples == 1 else "YCbCr"
             tables: dict[str, Any] = {"tables": page.jpegtables, "header": page.jpegheader}
-            return np.atleast_3d(imagecodecs.jpeg_decode(data, colorspace="YCbCr", outcolorspace="GRAYSCALE", **tables))
+            return np.atleast_3d(imagecodecs.jpeg_decode(data, colorspace=stored, outcolorspace="GRAYSCALE", **tables))
         if self._is_subsampled and not self._is_planar:
             return self._subsampled_y(data)
         segment = self._decode(data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]

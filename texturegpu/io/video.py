@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from texturegpu.extras import import_extra
 from texturegpu.io.channels import Channels, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
@@ -19,9 +20,9 @@ _ORIENTATION_OF_ANGLE = {90: 8, 180: 3, 270: 6}  # counter-clockwise
 class VideoSource(FrameSource):
     def _open(self) -> None:
         try:
-            import av
+            av = import_extra("av", "video", "compressed video")
         except ImportError as error:
-            raise Unreadable("compressed video needs the video extra: pip install 'texturegpu[video]'") from error
+            raise Unreadable(str(error)) from error
         self._lacks_end = _declared_size(self.file) > self.file.size
         try:
             self._container = av.open(self.file.stream, "r", container_options={"format_whitelist": _DEMUXERS})

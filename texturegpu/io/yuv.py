@@ -133,7 +133,7 @@ class Y4mSource(_YuvSource):
 
 
 def parse_y4m_header(line: bytes) -> Layout:
-    if line.split()[:1] != [Y4M_SIGNATURE]:
+    if not line.startswith(Y4M_SIGNATURE):
         raise Unreadable(
             "it is empty" if not line else "it is not Y4M; a pipe must carry Y4M, or raw video with its layout (--raw)"
         )
