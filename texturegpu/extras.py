@@ -10,7 +10,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"{purpose} needs texturegpu's {extra} extra ({error}). "
+            f"{purpose} needs the {extra} extra, texturegpu[{extra}] ({error}). "
             f'In the texturegpu source folder, run: python -m pip install ".[{extra}]"',
             name=module,
         ) from error

@@ -232,5 +232,5 @@ def test_cut_compressed_video_gives_its_whole_frames(tmp_path, name):
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(tg.InputError, match=r"pip install 'texturegpu\[video\]'"):
+    with pytest.raises(tg.InputError, match=r'pip install "\.\[video\]"'):
         tg.read_luma(written(tmp_path / "a.mp4", b"\0\0\0\x10ftypisom\0\0\0\0"))
