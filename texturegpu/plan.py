@@ -28,7 +28,7 @@ class Plan:
         ``"auto"`` is cuda where that works, else cpu. ``"cuda"`` never falls back. ``"reference"`` is scikit-image,
         window by window, and slow.
     device : int, optional
-        The card that cuda runs on.
+        The card that cuda runs on. The default is the one that holds the image, else the current one.
     threads : int, optional
         How many threads cpu runs on. The default is one for each core.
 
