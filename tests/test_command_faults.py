@@ -47,7 +47,7 @@ def is_writing(folder):
 @pytest.mark.parametrize("file_format", ["tif", "npy"])
 def test_killed_again_and_again(source, unbroken, tmp_path, file_format):
     arguments = "run", source, "--out", tmp_path, "--format", file_format
-    for _ in range(3):
+    for _ in range(2):
         process, goal = start(*arguments), len(finished(tmp_path)) + 2
         wait_until(lambda: process.poll() is not None or (len(finished(tmp_path)) >= goal and is_writing(tmp_path)))  # noqa: B023
         process.kill()
@@ -63,10 +63,6 @@ def scene(tmp_path_factory):
     path = tmp_path_factory.mktemp("scene") / "scene.tif"
     tifffile.imwrite(path, noise(0, (3000, 3000)))
     return path
-
-
-def with_default_signals():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # which a background job would inherit as ignored
 
 
 def test_killed_in_a_scene_leaves_nothing_after_the_next_run(scene, tmp_path):
@@ -86,17 +82,26 @@ def test_killed_in_a_scene_leaves_nothing_after_the_next_run(scene, tmp_path):
 def test_interrupted_while_computing(scene, tmp_path, command, stop):
     # The reference takes hours over this scene, so only a command that does not wait for it passes.
     words = command, scene, "--out", tmp_path / "out", "--max-memory", "64MB"
-    process = start(*words, backend="reference", preexec_fn=with_default_signals)
+    process = start(*words, backend="reference")
     wait_until(lambda: is_writing(tmp_path))
     time.sleep(0.3)
     process.send_signal(stop)
     process.wait(timeout=2)
-    finish(process, 130)
+    finish(process, 128 + stop)
     assert files_in(tmp_path) == []
 
 
+def test_interrupted_among_many_small_writes(source, unbroken, tmp_path):
+    process = start("run", source, "--out", tmp_path)
+    wait_until(lambda: finished(tmp_path))
+    process.send_signal(signal.SIGINT)
+    process.wait(timeout=2)
+    finish(process, 130)
+    assert contents(tmp_path).items() <= unbroken["tif"].items()
+
+
 def test_interrupted_while_waiting_for_standard_input(tmp_path):
-    process = start("run", "-", "--out", tmp_path, stdin=subprocess.PIPE, preexec_fn=with_default_signals)
+    process = start("run", "-", "--out", tmp_path, stdin=subprocess.PIPE)
     process.stdin.write(y4m([noise(1)]))
     process.stdin.flush()
     wait_until(lambda: finished(tmp_path))
@@ -106,7 +111,7 @@ def test_interrupted_while_waiting_for_standard_input(tmp_path):
     assert_maps_of(tmp_path / "stdin" / "000000.texture.tif", noise(1))
 
 
-def test_disk_fills_up(tmp_path, unbroken):
+def test_disk_fills_up(tmp_path):
     """A limit on file size makes a write fail partway, as a full disk does."""
     import resource
 

@@ -2,8 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 from texturegpu.batch.discovery import Input
@@ -15,22 +14,13 @@ _CONNECT_SECONDS = 10
 _MOST_SUBMITTED = 4096  # enough for any cluster to work on, and light for its scheduler
 
 
-@contextmanager
-def connect(address: str) -> Iterator[Any]:
+def connect(address: str) -> Any:
     """A `distributed.Client` of the scheduler at this address."""
     distributed = import_extra("distributed", "dask", "--scheduler")
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise CannotStart(f"no Dask scheduler answers at {address}: {error}") from error
-    try:
-        yield client
-    except KeyboardInterrupt:  # the scheduler drops a vanished client's tasks, and closing could take seconds
-        raise
-    except BaseException:
-        client.close()
-        raise
-    client.close()
 
 
 def process_on(client: Any, task: Task, inputs: Iterable[Input]) -> Outcomes:

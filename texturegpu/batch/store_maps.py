@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -58,9 +59,9 @@ class StoreMaps(Task):
         other_format = path.with_suffix(".npy" if self.suffix == ".tif" else ".tif")
         if preview.exists() and (self.preview or (is_own_output(preview) and not other_format.exists())):
             preview.unlink(missing_ok=True)  # it shows other maps
-        provenance = {"input": frame.input.relative.name, "frame": frame.plane.index, "sha256": digest}
-        how: dict = {"compress": self.compress, "overwrite": replace}
-        how["provenance"] = provenance | {"compress": self.compress}
+        origin = {"input": frame.input.relative.name, "frame": frame.plane.index, "sha256": digest}
+        provenance = origin | {"compress": self.compress}
+        how: dict[str, Any] = {"compress": self.compress, "provenance": provenance, "overwrite": replace}
         with self.engine.turn() as engine:
             outcome.backend = engine.backend_name
             if luma is None:

@@ -3,9 +3,6 @@
 So that `--help` is quick, the modules here import NumPy, and all that needs it, only inside their commands.
 """
 
-import os
-import signal
-import sys
 from typing import Annotated
 
 import typer
@@ -17,7 +14,7 @@ from texturegpu.cli.features import features
 from texturegpu.cli.flags import expand_groups
 from texturegpu.cli.run import run
 from texturegpu.cli.stats import stats
-from texturegpu.cli.status import INTERRUPTED, reporting_errors
+from texturegpu.cli.status import exit_on_signals, reporting_errors
 from texturegpu.cli.verify import verify
 
 app = typer.Typer(
@@ -47,18 +44,5 @@ def _texturegpu(
 
 def main() -> None:
     """Run the command line, and exit with its status."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job's time limit stops it as cleanly as Ctrl-C
-    try:
-        app(prog_name="texturegpu")
-    except SystemExit as end:
-        if end.code == INTERRUPTED:
-            _exit_at_once()
-        raise
-
-
-def _exit_at_once() -> None:
-    """An orderly exit would wait for the threads that are still compiling, computing or writing."""
-    sys.stdout.flush()
-    if atomic := sys.modules.get("texturegpu.io.store.atomic"):
-        atomic.remove_unfinished_files()
-    os._exit(INTERRUPTED)
+    exit_on_signals()
+    app(prog_name="texturegpu")

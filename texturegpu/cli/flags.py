@@ -28,7 +28,7 @@ Texts = list[str] | None  # a flag that can be given several times
 Inputs = Annotated[
     list[Path],
     typer.Argument(
-        metavar="INPUT...",
+        metavar="INPUT",
         help="Files, folders to search, or - for Y4M or --raw video on standard input.",
         readable=False,  # one that is not fails alone, and the others are done
     ),

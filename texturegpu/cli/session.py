@@ -100,7 +100,9 @@ def open_session(
 
     try:
         with ExitStack() as cleanup:
-            client = None if address is None else cleanup.enter_context(cluster.connect(address))
+            client = None if address is None else cleanup.enter_context(closing(cluster.connect(address)))
+            if client and not client.nthreads():
+                console.say(f"waiting for a worker to join {address}")
             session = Session(inputs, Reader(options, mask), engine, batch_range, memory, shard, client, cleanup)
             yield session
     except CannotStart as error:

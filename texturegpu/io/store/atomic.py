@@ -11,6 +11,7 @@ import secrets
 import shutil
 import socket
 import sys
+import threading
 import time
 import zlib
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ _HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
 _TEMPORARY_NAME = re.compile(r"\.texturegpu-(?P<host>[0-9a-f]{8})-[0-9a-f]{16}\.tmp")
 _ABANDONED_SECONDS = 3600  # without a write, where a lock proves nothing
 _unfinished: set[Path] = set()  # this process's temporary files
+_creating = threading.RLock()
 
 
 class OutputError(OSError):
@@ -82,6 +84,7 @@ def _naming_errors(path: Path) -> Iterator[None]:
 
 def remove_unfinished_files() -> None:
     """Remove what other threads are still writing, for a process that is about to end without waiting for them."""
+    _creating.acquire()  # for good, so that no thread starts another file
     for path in _unfinished.copy():
         with suppress(OSError):
             path.unlink()
@@ -119,8 +122,10 @@ def _temporary(folder: Path) -> Iterator[BinaryIO]:
     while True:
         path = folder / f".texturegpu-{_HOST}-{secrets.token_hex(8)}.tmp"
         try:
-            _unfinished.add(path)
-            with path.open("x+b") as file, ExitStack() as lock:
+            with _creating:
+                _unfinished.add(path)
+                file = path.open("x+b")
+            with file, ExitStack() as lock:
                 if _lock(file.fileno()):  # a second descriptor keeps the lock when the file is closed
                     lock.callback(os.close, os.dup(file.fileno()))
                 if path.exists():  # else another run's sweep came between the creation and the lock
