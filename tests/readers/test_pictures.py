@@ -192,6 +192,13 @@ def test_animations(tmp_path, kind, options):
         np.testing.assert_array_equal(frames_before_error(written(path, path.read_bytes()[:-4]), "3 whole"), frames[:3])
 
 
+def test_a_gif_frame_off_the_screen(tmp_path):
+    first, second = Image.new("L", (6, 5), 10), Image.new("L", (6, 5), 20)
+    before, _, after = encoded(first, "GIF", save_all=True, append_images=[second]).rpartition(b",\0\0\0\0\6")
+    path = written(tmp_path / "a.gif", before + b",\0\xac\0\0\6" + after)
+    np.testing.assert_array_equal(frames_before_error(path, "outside its screen"), [first])
+
+
 def test_gif_transparency(tmp_path):
     gray = noise((6, 7), 4)
     luma = tg.read_luma(written(tmp_path / "a", encoded(Image.fromarray(gray), "GIF", transparency=2, optimize=False)))

@@ -207,6 +207,16 @@ def test_pages_of_different_sizes_with_masks_and_overviews(path):
     assert_luma(frames[1], second, mask)
 
 
+def test_a_scene_whose_mask_page_is_cut_off(path):
+    with tifffile.TiffWriter(path) as file:
+        file.write(noise((8, 9)), extratags=[(33550, "d", 3, (2, 2, 0))])
+        file.write(noise((8, 9), 2) > 0, subfiletype=4, photometric="mask")
+    with tifffile.TiffFile(path) as file:
+        end = file.pages[1].offset
+    with pytest.raises(tg.InputError, match="truncated"):
+        tg.read_luma(written(path, path.read_bytes()[:end]))
+
+
 STACKS = [{}, {"imagej": True}, {"ome": True}, {"truncate": True}, {"imagej": True, "truncate": True}]
 
 

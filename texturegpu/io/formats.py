@@ -42,7 +42,7 @@ _FORMATS = (
     _Format("JPEG 2000", "jpeg2000.Jpeg2000Source", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", "jp2 j2k j2c jpc jpf jpx"),
     _Format(".npy", "npy.NpySource", rb"\x93NUMPY", "npy"),
     _Y4M,
-    _Format("GIF", "pictures.GifSource", rb"GIF8[79]a", "gif"),
+    _Format("GIF", "gif.GifSource", rb"GIF8[79]a", "gif"),
     _Format("WebP", "pictures.PictureSource", rb"RIFF....WEBP", "webp"),
     _Format("AVIF", "pictures.AvifSource", rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])", "avif"),
     _Format("QOI", "pictures.PictureSource", rb"qoif.{8}[\3\4]", "qoi"),

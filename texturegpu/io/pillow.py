@@ -1,16 +1,32 @@
 """What the readers that decode with Pillow share.
 
-They call its plug-ins directly, because `Image.open` refuses large images by a limit that is set for the whole process.
+Those of large formats avoid `Image.open`, which goes by a limit on size that is set for the whole process.
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image
 
+from texturegpu.io.faults import Unreadable
 from texturegpu.io.limits import check_memory
 from texturegpu.io.raster import UPRIGHT
 
 _ORIENTATION_TAG = 274
 _PIXELS_AT_A_TIME = 2**20
+
+
+@contextmanager
+def header_faults() -> Iterator[None]:
+    """Around `Image.open`, or imageio's call of it, whose own messages speak of attacks and plug-ins."""
+    try:
+        yield
+    except (OSError, Image.DecompressionBombError) as error:
+        if isinstance(error.__cause__ or error, Image.DecompressionBombError):
+            limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+            raise Unreadable(f"its header claims more than {limit:,} pixels, the limit for this format") from error
+        raise Unreadable("it is damaged or truncated: its header cannot be read") from error
 
 
 def check_room(height: int, width: int, pixel_bytes: int) -> None:

@@ -45,6 +45,8 @@ class TiffSource(FrameSource):
         try:
             self._find_frames()
         except (Unreadable, tifffile.TiffFileError) as fault:
+            if self._places and self._may_have_lost_mask(self._places[-1]):
+                self._places.pop()
             if not self._places:
                 raise
             self._break = Unreadable(f"after {len(self._places)} frame(s): {fault}")
@@ -55,6 +57,10 @@ class TiffSource(FrameSource):
         elif len(self._places) == 1:
             self._find_unlisted_frames(self._page(self._places[0].page))
         self._count = len(self._places)
+
+    def _may_have_lost_mask(self, place: _Place) -> bool:
+        """In a GeoTIFF, the page that could not be read is more likely this frame's mask than another frame."""
+        return place.mask_page is None and georeference_of(self._page(place.page)) is not None
 
     def _find_frames(self) -> None:
         shape = None

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
+from texturegpu.io.faults import reading
 from texturegpu.io.store.geotags import extra_tags
 from texturegpu.io.store.header import Header, UnusableHeader, is_header
 from texturegpu.io.store.raw import STORED_TYPE, RawWriter
@@ -98,7 +99,7 @@ class CompressingWriter:
 
 
 def is_own(path: Path) -> bool:
-    with tifffile.TiffFile(path) as tiff:
+    with reading(str(path)), tifffile.TiffFile(path) as tiff:  # any input is asked this, so keep tifffile quiet
         return is_header(tiff.pages.first.description)
 
 
