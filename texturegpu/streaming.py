@@ -28,7 +28,7 @@ from texturegpu.ranks import fit_streaming
 from texturegpu.spec import Spec
 from texturegpu.tiling import Tile, whole
 
-DEFAULT_BUDGET = 2**30  # bytes, for the whole process
+DEFAULT_BUDGET = 1500 * 10**6  # bytes, for the whole process; the maps of three 4K frames can overlap in it
 _PROGRAM_BYTES = 300 * 2**20  # Python, the libraries and the compiled code
 _TILE_BYTES = 2**28  # larger tiles are no faster, and would delay progress and Ctrl-C
 _WHOLE_BYTES = 2**30  # likewise for a plane that is computed in one piece
@@ -147,7 +147,7 @@ class Stream:
     def _read_ahead(self, areas: list[tuple[slice, slice]]) -> Generator[Region, None, None]:
         """The regions of these areas, each read while the one before is in use."""
         room = self._room
-        read = partial(_masked, _reader_of(self.plane, room), self.mask and _reader_of(self.mask, room))
+        read = partial(_masked, _reader_of(self.plane, room), _reader_of(self.mask, room) if self.mask else None)
         with ThreadPoolExecutor(1) as reader:
             reads = (reader.submit(read, *area) for area in areas)
             following = next(reads, None)

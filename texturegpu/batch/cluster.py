@@ -1,6 +1,7 @@
 """A batch on the workers of a dask.distributed cluster that shares a file system. Each input is one Dask task."""
 
 import itertools
+import logging
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +18,8 @@ _MOST_SUBMITTED = 4096  # enough for any cluster to work on, and light for its s
 def connect(address: str) -> Any:
     """A `distributed.Client` of the scheduler at this address."""
     distributed = import_extra("distributed", "dask", "--scheduler")
+    for name in "distributed.client", "distributed.utils":  # they log tracebacks of the faults that we report
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -142,7 +142,7 @@ class BackendFlags:
 
 @dataclass(frozen=True)
 class BatchFlags:
-    max_memory: Annotated[Text, option(_WHERE, "SIZE", "The memory to work in, as in 512MB. Default: 1GiB.")] = None
+    max_memory: Annotated[Text, option(_WHERE, "SIZE", "The memory to work in, as in 512MB. Default: 1.5GB.")] = None
     shard: Annotated[Text, option(_WHERE, "I/N", "Do only part I of N of the inputs, for a job array.")] = None
     scheduler: Annotated[Text, option(_WHERE, "ADDRESS", "Hand the inputs to this Dask scheduler's workers.")] = None
 
