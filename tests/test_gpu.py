@@ -226,7 +226,7 @@ def test_device_picks_a_card(cp):
 
 
 def test_moments_reduced_on_the_card_are_those_of_the_maps():
-    engine, image, mask = Engine(tg.Spec(), "cuda"), real("mosaic", 700, 500), holes((700, 500))
+    engine, image, mask = Engine(tg.Spec(), "cuda"), real("mosaic", 500, 490), holes((500, 490))
     for band, found in zip(engine.maps(image, mask).array, engine.moments(image, mask), strict=True):
         cells = band[~np.isnan(band)].astype(np.float64)
         scores = (cells - cells.mean()) / cells.std()

@@ -123,7 +123,14 @@ class Cooccurrence:
 
     def total(self, histogram: str) -> Int:
         """The sum of a histogram's counts."""
-        return self.n * (2 if self.symmetric and histogram in ("joint", "x", "y") else 1)
+        return self.n * self._entries_per_pair(histogram)
+
+    def per_total(self, value: Int | Real, histogram: str = "joint", power: int = 1) -> Real:
+        """`value` over a power of the histogram's total."""
+        return value / self.n**power * self._entries_per_pair(histogram) ** -power
+
+    def _entries_per_pair(self, histogram: str) -> int:
+        return 2 if self.symmetric and histogram in ("joint", "x", "y") else 1
 
     def squares(self, histogram: str) -> Int:
         """The sum of a histogram's squared counts."""
@@ -142,7 +149,7 @@ class Cooccurrence:
         return (Int("xlogx", (self.total(histogram),), 0, high) - logs).within(0, high)
 
     def entropy(self, histogram: str) -> Real:
-        return self.information(histogram) / self.total(histogram) * self.log_unit
+        return self.per_total(self.information(histogram), histogram) * self.log_unit
 
     @property
     def log_unit(self) -> float:

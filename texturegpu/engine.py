@@ -59,7 +59,7 @@ class Engine:
             if out is None or (is_on_device(out) and self.backend_name != "cuda"):
                 array = self.backend.empty(shape, is_on_device(luma.pixels))
             stacked = array.reshape(len(planes.pixels), *shape[-3:])
-            self._compute(planes[(slice(None), *tile.source)], tile, quantizers, stacked, surveys)
+            self._compute(_source_of(tile, planes), tile, quantizers, stacked, surveys)
             _warn_of_poor_fit(quantizers, surveys or self.backend.survey(planes), warn)
             array = like(luma.pixels, array, out)
         return Maps(array, list(names), self.spec, quantizers, luma.georeference)
@@ -79,7 +79,7 @@ class Engine:
             tile = whole(self.spec, planes.pixels.shape[1:])
             quantizers, surveys = self._fit(planes, luma, quantizer)
             _warn_of_poor_fit(quantizers, surveys or self.backend.survey(planes), warn)
-            return self._moments(planes[(slice(None), *tile.source)], tile, *quantizers)
+            return self._moments(_source_of(tile, planes), tile, *quantizers)
 
     def tile_moments(
         self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer
@@ -149,6 +149,10 @@ class Engine:
                 np.s_[:, columns.stop :],
             ):
                 out[(slice(None), run, *edge)] = self.spec.fill_value
+
+
+def _source_of(tile: Tile, image: Planes) -> Planes:
+    return image if tile.shape == image.pixels.shape[1:] else image[(slice(None), *tile.source)]
 
 
 def _warn_of_poor_fit(quantizers: Sequence[Quantizer], surveys: Sequence[Survey], warn: Warn) -> None:

@@ -74,14 +74,17 @@ class Real:
         return real(other) - self
 
     def __mul__(self, other: Number) -> Real:
+        if self.op == "call" and self.args[0] == "per_count" and isinstance(other, int | float):
+            _, numerator, count, scale = self.args  # the constant joins the reciprocal, at no cost
+            return call("per_count", numerator, count, scale.args[0] * other)
         return Real("*", (self, real(other))) if other != 1 else self
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __truediv__(self, other: Int | Real) -> Real:
-        # A count can be a constant in one variant of a kernel and not in another; both must give the same bits.
-        return call("per_count" if isinstance(other, Int) else "divide", self, other)
+        # Many features divide by the same count, which is often a constant, so that case has a function of its own.
+        return call("per_count", self, other, 1) if isinstance(other, Int) else call("divide", self, other)
 
 
 Number = Int | Real | float

@@ -20,11 +20,11 @@ class Feature:
 
 
 def _variance(w: Cooccurrence) -> Real:
-    return w.spread_x / w.total("joint") ** 2
+    return w.per_total(w.spread_x, power=2)
 
 
 def _asm(w: Cooccurrence, histogram: str = "joint") -> Real:
-    return w.squares(histogram) / w.total(histogram) ** 2
+    return w.per_total(w.squares(histogram), histogram, power=2)
 
 
 def _correlation(w: Cooccurrence) -> Real:
@@ -45,7 +45,7 @@ def _imc1(w: Cooccurrence) -> Real:
 
 
 def _imc2(w: Cooccurrence) -> Real:
-    return sqrt(0 - call("expm1", _mutual_information(w) / w.total("joint") * (-2 * w.log_unit)))
+    return sqrt(0 - call("expm1", w.per_total(_mutual_information(w)) * (-2 * w.log_unit)))
 
 
 def _weighted(definition: str, weight: Callable) -> Feature:
@@ -58,7 +58,7 @@ COOCCURRENCE_FEATURES = {
     "homogeneity": _weighted("Σ p / (1 + k²)", lambda k, levels: 1 / (1 + k**2)),
     "asm": Feature("Σ p²", _asm),
     "energy": Feature("√asm", lambda w: sqrt(_asm(w))),
-    "max_probability": Feature("max p", lambda w: w.peak("joint") / w.total("joint")),
+    "max_probability": Feature("max p", lambda w: w.per_total(w.peak("joint"))),
     "entropy": Feature("−Σ p·log p", lambda w: w.entropy("joint")),
     "mean": Feature("μx", lambda w: w.mean_x + w.first_level),
     "variance": Feature("σx²", _variance),

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -123,6 +123,7 @@ def _given_range(spec: Spec, dtype: np.dtype, full_scale: int | None) -> Range |
     return explicit_range(spec)
 
 
+@lru_cache(maxsize=64)
 def fixed_quantizer(spec: Spec, dtype: np.dtype, full_scale: int | None = None) -> Quantizer | None:
     """The quantizer, where it does not depend on the values. `full_scale` is a file's declared 2 ** depth."""
     given = _given_range(spec, dtype, full_scale)

@@ -157,11 +157,18 @@ class Spec:
     def _identity(self) -> tuple[Any, ...]:
         return tuple(self.to_dict().values())  # NaN is text there, so equal Specs compare equal
 
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._identity)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # a hash holds in one process only
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return self._hash
 
     def __repr__(self) -> str:
         defaults = Spec().to_dict()
@@ -199,7 +206,7 @@ def _is_whole(value: Any, low: int, high: int) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    too_large = isinstance(value, Integral) and abs(value) > 2**1023
+    too_large = isinstance(value, Integral) and abs(int(value)) > 2**1023
     return isinstance(value, Real) and not isinstance(value, bool) and not too_large
 
 

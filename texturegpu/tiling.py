@@ -78,7 +78,14 @@ class Tile:
     rows: Span
     columns: Span
 
-    @property
+    def __hash__(self) -> int:
+        return self._hash  # a tile keys caches on the way to each launch
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.rows, self.columns))
+
+    @cached_property
     def shape(self) -> Pair:
         return self.rows.count, self.columns.count
 

@@ -39,16 +39,8 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 
-// Calls a kernel with its struct arguments, after checking that the launcher packed each to the right size.
-template <class T> T unpacked(const char* const* arguments, const long* sizes, int index) {
-  if (sizes[index] != sizeof(T)) abort();
-  T value;
-  memcpy((void*)&value, arguments[index], sizeof(T));
-  return value;
-}
-template <class A> void call(void (*kernel)(A), const char* const* arguments, const long* sizes) {
-  kernel(unpacked<A>(arguments, sizes, 0));
-}
-template <class A, class B> void call(void (*kernel)(A, B), const char* const* arguments, const long* sizes) {
-  kernel(unpacked<A>(arguments, sizes, 0), unpacked<B>(arguments, sizes, 1));
+// Calls a kernel, after checking that the launcher packed its arguments to the right size.
+template <class Arguments> void call(void (*kernel)(Arguments), const void* packed, long size) {
+  if (size != sizeof(Arguments)) abort();
+  kernel(*static_cast<const Arguments*>(packed));
 }

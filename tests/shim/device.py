@@ -44,9 +44,7 @@ def scheduler():
 def module(source):
     scheduler()
     names = re.findall(r"__launch_bounds__\(.*\)\s+(\w+)\(", source)
-    entries = [
-        f'extern "C" void run_{name}(const char* const* a, const long* s) {{ call({name}, a, s); }}' for name in names
-    ]
+    entries = [f'extern "C" void run_{name}(const void* a, long s) {{ call({name}, a, s); }}' for name in names]
     return ctypes.CDLL(build("\n".join([(HERE / "cuda.h").read_text(), source, *entries]), "-O0", *SANITIZE))
 
 
@@ -73,16 +71,16 @@ class ShimKernel:
         assert math.prod(code.block) <= device.tuning.most_threads
         assert code.shared_bytes <= device.tuning.most_shared_bytes
 
-    def __call__(self, grid, *structs):
+    def __call__(self, grid, arguments):
         assert min(grid) > 0
-        assert max(grid[1:], default=1) <= MOST_GRID_ROWS
+        assert max(grid[1:]) <= MOST_GRID_ROWS
         self.device.launched.add(self.code.name)
         scheduler().launch(
             module(self.device.edit(self.code.source))[f"run_{self.code.name}"],
-            (ctypes.c_uint * 6)(*(*grid, 1, 1)[:3], *(*self.code.block, 1, 1)[:3]),
+            (ctypes.c_uint * 6)(*grid, *(*self.code.block, 1, 1)[:3]),
             ctypes.c_long(self.code.shared_bytes),
-            (ctypes.c_char_p * len(structs))(*structs),
-            (ctypes.c_long * len(structs))(*map(len, structs)),
+            ctypes.c_void_p(arguments.buffer_info()[0]),
+            ctypes.c_long(8 * len(arguments)),
         )
 
 

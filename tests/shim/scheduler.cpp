@@ -26,9 +26,9 @@ struct Fiber {
 Context scheduler;
 int current;
 
-void (*kernel)(const char* const*, const long*);
-const char* const* arguments;
-const long* sizes;
+void (*kernel)(const void*, long);
+const void* arguments;
+long argument_bytes;
 
 [[gnu::noipa]] void jump(Context& to) { __builtin_longjmp(to.saved, 1); }
 [[gnu::noipa]] void change(Context& from, Context& to) {
@@ -39,7 +39,7 @@ void wait(State state) {
   change(fibers[current].context, scheduler);
 }
 void fiber_main() {
-  for (;; wait(done)) kernel(arguments, sizes);
+  for (;; wait(done)) kernel(arguments, argument_bytes);
 }
 [[gnu::noipa]] void start() {
   static ucontext_t context;
@@ -98,8 +98,8 @@ unsigned long long exchange_in_warp(unsigned long long value, int source_lane) {
   return fibers[current].received;
 }
 
-extern "C" void launch(decltype(kernel) entry, const Dim* shape, long shared_bytes, const char* const* values, const long* bytes) {
-  kernel = entry, arguments = values, sizes = bytes, gridDim = shape[0];
+extern "C" void launch(decltype(kernel) entry, const Dim* shape, long shared_bytes, const void* packed, long size) {
+  kernel = entry, arguments = packed, argument_bytes = size, gridDim = shape[0];
   __asan_poison_memory_region(block_memory, sizeof block_memory);
   __asan_unpoison_memory_region(block_memory, shared_bytes);
   static bool backwards;

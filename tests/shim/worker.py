@@ -7,7 +7,7 @@ import numpy as np
 
 from shim.device import ShimDevice
 from texturegpu.backend import Backend, Planes
-from texturegpu.cuda.levels import PixelReader, readable_type
+from texturegpu.cuda.levels import readable_type, survey
 from texturegpu.cuda.pipeline import Pipeline, band_moments
 from texturegpu.engine import Engine
 from texturegpu.quantize import explicit_range
@@ -18,7 +18,7 @@ class ShimBackend(Backend):
 
     def __init__(self, spec, device):
         super().__init__(spec)
-        self.device, self.reader = device, PixelReader(device)
+        self.device = device
 
     def adopt(self, planes):
         return Planes(readable_type(planes.pixels), planes.valid)
@@ -27,15 +27,13 @@ class ShimBackend(Backend):
         return np.full(shape, -12345, np.float32)
 
     def survey(self, planes):
-        return self.reader.survey(planes, explicit_range(self.spec))
+        return survey(self.device, planes, explicit_range(self.spec))
 
     def moments(self, maps):
         return band_moments(self.device, maps)
 
     def compute(self, planes, tile, quantizers, out, *, all_valid=False):
-        Pipeline(self.device, self.reader, self.spec, quantizers[0].levels).run(
-            planes, tile, quantizers, out, all_valid
-        )
+        Pipeline(self.device, self.spec, quantizers[0].levels).run(planes, tile, quantizers, out, all_valid)
 
 
 def serve(method, spec, image, mask, limits, tuning, planted):

@@ -60,7 +60,7 @@ def _gain(count: int, kind: int, mirrored: bool, xlogx_table: np.ndarray, log_sc
     before, after = kind * count, kind * (count + 1)
     entries = 2 if mirrored and kind == 1 else 1
     logs = table_or_xlogx(xlogx_table, after, log_scale) - table_or_xlogx(xlogx_table, before, log_scale)
-    return entries * (after * after - before * before), entries * np.int64(logs)
+    return entries * (after * after - before * before), entries * int(np.int64(logs))
 
 
 @kernel
@@ -179,7 +179,7 @@ def slide(
                     for column in range(start, stop):
                         for row in range(y * step[0], y * step[0] + rows):
                             code = codes[u64(plane), u64(row), u64(column)]
-                            count, kind = histogram[code] - (sign < 0), np.int64(kinds[code])
+                            count, kind = histogram[code] - (sign < 0), int(np.int64(kinds[code]))
                             histogram[code] += sign
                             more_squares, more_logs = _gain(count, kind, mirrored, xlogx_table, log_scale)
                             squares += sign * more_squares

@@ -19,7 +19,9 @@ def divide(numerator: float, denominator: float) -> float:
     return numerator / denominator
 
 
-per_count = divide
+@inline
+def per_count(numerator: float, count: float, scale: float) -> float:
+    return numerator / count * scale
 
 
 @inline

@@ -13,8 +13,8 @@ from cupy.cuda.memory import OutOfMemoryError
 
 from texturegpu.backend import Backend, OutputTooLarge, Planes, check_host_memory, is_on_device, to_host
 from texturegpu.cuda import pinned
-from texturegpu.cuda.device import MOST_GRID_ROWS, ceil_div
-from texturegpu.cuda.levels import PixelReader
+from texturegpu.cuda.device import MOST_GRID_ROWS
+from texturegpu.cuda.levels import survey
 from texturegpu.cuda.pipeline import Pipeline, band_moments
 from texturegpu.cuda.runtime import CupyDevice
 from texturegpu.cuda.transfer import Downloads, readable, to_device
@@ -32,9 +32,11 @@ class _OnCard:
 
     def __init__(self, spec: Spec, index: int) -> None:
         self.device = CupyDevice(index)
-        self.reader = PixelReader(self.device)
         self.downloads = Downloads(self.device)
-        self.pipeline = lru_cache(maxsize=8)(lambda levels: Pipeline(self.device, self.reader, spec, levels))
+        self.planes_ready = cp.cuda.Event(disable_timing=True)
+        self.survey_stream = cp.cuda.Stream(non_blocking=True, priority=-1)
+        self.part_size = lru_cache(maxsize=8)(Pipeline.part_size)
+        self.pipeline = lru_cache(maxsize=8)(lambda levels: Pipeline(self.device, spec, levels))
 
 
 class CudaBackend(Backend):
@@ -63,17 +65,17 @@ class CudaBackend(Backend):
                 raise BackendError(f"the card has too little free memory: {error}") from error
             finally:
                 card.downloads.wait()
-                if card.device.queued or is_on_device(like):
-                    card.device.wait()
+                card.device.wait()
 
     def adopt(self, planes: Planes) -> Planes:
         """Host planes that would crowd the card stay where they are, and go up a part at a time."""
         planes = Planes(readable(planes.pixels), planes.valid)
-        if is_on_device(planes.pixels) or planes.pixels.size == 0:
-            return planes
-        size = planes.pixels.nbytes + (0 if planes.valid is None else planes.valid.size)
-        roomy = size <= _SMALL_INPUT_BYTES or size <= self._card.device.free_bytes() // 4
-        return self._uploaded(planes) if roomy else planes
+        if not is_on_device(planes.pixels) and planes.pixels.size:
+            size = planes.pixels.nbytes + (0 if planes.valid is None else planes.valid.size)
+            if size <= _SMALL_INPUT_BYTES or size <= self._card.device.free_bytes() // 4:
+                planes = self._uploaded(planes)
+        self._card.planes_ready.record()
+        return planes
 
     def _uploaded(self, planes: Planes) -> Planes:
         return Planes(to_device(self._card.device, planes.pixels), to_device(self._card.device, planes.valid))
@@ -97,7 +99,10 @@ class CudaBackend(Backend):
         if not is_on_device(planes.pixels):
             return super().survey(planes)
         runs = (planes[first : first + MOST_GRID_ROWS] for first in range(0, len(planes.pixels), MOST_GRID_ROWS))
-        return [found for run in runs for found in self._card.reader.survey(run, explicit_range(self.spec))]
+        # On a stream of its own, so that a survey wanted only for warnings is done while the maps are computed.
+        with self._card.survey_stream as stream:
+            stream.wait_event(self._card.planes_ready)
+            return [found for run in runs for found in survey(self._card.device, run, explicit_range(self.spec))]
 
     def select(self, plane: Planes, ranks: np.ndarray) -> np.ndarray:
         if is_on_device(plane.pixels) and plane.pixels.size < 2**31:
@@ -117,9 +122,11 @@ class CudaBackend(Backend):
         if is_on_device(out) and (out.data.ptr % 4 or out.device.id != card.device.index):
             raise ValueError("out is not allowed: give an aligned array on the image's device")
         pipeline = card.pipeline(quantizers[0].levels)
+        staged_bands = 0 if is_on_device(out) else out.shape[1]
+        uploaded_bytes = 0 if is_on_device(planes.pixels) else planes.pixels.itemsize + 1
         budget = card.device.tuning.most_scratch_bytes
         while True:
-            count, part, needed = self._part_size(pipeline, planes, tile, out, budget)
+            count, part, needed = card.part_size(pipeline, tile, len(out), staged_bands, uploaded_bytes, budget)
             try:
                 return self._compute_in_parts(pipeline, planes, tile, quantizers, out, all_valid, count, part)
             except OutOfMemoryError as error:
@@ -127,28 +134,6 @@ class CudaBackend(Backend):
                 if count == 1 and part.shape == (1, 1):
                     raise BackendError(f"even the smallest tile needs {self._shortfall(needed)}") from error
             budget = min(needed, card.device.free_bytes()) // 2
-
-    def _part_size(
-        self, pipeline: Pipeline, planes: Planes, tile: Tile, out: Any, budget: int
-    ) -> tuple[int, Tile, int]:
-        """Halve the work until it fits. Gives the planes in a part, the first part's tile, and the bytes it needs."""
-        count, part = len(out), tile
-        while True:
-            rows, columns = part.shape
-            staged_out = 0 if is_on_device(out) else 4 * count * out.shape[1] * rows * columns
-            pixels = 0 if is_on_device(planes.pixels) else count * len(part.rows.padded) * len(part.columns.padded)
-            needed = pipeline.scratch_bytes(part, count) + 2 * staged_out + pixels * (planes.pixels.itemsize + 1)
-            # Thin strips spend their time on halos, so overlap alone does not make them thinner than that.
-            thin = count == 1 and rows * part.rows.step < 8 * part.rows.window
-            overlaps = thin or staged_out <= self._card.device.tuning.download_bytes
-            if (needed <= budget and overlaps and pipeline.can_launch(part, count)) or count * rows * columns == 1:
-                return count, part, needed
-            if count > 1:
-                count = ceil_div(count, 2)
-            elif rows > 1 and (rows > columns or not thin):
-                part = next(tile.split(ceil_div(rows, 2), columns))
-            else:
-                part = next(tile.split(rows, ceil_div(columns, 2)))
 
     def _compute_in_parts(
         self,
@@ -161,7 +146,7 @@ class CudaBackend(Backend):
         count: int,
         first_part: Tile,
     ) -> None:
-        if first_part is tile and count == len(out) and is_on_device(out) and is_on_device(planes.pixels):
+        if first_part.shape == tile.shape and count == len(out) and is_on_device(out) and is_on_device(planes.pixels):
             pipeline.run(planes, tile, quantizers, out, all_valid)
             return
         for first in range(0, len(out), count):

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from struct import pack
 
 import numpy as np
 
-from texturegpu.cuda.device import WARP, Buffer, Device, KernelCode, Pitched, ceil_div, round_up, strip_rows
+from texturegpu.cuda.device import WARP, Device, KernelCode, ceil_div, round_up, strip_rows
 from texturegpu.cuda.levels import LevelPlanes
+from texturegpu.cuda.schedule import Word, int32
 from texturegpu.cuda.source import Constants, c_list, c_type, job_constants, source
 from texturegpu.jobs import Job
 from texturegpu.program import Counting
@@ -44,12 +44,10 @@ class Counter(ABC):
     def code(self) -> KernelCode: ...
 
     @abstractmethod
-    def launch(self, levels: LevelPlanes, cells: Pair, counts: Pitched, xlogx_table: Buffer) -> None: ...
+    def add_launches(self, levels: LevelPlanes, cells: Pair, shared_words: list[Word]) -> None:
+        """`shared_words` are those that each `Arguments` starts with: Levels, Counts and the xlogx table."""
 
-    def scratch_bytes(self, cells: Pair, planes: int) -> int:
-        return 0
-
-    def _code(self, name: str, threads: int, shared_bytes: int, constants: Constants) -> KernelCode:
+    def _code(self, name: str, threads: int, shared_bytes: int, constants: Constants, feeders: int = 0) -> KernelCode:
         places = {"SQUARES": self.counting.squares, "LOGS": self.counting.logs, "PEAK": self.counting.peak}
         constants = {
             **job_constants(self.job),
@@ -65,7 +63,7 @@ class Counter(ABC):
             "SHARED_BYTES": shared_bytes,
             **constants,
         }
-        return KernelCode(source(f"{name}.cu", constants), name, (threads,), shared_bytes)
+        return KernelCode(source(f"{name}.cu", constants), name, (threads + feeders,), shared_bytes)
 
 
 class _ThreadPerWindow(Counter):
@@ -76,7 +74,7 @@ class _ThreadPerWindow(Counter):
 
     @property
     def counter_type(self) -> np.dtype:
-        return np.min_scalar_type(self.kinds * self.most_count)
+        return np.min_scalar_type(self.most_count)
 
     @property
     def can_unroll(self) -> bool:
@@ -91,30 +89,39 @@ class _ThreadPerWindow(Counter):
             self.reached_size
         )
 
-    def _own_code(self, threads: int, shared_bytes: int, constants: Constants) -> KernelCode:
+    def _own_code(self, threads: int, shared_bytes: int, constants: Constants, feeders: int = 0) -> KernelCode:
         widths = sorted({self.job.pair_grid(offset)[1] for offset in self.job.offsets})
         own: Constants = {
             "Counter": c_type(self.counter_type),
             "WIDTH_COUNT": len(widths),
             "WIDTH_LIST": c_list(widths),
         }
-        return self._code(self.name, threads, shared_bytes, own | constants)
+        return self._code(self.name, threads, shared_bytes, own | constants, feeders)
 
-    def launch(self, levels: LevelPlanes, cells: Pair, counts: Pitched, xlogx_table: Buffer) -> None:
+    def add_launches(self, levels: LevelPlanes, cells: Pair, shared_words: list[Word]) -> None:
         job, kernel = self.job, self.device.load(self.code)
-        across, layers = ceil_div(cells[1], self.cells_per_block), levels.count * len(job.groups)
+        across, layers = ceil_div(cells[1], self.cells_per_block), levels.planes * len(job.groups)
         warm_up = (job.window[0] + 2) / job.step[0]
         rows = strip_rows(self.device, cells[0], across * layers, kernel.resident_blocks, warm_up)
-        fields = *levels.fields(job.window), *counts.fields, xlogx_table.ptr, *cells, rows
-        kernel((across, ceil_div(cells[0], rows), layers), pack("3q2i3qq3i0q", *fields))
+        levels.schedule.add(kernel, (across, ceil_div(cells[0], rows), layers), [*shared_words, *int32(*cells, rows)])
 
 
 class OwnHistograms(_ThreadPerWindow):
     name = "count_in_own_histograms"
 
+    @property
+    def preloaded(self) -> bool:
+        """Whether a counter has room to start at its bin's row of gains."""
+        return self.kinds * self.most_count <= np.iinfo(self.counter_type).max
+
     def shared_bytes(self, threads: int) -> int:
         (height, width), step = self.job.window, self.job.step[1]
-        ring = self.streams * (height + self.tuning.rows_at_once) * ((threads - 1) * step + width) * 2
+        ring = (
+            self.streams
+            * (height + 2 * self.tuning.rows_at_once)
+            * ((threads - 1) * step + width)
+            * (2 if self.preloaded else 4)
+        )
         return round_up(threads * self.own_bytes(self.bins) + self.totals_memory_bytes(threads) + ring, 32)
 
     @cached_property
@@ -125,28 +132,32 @@ class OwnHistograms(_ThreadPerWindow):
             block = self.shared_bytes(threads) + _RESERVED_SHARED_BYTES
             return min(self.device.limits.shared_per_multiprocessor // block * threads, 1024)
 
-        sizes = (128, 64, 192, 256, 160, 96, 32)  # the first of equals wins
+        sizes = (128, 64, 192, 256, 160, 96, 320, 32)  # the first of equals wins
         allowed = [
             size
             for size in sizes
-            if size <= self.tuning.most_threads and self.shared_bytes(size) <= self.tuning.most_shared_bytes
+            if size + WARP <= self.tuning.most_threads and self.shared_bytes(size) <= self.tuning.most_shared_bytes
         ]
         return max(allowed, key=resident_threads, default=0)
 
     @property
     def fits(self) -> bool:
         dense = all(step <= min(side, 8) for step, side in zip(self.job.step, self.job.window, strict=True))
-        small = (
-            self.own_bytes(self.bins) <= self.tuning.most_own_histogram_bytes and self.streams * self.job.step[1] <= 8
-        )
+        small = self.own_bytes(self.bins) <= self.tuning.most_own_histogram_bytes and self.streams <= 16
         return dense and small and self.can_unroll and self.cells_per_block > 0
 
     @cached_property
     def code(self) -> KernelCode:
         threads = self.cells_per_block
-        return self._own_code(
-            threads, self.shared_bytes(threads), {"BINS": self.bins, "ROWS_AT_ONCE": self.tuning.rows_at_once}
-        )
+        feeders = min(self.tuning.feeders, (self.tuning.most_threads - threads) // WARP * WARP)
+        constants: Constants = {
+            "BINS": self.bins,
+            "ROWS_AT_ONCE": self.tuning.rows_at_once,
+            "FEEDERS": feeders,
+            "PRELOADED": self.preloaded,
+            "RingEntry": "u16" if self.preloaded else "u32",
+        }
+        return self._own_code(threads, self.shared_bytes(threads), constants, feeders)
 
 
 class Matching(_ThreadPerWindow):
@@ -216,30 +227,20 @@ class Together(Counter):
         shared_bytes = self.partials_bytes + (self.table_bytes if self.table_is_shared else 32)
         return self._code("count_together", self.threads, shared_bytes, constants)
 
-    def _runs(self, cells: Pair, planes: int) -> int:
-        return planes * len(self.job.groups) * ceil_div(cells[0], self.run_cells) * cells[1]
-
-    def _global_tables(self, cells: Pair, planes: int) -> int:
+    def add_launches(self, levels: LevelPlanes, cells: Pair, shared_words: list[Word]) -> None:
+        kernel, multiprocessors = self.device.load(self.code), self.device.limits.multiprocessors
+        runs = levels.planes * len(self.job.groups) * ceil_div(cells[0], self.run_cells) * cells[1]
         affordable = max(self.tuning.most_scratch_bytes // 2 // self.table_bytes, 1)
-        wanted = min(self._runs(cells, planes), 4 * self.device.limits.multiprocessors, affordable)
-        return 0 if self.table_is_shared else wanted
-
-    def scratch_bytes(self, cells: Pair, planes: int) -> int:
-        return self._global_tables(cells, planes) * self.table_bytes
-
-    def launch(self, levels: LevelPlanes, cells: Pair, counts: Pitched, xlogx_table: Buffer) -> None:
-        kernel = self.device.load(self.code)
-        runs, table_count = self._runs(cells, levels.count), self._global_tables(cells, levels.count)
-        tables = Pitched.allocate(self.device, 1, table_count, self.table_bytes)
+        table_count = 0 if self.table_is_shared else min(runs, kernel.resident_blocks, affordable)
+        tables = levels.schedule.pitched("tables", table_count, 1, self.table_bytes)
         blocks = table_count or 8 * kernel.resident_blocks
-        busy_multiprocessors = min(blocks, self.device.limits.multiprocessors)
-        at_once = busy_multiprocessors * max(
-            self.tuning.updates_per_launch // max(self.updates_per_run, 32 * self.run_cells), 1
-        )
-        fields = *levels.fields(self.job.window), *counts.fields, xlogx_table.ptr, *tables.fields, *cells
+        updates = max(self.updates_per_run, WARP * self.run_cells)
+        at_once = min(blocks, multiprocessors) * max(self.tuning.updates_per_launch // updates, 1)
         for first in range(0, runs, at_once):
             stop = min(first + at_once, runs)
-            kernel((min(blocks, stop - first),), pack("3q2i3qq3q2i2q", *fields, first, stop))
+            levels.schedule.add(
+                kernel, (min(blocks, stop - first),), [*shared_words, *tables, *int32(*cells), first, stop]
+            )
 
 
 def counter_for(device: Device, job: Job, counting: Counting) -> Counter:

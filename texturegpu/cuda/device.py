@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from array import array
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Buffer(Protocol):
 class Kernel(Protocol):
     resident_blocks: int  # how many can run on the card at once
 
-    def __call__(self, grid: tuple[int, ...], *structs: bytes) -> None: ...
+    def __call__(self, grid: tuple[int, ...], arguments: "array[int]") -> None: ...
 
 
 @dataclass(frozen=True)
@@ -45,32 +46,15 @@ class Device(ABC):
     def allocate(self, size: int) -> Buffer: ...
 
     @abstractmethod
-    def upload(self, array: np.ndarray) -> Buffer: ...
+    def upload(self, values: np.ndarray) -> Buffer: ...
 
     @abstractmethod
     def download(self, buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
         """Wait for the queued work, and read float64 values."""
 
     @abstractmethod
-    def address(self, array: Any) -> int:
+    def address(self, values: Any) -> int:
         """Of an array's first element."""
-
-
-class Pitched(NamedTuple):
-    """Planes whose rows each start on an aligned address, as `Pitched` in memory.cuh."""
-
-    buffer: Buffer
-    plane_pitch: int
-    row_pitch: int
-
-    @classmethod
-    def allocate(cls, device: Device, planes: int, rows: int, row_bytes: int) -> "Pitched":
-        pitch = pitch_for(row_bytes)
-        return cls(device.allocate(max(planes * rows * pitch, 1)), rows * pitch, pitch)
-
-    @property
-    def fields(self) -> tuple[int, int, int]:
-        return self.buffer.ptr, self.plane_pitch, self.row_pitch
 
 
 def pitch_for(row_bytes: int) -> int:

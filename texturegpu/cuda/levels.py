@@ -1,25 +1,16 @@
-"""Launches the kernels that read the caller's pixels: the survey, and the quantisation to a padded plane."""
+"""The kernels that read the caller's pixels: the survey, and the quantisation to a padded plane of levels."""
 
 from collections.abc import Sequence
 from functools import lru_cache
-from struct import pack
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from texturegpu.backend import Planes
-from texturegpu.cuda.device import (
-    MOST_GRID_ROWS,
-    WARP,
-    Buffer,
-    Device,
-    KernelCode,
-    Pitched,
-    ceil_div,
-    pitch_for,
-    round_up,
-)
+from texturegpu.cuda.device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div, round_up
+from texturegpu.cuda.schedule import Address, Schedule, Word, float64, int32
 from texturegpu.cuda.source import Constants, c_type, level_type, source
+from texturegpu.jobs import level_bits
 from texturegpu.quantize import Quantizer, Range, Survey
 from texturegpu.spec import Pair
 from texturegpu.tiling import Span, Tile
@@ -30,21 +21,101 @@ _QUANTIZE_ROWS, _QUANTIZE_COLUMNS = 8, 4  # for each thread
 _SURVEY_ROWS = 8
 
 
-class LevelPlanes(NamedTuple):
-    """The padded levels of a tile."""
+def readable_type(array: Any) -> Any:
+    """The same values, in a type that pixels.cuh reads."""
+    dtype = array.dtype
+    if dtype.kind == "b":
+        return array.view(np.uint8)
+    if dtype.kind == "f" and dtype.itemsize not in (4, 8):
+        return array.astype(np.float32 if dtype.itemsize == 2 else np.float64)
+    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
 
-    memory: Pitched
-    count: int
-    tile: Tile
-    all_valid: bool  # within the image
 
-    def fields(self, window: Pair) -> tuple[int, ...]:
-        """`Levels` in window.cuh, as "3q2i"."""
-        return *self.memory.fields, self.tile.rows.origin(window[0]), self.tile.columns.origin(window[1])
+class ImageLayout(NamedTuple):
+    """How the buffers "pixels" and "mask" are read."""
+
+    dtype: np.dtype
+    strides: tuple[int, ...]
+    mask_strides: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, planes: Planes) -> "ImageLayout":
+        return cls(planes.pixels.dtype, planes.pixels.strides, None if planes.valid is None else planes.valid.strides)
+
+    @property
+    def words(self) -> list[Word]:
+        """`Image` in pixels.cuh."""
+        mask: list[Word] = [Address("mask"), *self.mask_strides] if self.mask_strides else [0] * 4
+        return [Address("pixels"), *(stride // self.dtype.itemsize for stride in self.strides), *mask]
+
+
+def image_addresses(device: Device, planes: Planes) -> dict[str, int]:
+    return {
+        "pixels": device.address(planes.pixels),
+        "mask": 0 if planes.valid is None else device.address(planes.valid),
+    }
+
+
+def survey(device: Device, planes: Planes, explicit: Range | None) -> list[Survey]:
+    count, rows, columns = planes.pixels.shape
+    threads = device.tuning.threads(256)
+    kernel = device.load(_survey_code(planes.pixels.dtype, planes.valid is not None, bool(explicit), threads))
+    blocks = max(kernel.resident_blocks // count, 1, rows * columns >> 30)
+    across = min(ceil_div(columns, threads), blocks)
+    down = min(ceil_div(rows, _SURVEY_ROWS), ceil_div(blocks, across))
+    results = device.allocate(count * across * down * 32)
+    schedule = Schedule(device)
+    arguments = *ImageLayout.of(planes).words, rows, columns, *float64(*(explicit or (0, 0))), results.ptr
+    schedule.add(kernel, (across, down, count), arguments)
+    schedule.run(**image_addresses(device, planes))
+    counts, least, greatest, clipped = device.download(results, (count, across * down, 4)).transpose(2, 0, 1)
+    merged = counts.sum(1).astype(int), least.min(1), greatest.max(1), clipped.sum(1).astype(int)
+    return list(map(Survey, *(column.tolist() for column in merged)))
+
+
+class RuleLayout(NamedTuple):
+    """How the buffer "rules" is read."""
+
+    by_edges: bool
+    stride: int  # from plane to plane; 0 where all share one rule
+
+
+def rule_table(quantizers: Sequence[Quantizer]) -> tuple[np.ndarray, RuleLayout]:
+    """The quantizers, as `level_of` in quantize.cu reads them."""
+    by_edges = any(each.edges for each in quantizers)
+    if by_edges:  # a plane with no valid pixel has no edges, and any will do for it
+        rules = np.array([each.edges or (0.0,) * (each.levels - 1) for each in quantizers])
+    else:
+        rules = np.array([(each.lo, each.hi, *each.linear_terms) for each in quantizers], np.float64)
+    return rules, RuleLayout(by_edges, rules.shape[1] if len(rules) > 1 else 0)
+
+
+class LevelPlanes:
+    """The padded levels of a tile, in a schedule's scratch memory."""
+
+    def __init__(self, schedule: Schedule, tile: Tile, planes: int, level_count: int, all_valid: bool) -> None:
+        self.schedule, self.tile, self.planes = schedule, tile, planes
+        self._level_count, self._all_valid = level_count, all_valid
+        self._type = level_type(level_bits(level_count))
+        self._shape = len(tile.rows.padded), round_up(len(tile.columns.padded) + SLACK_COLUMNS, _QUANTIZE_COLUMNS)
+        self._memory = schedule.pitched("levels", planes, self._shape[0], self._shape[1] * self._type.itemsize)
+
+    def add_quantize(self, image: ImageLayout, rules: RuleLayout) -> None:
+        device, tile, (rows, columns) = self.schedule.device, self.tile, self._shape
+        threads, masked = device.tuning.threads(128), image.mask_strides is not None
+        code = _quantize_code(image.dtype, masked, self._type, rules.by_edges, tile.rows.reflect, threads)
+        across, down = ceil_div(columns, threads * _QUANTIZE_COLUMNS), ceil_div(rows, _QUANTIZE_ROWS)
+        sources = *image.words, *_axis(tile.rows), *_axis(tile.columns), Address("rules"), rules.stride
+        targets = *self._memory, *int32(rows, columns, self._level_count)
+        self.schedule.add(device.load(code), (across, min(down, MOST_GRID_ROWS), self.planes), (*sources, *targets))
+
+    def words(self, window: Pair) -> list[Word]:
+        """`Levels` in window.cuh."""
+        return [*self._memory, *int32(self.tile.rows.origin(window[0]), self.tile.columns.origin(window[1]))]
 
     def valid_rectangle(self, window: Pair) -> tuple[int, ...]:
         """(top, bottom, left, right) of a part with no invalid pixel, from the corner of the first window."""
-        if not self.all_valid:
+        if not self._all_valid:
             return 0, 0, 0, 0
         return *_valid_run(self.tile.rows, window[0]), *_valid_run(self.tile.columns, window[1])
 
@@ -53,96 +124,6 @@ def _valid_run(span: Span, window: int) -> Pair:
     corner, padded = span.window_start(span.start, window), span.padded
     start, stop = (padded.start, padded.stop) if span.reflect else (max(padded.start, 0), min(padded.stop, span.size))
     return start - corner, stop - corner
-
-
-def readable_type(array: Any) -> Any:
-    """The same values, in a type that pixels.cuh reads."""
-    if array.dtype.kind == "b":
-        return array.view(np.uint8)
-    if array.dtype.kind == "f" and array.itemsize not in (4, 8):
-        return array.astype(np.float32 if array.itemsize == 2 else np.float64)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
-def padded_shape(tile: Tile) -> Pair:
-    return len(tile.rows.padded), round_up(len(tile.columns.padded) + SLACK_COLUMNS, _QUANTIZE_COLUMNS)
-
-
-def level_bytes(tile: Tile, level_bits: int) -> int:
-    rows, columns = padded_shape(tile)
-    return rows * pitch_for(columns * level_type(level_bits).itemsize)
-
-
-class PixelReader:
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._threads = device.tuning.threads(128)
-        self._rules = lru_cache(maxsize=2)(self._upload_rules)
-
-    def survey(self, planes: Planes, explicit: Range | None) -> list[Survey]:
-        device = self._device
-        count, rows, columns = planes.pixels.shape
-        threads = device.tuning.threads(256)
-        kernel = device.load(_survey_code(planes.pixels.dtype, planes.valid is not None, bool(explicit), threads))
-        blocks = max(kernel.resident_blocks // count, 1, rows * columns >> 30)
-        across = min(ceil_div(columns, threads), blocks)
-        down = min(ceil_div(rows, _SURVEY_ROWS), ceil_div(blocks, across))
-        results = device.allocate(count * across * down * 32)
-        kernel(
-            (across, down, count), self._image(planes), pack("2q2dq", rows, columns, *(explicit or (0, 0)), results.ptr)
-        )
-        counts, least, greatest, clipped = device.download(results, (count, across * down, 4)).transpose(2, 0, 1)
-        merged = counts.sum(1).astype(int), least.min(1), greatest.max(1), clipped.sum(1).astype(int)
-        return list(map(Survey, *(column.tolist() for column in merged)))
-
-    def quantize(
-        self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], level_bits: int, all_valid: bool
-    ) -> LevelPlanes:
-        first, count = quantizers[0], len(planes.pixels)
-        level = level_type(level_bits)
-        by_edges = any(each.edges for each in quantizers)
-        masked = planes.valid is not None
-        kernel = self._device.load(
-            _quantize_code(planes.pixels.dtype, masked, level, by_edges, tile.rows.reflect, self._threads)
-        )
-        rules, rule_stride = self._rules(tuple(quantizers), by_edges)
-        rows, columns = padded_shape(tile)
-        levels = Pitched.allocate(self._device, count, rows, columns * level.itemsize)
-        kernel(
-            (
-                ceil_div(columns, self._threads * _QUANTIZE_COLUMNS),
-                min(ceil_div(rows, _QUANTIZE_ROWS), MOST_GRID_ROWS),
-                count,
-            ),
-            self._image(planes),
-            pack(
-                "8q2q3q3i0q",
-                *_axis(tile.rows),
-                *_axis(tile.columns),
-                rules.ptr,
-                rule_stride,
-                *levels.fields,
-                rows,
-                columns,
-                first.levels,
-            ),
-        )
-        return LevelPlanes(levels, count, tile, all_valid)
-
-    def _upload_rules(self, quantizers: tuple[Quantizer, ...], by_edges: bool) -> tuple[Buffer, int]:
-        if by_edges:  # a plane with no valid pixel has no edges, and any will do for it
-            rules = np.array([each.edges or (0.0,) * (each.levels - 1) for each in quantizers])
-        else:
-            rules = np.array([(each.lo, each.hi, *each.linear_terms) for each in quantizers], np.float64)
-        return self._device.upload(rules), rules.shape[1] if len(rules) > 1 else 0
-
-    def _image(self, planes: Planes) -> bytes:
-        return pack("8q", *self._strided(planes.pixels), *self._strided(planes.valid))
-
-    def _strided(self, array: Any) -> tuple[int, ...]:
-        if array is None:
-            return 0, 0, 0, 0
-        return self._device.address(array), *(stride // array.itemsize for stride in array.strides)
 
 
 def _axis(span: Span) -> tuple[int, ...]:

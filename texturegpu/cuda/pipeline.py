@@ -1,19 +1,21 @@
 """The launches for one tile: quantise, count each histogram, then sum and write the bands."""
 
+import math
 from collections.abc import Sequence
-from struct import pack
+from functools import lru_cache
 from typing import Any
 
 from texturegpu.backend import Planes
 from texturegpu.cuda.counting import counter_for
-from texturegpu.cuda.device import MOST_GRID_ROWS, WARP, Device, KernelCode, Pitched, pitch_for, round_up
-from texturegpu.cuda.levels import LevelPlanes, PixelReader, level_bytes
+from texturegpu.cuda.device import MOST_GRID_ROWS, WARP, Buffer, Device, KernelCode, ceil_div, round_up
+from texturegpu.cuda.levels import ImageLayout, LevelPlanes, RuleLayout, image_addresses, rule_table
+from texturegpu.cuda.schedule import Address, Schedule, int32
 from texturegpu.cuda.source import source
 from texturegpu.cuda.sums import sums_for
-from texturegpu.jobs import Job, Task, level_bits, tasks_for
+from texturegpu.jobs import Job, Task, tasks_for
 from texturegpu.moments import Moments
 from texturegpu.quantize import Quantizer
-from texturegpu.spec import Pair, Spec
+from texturegpu.spec import Spec
 from texturegpu.tiling import Tile
 
 
@@ -21,61 +23,106 @@ class JobKernels:
     """The kernels and tables of one job."""
 
     def __init__(self, device: Device, job: Job, level_count: int) -> None:
-        self.device, self.job = device, job
+        self.job = job
         self.counters = [counter_for(device, job, counting) for counting in job.program.countings]
         self.sums = sums_for(device, job)
         self.weights = device.upload(job.program.weight_table(level_count))
         self.xlogx_table = device.upload(job.program.xlogx_table())
-        self.count_planes = len(job.groups) * job.program.slots
 
-    def _counted_cells(self, tile: Tile) -> Pair:
-        """`sums_in_registers` loads totals four at a time, so whole fours are counted."""
-        return tile.rows.count, round_up(tile.columns.count, 4 if self.job.step == (1, 1) else 1)
-
-    def scratch_bytes(self, tile: Tile, planes: int) -> int:
-        rows, columns = cells = self._counted_cells(tile)
-        own = self.sums.scratch_bytes(tile.shape, planes) + sum(
-            each.scratch_bytes(cells, planes) for each in self.counters
-        )
-        return planes * self.count_planes * rows * pitch_for(4 * columns) + own
-
-    def launch(self, task: Task, levels: LevelPlanes, out: Any) -> None:
-        rows, columns = cells = self._counted_cells(levels.tile)
-        counts = Pitched.allocate(self.device, levels.count * self.count_planes, rows, 4 * columns)
+    def add_launches(self, task: Task, levels: LevelPlanes, out_strides: tuple[int, ...], out_address: int) -> None:
+        """Of `out_address`, only the alignment is used."""
+        job, tile = self.job, levels.tile
+        # `sums_in_registers` loads totals up to four at a time, so whole fours are counted.
+        rows, columns = tile.rows.count, round_up(tile.columns.count, 4 if job.step == (1, 1) else 1)
+        layers = levels.planes * len(job.groups) * job.program.slots
+        inputs = *levels.words(job.window), *levels.schedule.pitched("counts", layers, rows, 4 * columns)
         for counter in self.counters:
-            counter.launch(levels, cells, counts, self.xlogx_table)
-        tables = self.weights.ptr, self.xlogx_table.ptr, task.first_bin
-        bands = self.device.address(out), *(stride // 4 for stride in out.strides[:3]), *task.first_bands
-        self.sums.launch(levels, (*levels.fields(self.job.window), *counts.fields, *tables, *bands, *levels.tile.shape))
+            counter.add_launches(levels, (rows, columns), [*inputs, self.xlogx_table.ptr])
+        tables = self.weights.ptr, self.xlogx_table.ptr, *int32(task.first_bin)
+        firsts = (Address("out", band * out_strides[1]) for band in task.first_bands)
+        in_floats = (size // 4 for size in (*out_strides[:3], math.gcd(out_address, *out_strides[:3], 16)))
+        self.sums.add_launches(levels, [*inputs, *tables, *firsts, *in_floats, *int32(*tile.shape)])
 
 
 class Pipeline:
-    """A Spec's kernels for one level count."""
+    """A Spec's kernels for one level count. Not for two threads at once."""
 
-    def __init__(self, device: Device, reader: PixelReader, spec: Spec, level_count: int) -> None:
-        self._device, self._reader = device, reader
-        self._level_bits = level_bits(level_count)
-        tasks = tasks_for(spec, level_count)
-        self.jobs = {job: JobKernels(device, job, level_count) for job in {task.job for task in tasks}}
-        self._tasks = [(task, self.jobs[task.job]) for task in tasks]
+    def __init__(self, device: Device, spec: Spec, level_count: int) -> None:
+        self._device, self._level_count = device, level_count
+        self._tasks = tasks_for(spec, level_count)
+        self.jobs = {job: JobKernels(device, job, level_count) for job in {task.job for task in self._tasks}}
         self._most_offsets = max(len(job.offsets) for job in self.jobs)
+        self._schedule = lru_cache(maxsize=32)(self._make_schedule)
+        self._rules = lru_cache(maxsize=2)(self._upload_rules)
 
-    def scratch_bytes(self, tile: Tile, planes: int) -> int:
-        most = max(kernels.scratch_bytes(tile, planes) for kernels in self.jobs.values())
-        return planes * level_bytes(tile, self._level_bits) + most
+    def run(self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, all_valid: bool) -> None:
+        """Queue the work. `planes` and `out` are on the device, and the rows of `out` are contiguous."""
+        rules, rule_layout = self._rules(tuple(quantizers))
+        address = self._device.address(out)
+        schedule = self._schedule(
+            tile, len(out), all_valid, ImageLayout.of(planes), rule_layout, out.strides, address % 16
+        )
+        schedule.run(out=address, rules=rules.ptr, **image_addresses(self._device, planes))
 
-    def can_launch(self, tile: Tile, planes: int) -> bool:
+    def _make_schedule(
+        self,
+        tile: Tile,
+        planes: int,
+        all_valid: bool,
+        image: ImageLayout,
+        rules: RuleLayout,
+        out_strides: tuple[int, ...],
+        out_address: int,
+    ) -> Schedule:
+        levels = LevelPlanes(Schedule(self._device), tile, planes, self._level_count, all_valid)
+        levels.add_quantize(image, rules)
+        for task in self._tasks:
+            self.jobs[task.job].add_launches(task, levels, out_strides, out_address)
+        return levels.schedule
+
+    def _upload_rules(self, quantizers: tuple[Quantizer, ...]) -> tuple[Buffer, RuleLayout]:
+        table, layout = rule_table(quantizers)
+        return self._device.upload(table), layout
+
+    def _scratch_bytes(self, tile: Tile, planes: int) -> int:
+        levels = LevelPlanes(Schedule(self._device), tile, planes, self._level_count, all_valid=False)
+        for task in self._tasks:
+            self.jobs[task.job].add_launches(task, levels, (0, 0, 0), 0)
+        return sum(levels.schedule.scratch.values())
+
+    def _can_launch(self, tile: Tile, planes: int) -> bool:
         """Whether the grids and the 32-bit coordinates hold this much, and each launch is short."""
         layers, (rows, columns) = planes * self._most_offsets, tile.shape
         most_cells = self._device.tuning.cells_per_launch * self._device.limits.multiprocessors
         sides = len(tile.rows.padded), len(tile.columns.padded)
-        return max(layers, rows) <= MOST_GRID_ROWS and max(sides) < 2**30 and layers * rows * columns <= most_cells
+        return max(layers, rows) <= MOST_GRID_ROWS and max(sides) < 2**28 and layers * rows * columns <= most_cells
 
-    def run(self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, all_valid: bool) -> None:
-        """Queue the work. `planes` and `out` are on the device, and the rows of `out` are contiguous."""
-        levels = self._reader.quantize(planes, tile, quantizers, self._level_bits, all_valid)
-        for task, kernels in self._tasks:
-            kernels.launch(task, levels, out)
+    def part_size(
+        self, tile: Tile, planes: int, staged_bands: int, uploaded_bytes: int, budget: int
+    ) -> tuple[int, Tile, int]:
+        """Halve the work until it fits. Gives the planes in a part, the first part's tile, and the bytes it needs.
+
+        `staged_bands` is how many bands go back to the host, and `uploaded_bytes` how much comes up for each pixel.
+        """
+        part = tile
+        while True:
+            rows, columns = part.shape
+            staged = 4 * planes * staged_bands * rows * columns
+            uploaded = planes * len(part.rows.padded) * len(part.columns.padded) * uploaded_bytes
+            # Thin strips spend their time on halos, so overlap alone does not make them thinner than that.
+            thin = planes == 1 and rows * part.rows.step < 8 * part.rows.window
+            overlaps = thin or staged <= self._device.tuning.download_bytes
+            smallest = planes * rows * columns == 1
+            if smallest or (overlaps and self._can_launch(part, planes)):
+                needed = self._scratch_bytes(part, planes) + 2 * staged + uploaded
+                if smallest or needed <= budget:
+                    return planes, part, needed
+            if planes > 1:
+                planes = ceil_div(planes, 2)
+            elif rows > 1 and (rows > columns or not thin):
+                part = next(tile.split(ceil_div(rows, 2), columns))
+            else:
+                part = next(tile.split(rows, ceil_div(columns, 2)))
 
 
 def band_moments(device: Device, maps: Any) -> list[Moments]:
@@ -87,6 +134,8 @@ def band_moments(device: Device, maps: Any) -> list[Moments]:
     )
     shares = min(cells // 2**15 + 1, 32)
     results = device.allocate(bands * shares * 56)
-    kernel((bands, shares), pack("3q", device.address(maps), cells, results.ptr))
+    schedule = Schedule(device)
+    schedule.add(kernel, (bands, shares), (device.address(maps), cells, results.ptr))
+    schedule.run()
     partials = device.download(results, (bands, shares, 7)).tolist()
     return [sum((Moments(int(count), *rest) for count, *rest in band if count), Moments()) for band in partials]

@@ -1,6 +1,8 @@
 """A real card, through CuPy. Every launch and every wait is checked."""
 
+import ctypes
 import math
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -17,27 +19,32 @@ from texturegpu.cuda.tuning import Limits, tuning_for
 from texturegpu.errors import BackendError
 
 CUDA_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
+_POOLED = cp.get_default_memory_pool().malloc
 
 
 class CupyKernel:
     def __init__(self, device: "CupyDevice", code: KernelCode) -> None:
-        self._device, self._code = device, code
+        self._device, self._code, self._block = device, code, (*code.block, 1, 1)[:3]
         try:
             self._function = _module(code.source, device.index).get_function(code.name)
             if code.shared_bytes > self._function.max_dynamic_shared_size_bytes:
                 self._function.max_dynamic_shared_size_bytes = code.shared_bytes
+            self._handle = self._function.kernel.ptr
             per_multiprocessor = driver.occupancyMaxActiveBlocksPerMultiprocessor(
-                self._function.kernel.ptr, math.prod(code.block), code.shared_bytes
+                self._handle, math.prod(code.block), code.shared_bytes
             )
         except (CompileException, *CUDA_ERRORS) as error:
             raise BackendError(f"the kernel {code.name} could not be built: {error}") from error
         self.resident_blocks = max(per_multiprocessor, 1) * device.limits.multiprocessors
 
-    def __call__(self, grid: tuple[int, ...], *structs: bytes) -> None:
-        code = self._code
-        by_value = tuple(np.frombuffer(packed, _opaque_type(len(packed))) for packed in structs)
+    def __call__(self, grid: tuple[int, ...], arguments: "array[int]") -> None:
+        # The arguments are already packed, so this skips RawKernel's conversions, which cost more than the launch.
+        code, parameter = self._code, ctypes.c_void_p(arguments.buffer_info()[0])
+        stream = cp.cuda.get_current_stream(self._device.index).ptr
         try:
-            self._function(grid, code.block, by_value, shared_mem=code.shared_bytes)
+            driver.launchKernel(
+                self._handle, *grid, *self._block, code.shared_bytes, stream, ctypes.addressof(parameter), 0
+            )
         except CUDA_ERRORS as error:
             shape = f"grid {grid}, block {code.block}, {code.shared_bytes} bytes of shared memory"
             raise BackendError(f"the kernel {code.name} could not be launched ({shape}): {error}") from error
@@ -61,22 +68,22 @@ class CupyDevice(Device):
 
     def allocate(self, size: int) -> Buffer:
         # CuPy's pool keeps a block of each size that it has seen. Few sizes keep it small over images of many sizes.
-        pooled = cp.cuda.get_allocator() == cp.get_default_memory_pool().malloc
-        return cp.cuda.alloc(size_class(size) if pooled else size)
+        return cp.cuda.alloc(size_class(size) if cp.cuda.get_allocator() == _POOLED else size)
 
-    def upload(self, array: np.ndarray) -> Buffer:
-        return cp.asarray(array, blocking=True).data
+    def upload(self, values: np.ndarray) -> Buffer:
+        return cp.asarray(values, blocking=True).data
 
     def download(self, buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
         with self.checked_wait():
             return cp.ndarray(shape, np.float64, buffer).get()
 
-    def address(self, array: Any) -> int:
-        return array.data.ptr
+    def address(self, values: Any) -> int:
+        return values.data.ptr
 
     def wait(self) -> None:
         with self.checked_wait():
-            cp.cuda.get_current_stream().synchronize()
+            cp.cuda.get_current_stream(self.index).synchronize()
+        self.queued.clear()
 
     @contextmanager
     def checked_wait(self) -> Iterator[None]:
@@ -87,8 +94,6 @@ class CupyDevice(Device):
             raise BackendError(
                 f"the card failed while running {', '.join(self.queued) or 'a copy'}: {error}"
             ) from error
-        finally:
-            self.queued.clear()
 
     def free_bytes(self) -> int:
         pool = cp.get_default_memory_pool()
@@ -104,11 +109,6 @@ def size_class(size: int) -> int:
 @lru_cache(maxsize=256)
 def _module(source: str, device_index: int) -> cp.RawModule:
     return cp.RawModule(code=source, options=COMPILE_OPTIONS)
-
-
-@lru_cache
-def _opaque_type(size: int) -> np.dtype:
-    return np.dtype([("words", np.uint64, size // 8)])
 
 
 @lru_cache

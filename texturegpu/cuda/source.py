@@ -47,6 +47,7 @@ def c_list(items: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, items)) + "}"
 
 
+@cache
 def level_type(level_bits: int) -> np.dtype:
     """Signed, since -1 marks an invalid pixel."""
     return np.min_scalar_type(-(2**level_bits))

@@ -1,5 +1,6 @@
 """Copies between the host and pitched device memory."""
 
+import math
 from collections import deque
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from texturegpu.backend import is_on_device
-from texturegpu.cuda.device import Pitched
+from texturegpu.cuda.device import pitch_for
 from texturegpu.cuda.levels import readable_type
 from texturegpu.cuda.runtime import CupyDevice
 
@@ -17,7 +18,7 @@ _MOST_PITCH = 2**31 - 1  # of a 2-D copy
 
 def readable(array: Any) -> Any:
     """The same values as the kernels read them: each element aligned, and of a type that they know."""
-    if is_on_device(array) and any(address % array.itemsize for address in (array.data.ptr, *array.strides)):
+    if is_on_device(array) and math.gcd(array.data.ptr, *array.strides) % array.itemsize:
         as_bytes = cp.ndarray((*array.shape, array.itemsize), np.uint8, array.data, (*array.strides, 1))
         array = as_bytes.copy().view(array.dtype)[..., 0]
     return readable_type(array)
@@ -33,10 +34,11 @@ def to_device(device: CupyDevice, array: Any) -> Any:
     evenly_spaced = count == 1 or plane_stride == rows * row_stride
     if not (evenly_spaced and column_stride == array.itemsize and row_stride >= row_bytes):
         array, row_stride = np.ascontiguousarray(array), row_bytes
-    memory = Pitched.allocate(device, count, rows, row_bytes)
+    pitch = pitch_for(row_bytes)
+    memory = device.allocate(count * rows * pitch)
     _copy_rows(
-        memory.buffer.ptr,
-        memory.row_pitch,
+        memory.ptr,
+        pitch,
         array.ctypes.data,
         row_stride,
         row_bytes,
@@ -44,7 +46,7 @@ def to_device(device: CupyDevice, array: Any) -> Any:
         cp.cuda.get_current_stream(),
     )
     device.wait()  # the host array may be pinned, and then the copy has only been queued
-    return cp.ndarray(array.shape, array.dtype, memory.buffer, (memory.plane_pitch, memory.row_pitch, array.itemsize))
+    return cp.ndarray(array.shape, array.dtype, memory, (rows * pitch, pitch, array.itemsize))
 
 
 def _copy_rows(

@@ -30,14 +30,14 @@ class Tuning:
     download_bytes: int = 2**26
 
     # sums_in_registers
-    most_sum_registers: int = 100  # for running sums and results; a lane takes fewer columns to stay under it
-    most_columns_per_lane: int = 4
-    sum_resident_warps: int = 12
+    most_idle_lanes: float = 0.15
+    sum_resident_warps: int = 0
     # count_in_own_histograms
     most_own_histogram_bytes: int = 1100
     rows_at_once: int = 4
+    feeders: int = 96
     # count_by_matching
-    most_matching_area: int = 25 * 25
+    most_matching_area: int = 36 * 36
     matching_threads: int = 128
     # count_together
     together_threads: int = 256

@@ -1,54 +1,31 @@
 // Histogram totals with few bins: each thread slides a histogram of its own down one column of cells.
 //
-// The block keeps the bins of its latest rows of pairs in a ring, and adds a few rows to it at a time. A window
-// starts out full of invalid pairs, so filling it is no special case. A counter starts at its bin's row of gains,
-// so it is its own index there.
-// Given: BINS, ROWS_AT_ONCE.
+// The histograms fill shared memory, so few such threads fit and each one's time counts. Further threads, which need
+// no histogram, therefore work ahead of them and put the bins of the next few rows of pairs in a ring.
+// A window starts out full of invalid pairs, so filling it is no special case.
+// Given: BINS, ROWS_AT_ONCE, FEEDERS (threads, beyond the THREADS that count), PRELOADED, RingEntry.
 #include "own_totals.cuh"
 
 constexpr int STREAMS = MEMBERS * KEY_COUNT;  // a stream is one key of one offset
-constexpr int RING_ROWS = WINDOW_H + ROWS_AT_ONCE;
+constexpr int RING_ROWS = WINDOW_H + 2 * ROWS_AT_ONCE;
 constexpr int RING_COLUMNS = (THREADS - 1) * STEP_X + WINDOW_W;
 
 typedef OwnCounters<BINS> Histograms;
 
+// A bin in the ring is its place among a thread's counters. Where they have room, counters are PRELOADED with their
+// bin's row of gains, and so are their own index there. Otherwise the ring's entry carries the row, in its upper half.
+INLINE RingEntry ring_entry(Bin bin) { return Histograms::place(bin) | (PRELOADED ? 0 : gain_row(bin) << 16); }
+INLINE u32 place_of(u32 entry) { return PRELOADED ? entry : entry & 0xffff; }
+INLINE u32 gain_index(u32 entry, u32 counter) { return PRELOADED ? counter : counter + (entry >> 16); }
+
 struct Shared {
   Histograms histograms;
   TotalsMemory totals;
-  u16 ring[STREAMS][RING_ROWS][RING_COLUMNS];  // each bin as its place among a thread's counters
+  RingEntry ring[STREAMS][RING_ROWS][RING_COLUMNS];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch reserves too little shared memory");
 
-// Rows count from the top of the strip's first window, and a pair belongs to the row of its lower pixel.
-struct Strip { int plane, top, left, rows; };
-
-// This thread's share of the next ROWS_AT_ONCE rows of one offset's pairs, on their way to the ring.
-struct Arriving {
-  static constexpr int PAIRS = ROWS_AT_ONCE * RING_COLUMNS, SHARE = (PAIRS + THREADS - 1) / THREADS;
-  Pair pairs[SHARE];
-
-  // Positions past the strip are clamped, not skipped, so that all the loads wait together.
-  INLINE void load(const Arguments& in, const Strip& strip, Offset offset, int first_row) {
-    const int last_x = (in.cells.columns - 1) * STEP_X + offset.pair_columns() - 1;
-#pragma unroll
-    for (int turn = 0; turn < SHARE; ++turn) {
-      const u32 index = turn * THREADS + threadIdx.x;
-      const int y = max(min(first_row + int(index / RING_COLUMNS), strip.rows - 1) - offset.height(), 0);
-      pairs[turn] = in.levels.pair(strip.plane, strip.top + y, min(strip.left + int(index % RING_COLUMNS), last_x), offset);
-    }
-  }
-
-  INLINE void store(Offset offset, Key key, int first_row, u16 (&ring)[RING_ROWS][RING_COLUMNS]) const {
-#pragma unroll
-    for (int turn = 0; turn < SHARE; ++turn) {
-      const u32 index = turn * THREADS + threadIdx.x, row = first_row + index / RING_COLUMNS;
-      const Bin bin = row < offset.height() ? 0 : bin_of(pairs[turn], key);
-      if (index < PAIRS) ring[row % RING_ROWS][index % RING_COLUMNS] = Histograms::place(bin);
-    }
-  }
-};
-
-template <int WIDTH> INLINE void exchange_row(const u16* leaving, const u16* entering, Counter* histogram, OwnTotals& totals) {
+template <int WIDTH> INLINE void exchange_row(const RingEntry* leaving, const RingEntry* entering, Counter* histogram, OwnTotals& totals) {
   // In batches, so that only the counters' own loads and stores wait for each other.
   constexpr int BATCH = 8;
 #pragma unroll
@@ -58,63 +35,98 @@ template <int WIDTH> INLINE void exchange_row(const u16* leaving, const u16* ent
     for (int c = 0; c < BATCH && first + c < WIDTH; ++c) from[c] = leaving[first + c], to[c] = entering[first + c];
 #pragma unroll
     for (int c = 0; c < BATCH && first + c < WIDTH; ++c) {
-      const u32 count_at_to = histogram[to[c]];
-      left_behind[c] = histogram[from[c]] - 1;
-      found[c] = from[c] == to[c] ? left_behind[c] : count_at_to;
-      histogram[from[c]] = left_behind[c];
-      histogram[to[c]] = found[c] + 1;
+      Counter *source = histogram + place_of(from[c]), *target = histogram + place_of(to[c]);
+      const u32 count_at_target = *target;
+      left_behind[c] = *source - 1;
+      found[c] = source == target ? left_behind[c] : count_at_target;
+      *source = left_behind[c];
+      *target = found[c] + 1;
     }
 #pragma unroll
-    for (int c = 0; c < BATCH && first + c < WIDTH; ++c) totals.exchange(left_behind[c], found[c]);
+    for (int c = 0; c < BATCH && first + c < WIDTH; ++c) {
+      totals.exchange(gain_index(from[c], left_behind[c]), gain_index(to[c], found[c]));
+    }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) count_in_own_histograms(const Arguments in) {
-  Shared& shared = shared_memory<Shared>();
-  const int group = blockIdx.z % GROUPS, x = blockIdx.x * THREADS + threadIdx.x, first_cell = blockIdx.y * in.strip_rows;
-  const Strip strip = {int(blockIdx.z / GROUPS), first_cell * STEP_Y, int(blockIdx.x * THREADS * STEP_X),
-                       (min(in.strip_rows, in.cells.rows - first_cell) - 1) * STEP_Y + WINDOW_H};
+// Rows count from the top of the strip's first window, and a pair belongs to the row of its lower pixel.
+struct Strip {
+  const Arguments& in;
+  Shared& shared;
+  const int plane = blockIdx.z / GROUPS, group = blockIdx.z % GROUPS, first_cell = blockIdx.y * in.strip_rows;
+  const int rows = (min(in.strip_rows, in.cells.rows - first_cell) - 1) * STEP_Y + WINDOW_H;
 
-  shared.totals.prepare(in.xlogx_table);
-  OwnTotals totals{shared.totals};
-  u16* whole_ring = reinterpret_cast<u16*>(shared.ring);
-  for (int index = threadIdx.x; index < STREAMS * RING_ROWS * RING_COLUMNS; index += THREADS) whole_ring[index] = 0;
-  Counter* histogram = shared.histograms.own();
-  for (Bin bin = 0; bin < BINS; ++bin) histogram[Histograms::place(bin)] = gain_row(bin);
-  Offset offsets[MEMBERS];
-  Arriving arriving[MEMBERS];
+  INLINE Offset offset(int member) const { return OFFSETS[group * MEMBERS + member]; }
+
+  INLINE void feed(u32 first_row) const {
+    static_for<MEMBERS>([&](auto member) {
+      const Offset offset = this->offset(member.value);
+      const int last_x = (in.cells.columns - 1) * STEP_X + offset.pair_columns() - 1;
+#pragma unroll 1
+      for (int column = threadIdx.x - THREADS; column < RING_COLUMNS; column += FEEDERS) {
+        // Positions outside the strip are clamped, not skipped, so that all the loads wait together.
+        const int x = min(int(blockIdx.x * THREADS * STEP_X) + column, last_x);
+        Pair pairs[ROWS_AT_ONCE];
 #pragma unroll
-  for (int member = 0; member < MEMBERS; ++member) {
-    offsets[member] = OFFSETS[group * MEMBERS + member];
-    histogram[0] += KEY_COUNT * offsets[member].pair_rows() * offsets[member].pair_columns();
-    arriving[member].load(in, strip, offsets[member], 0);
+        for (int r = 0; r < ROWS_AT_ONCE; ++r) {
+          const int y = max(min(int(first_row) + r, rows - 1) - offset.height(), 0);
+          pairs[r] = in.levels.pair(plane, first_cell * STEP_Y + y, x, offset);
+        }
+        static_for<KEY_COUNT>([&](auto key) {
+#pragma unroll
+          for (int r = 0; r < ROWS_AT_ONCE; ++r) {
+            const Bin bin = first_row + r < offset.height() ? 0 : bin_of(pairs[r], KEYS[key.value]);
+            shared.ring[member.value * KEY_COUNT + key.value][(first_row + r) % RING_ROWS][column] = ring_entry(bin);
+          }
+        });
+      }
+    });
   }
 
-  for (int first_row = 0; first_row < strip.rows; first_row += ROWS_AT_ONCE) {
-    __syncthreads();
-    static_for<STREAMS>([&](auto stream) {
-      constexpr int member = stream.value / KEY_COUNT;
-      constexpr Key key = KEYS[stream.value % KEY_COUNT];
-      arriving[member].store(offsets[member], key, first_row, shared.ring[stream.value]);
-    });
-#pragma unroll
-    for (int member = 0; member < MEMBERS; ++member) arriving[member].load(in, strip, offsets[member], first_row + ROWS_AT_ONCE);
-    __syncthreads();
-    if (x >= in.cells.columns) continue;
+  INLINE void start_histogram() const {
+    Counter* histogram = shared.histograms.own();
+    for (Bin bin = 0; bin < BINS; ++bin) histogram[Histograms::place(bin)] = PRELOADED ? gain_row(bin) : 0;
+    for (int member = 0; member < MEMBERS; ++member) {
+      histogram[0] += KEY_COUNT * offset(member).pair_rows() * offset(member).pair_columns();
+    }
+  }
 
+  INLINE void count(u32 first_row, int x, OwnTotals& totals) const {
 #pragma unroll 1
-    for (u32 row = first_row; row < min(first_row + ROWS_AT_ONCE, strip.rows); ++row) {
+    for (u32 row = first_row; row < min(int(first_row) + ROWS_AT_ONCE, rows); ++row) {
       static_for<STREAMS>([&](auto stream) {
-        const Offset offset = offsets[stream.value / KEY_COUNT];
+        const Offset offset = this->offset(stream.value / KEY_COUNT);
         const auto ring_row = [&](u32 y) { return shared.ring[stream.value][y % RING_ROWS] + threadIdx.x * STEP_X; };
-        with_width(offset.pair_columns(), [&](auto width) {
-          exchange_row<width.value>(ring_row(row + RING_ROWS - offset.pair_rows()), ring_row(row), histogram, totals);
-        });
+        const RingEntry *leaving = ring_row(row + RING_ROWS - offset.pair_rows()), *entering = ring_row(row);
+        with_width(offset.pair_columns(),
+                   [&](auto width) { exchange_row<width.value>(leaving, entering, shared.histograms.own(), totals); });
       });
       const int window_top = int(row) - (WINDOW_H - 1);
-      if (window_top >= 0 && window_top % STEP_Y == 0) {
-        totals.store(in.counts, strip.plane, group, first_cell + window_top / STEP_Y, x);
+      if (window_top >= 0 && window_top % STEP_Y == 0) totals.store(in.counts, plane, group, first_cell + window_top / STEP_Y, x);
+    }
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS) count_in_own_histograms(const Arguments in) {
+  Shared& shared = shared_memory<Shared>();
+  const Strip strip{in, shared};
+  const bool feeds = threadIdx.x >= THREADS;
+  const int x = blockIdx.x * THREADS + threadIdx.x;
+  if (feeds) {
+    for (int column = threadIdx.x - THREADS; column < RING_COLUMNS; column += FEEDERS) {
+      for (auto& stream : shared.ring) {
+        for (auto& row : stream) row[column] = 0;
       }
     }
+    strip.feed(0);
+  } else {
+    shared.totals.prepare(in.xlogx_table);
+    strip.start_histogram();
+  }
+  OwnTotals totals{shared.totals};
+  for (int row = 0; row < strip.rows; row += ROWS_AT_ONCE) {
+    __syncthreads();
+    if (feeds) strip.feed(row + ROWS_AT_ONCE);
+    else if (x < in.cells.columns) strip.count(row, x, totals);
   }
 }

@@ -28,11 +28,11 @@ INLINE void formulas(const Word (&sums)[WORDS], u32 pairs, const u32 (&counts)[S
 
 // Adds (SIGN 1) or takes away (SIGN -1) one pair. Unless CHECKED, the pair is known to be valid.
 template <int SIGN, bool CHECKED> INLINE void add_pair(Pair pair, int offset, const Tables& tables, Word (&sums)[WORDS]) {
-  const bool valid = !CHECKED || pair.valid();
+  const Word times = !CHECKED || pair.valid() ? Word(SIGN) : 0;
   Word terms[WORDS];
-  pair_terms(valid ? pair : Pair{0, 0}, offset, tables, terms);
+  pair_terms(CHECKED ? Pair{max(pair.i, 0), max(pair.j, 0)} : pair, offset, tables, terms);
 #pragma unroll
-  for (int word = 0; word < WORDS; ++word) sums[word] += valid ? Word(SIGN) * terms[word] : 0;
+  for (int word = 0; word < WORDS; ++word) sums[word] += times * terms[word];
 }
 
 // One cell's features, combined over the groups that have pairs. Under Combine::none it takes one group.
@@ -60,28 +60,26 @@ struct Combined {
     }
   }
 
-  INLINE f32 result(int f, bool centre_valid) const {
-    if (groups == 0 || !centre_valid) return not_a_number;
-    if (COMBINE == Combine::mean) return per_count(upper[f], real(groups));
-    if (COMBINE == Combine::range) return upper[f] - lower[f];
-    return COMBINE == Combine::min ? lower[f] : upper[f];
+  // Unless CHECKED, every group has pairs and the cell's own pixel is valid.
+  template <bool CHECKED> INLINE f32 result(int f, bool centre_valid) const {
+    real value = COMBINE == Combine::min ? lower[f] : upper[f];
+    if (COMBINE == Combine::range) value -= lower[f];
+    if (COMBINE == Combine::mean) {
+      constexpr bool by_power_of_two = !CHECKED && (GROUPS & (GROUPS - 1)) == 0;  // the same bits, sooner
+      value = by_power_of_two ? value * real(1.0 / GROUPS) : per_count(value, real(groups), real(1));
+    }
+    return !CHECKED || (groups > 0 && centre_valid) ? f32(value) : not_a_number;
   }
 };
 
 // The output, with strides in floats. Each row is contiguous.
 struct Bands {
-  f32* base;
+  f32* first[FEATURES];  // each feature's first band
   i64 plane_stride, band_stride, row_stride;
-  i64 first[FEATURES];  // each feature's first band
+  i64 alignment;  // in floats, of the start of every row
 
   INLINE f32* row(int plane, int feature, int group, int y) const {
-    const i64 band = first[feature] + (COMBINE == Combine::none ? group : 0);
-    return base + plane * plane_stride + y * row_stride + band * band_stride;
-  }
-
-  // Whether every row starts on a multiple of `floats`.
-  INLINE bool aligned_to(int floats) const {
-    return (u64(base) / sizeof(f32) | plane_stride | band_stride | row_stride) % floats == 0;
+    return first[feature] + (plane * plane_stride + y * row_stride + (COMBINE == Combine::none ? group * band_stride : 0));
   }
 };
 

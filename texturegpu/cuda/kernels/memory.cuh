@@ -5,7 +5,10 @@ template <class T> struct Pitched {
   char* base;
   i64 plane_pitch, row_pitch;
 
-  INLINE T* row(i64 plane, i64 y) const { return reinterpret_cast<T*>(base + plane * plane_pitch + y * row_pitch); }
+  // A row is under 4 GiB, so one widening multiply finds it.
+  INLINE T* row(i64 plane, u32 y) const {
+    return reinterpret_cast<T*>(base + plane * plane_pitch + u64(y) * u32(row_pitch));
+  }
 };
 
 // The caller's planes, with strides in elements, of any sign. Only single elements are known to be aligned.

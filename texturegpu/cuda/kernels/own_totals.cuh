@@ -1,5 +1,5 @@
 // For the kernels in which each thread follows one window: its totals, and its counters in shared memory.
-// Given: THREADS, Counter (holds KINDS * MOST_COUNT), WIDTH_COUNT and WIDTH_LIST (the distinct pair_columns of the offsets).
+// Given: THREADS, Counter (holds MOST_COUNT), WIDTH_COUNT and WIDTH_LIST (the distinct pair_columns of the offsets).
 #include "histogram.cuh"
 
 struct Arguments {

@@ -35,17 +35,19 @@ template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
 extern __shared__ Vector<u32, 4> block_memory[];
 template <class Layout> INLINE Layout& shared_memory() { return *reinterpret_cast<Layout*>(block_memory); }
 
-// One correction step makes a quotient from a reciprocal exact wherever it is a small whole number.
-INLINE f32 corrected_quotient(f32 numerator, f32 denominator, f32 reciprocal) {
-  const f32 guess = numerator * reciprocal;
+// scale * numerator / count. The reciprocal has two parts, so a quotient that is a small whole number comes out
+// exact. Its first part is correctly rounded, so it is the same whether or not the compiler knows the count.
+INLINE f32 per_count(f32 numerator, f32 count, f32 scale) {
+  const f32 rough = __fdividef(1.0f, count), high = fmaf(fmaf(-count, rough, 1.0f), rough, rough);
+  const f32 low = fmaf(-count, high, 1.0f) * high;
+  return fmaf(numerator, high * scale, numerator * (low * scale));
+}
+// One correction step makes x / x exactly 1.
+INLINE f32 divide(f32 numerator, f32 denominator) {
+  const f32 reciprocal = __fdividef(1.0f, denominator), guess = numerator * reciprocal;
   return fmaf(fmaf(-guess, denominator, numerator), reciprocal, guess);
 }
-// The reciprocal of a count is correctly rounded, so it is the same when the compiler folds it.
-INLINE f32 per_count(f32 numerator, f32 count) { return corrected_quotient(numerator, count, 1.0f / count); }
-INLINE f32 divide(f32 numerator, f32 denominator) {
-  return corrected_quotient(numerator, denominator, __fdividef(1.0f, denominator));
-}
-INLINE f64 per_count(f64 numerator, f64 count) { return numerator / count; }
+INLINE f64 per_count(f64 numerator, f64 count, f64 scale) { return numerator / count * scale; }
 INLINE f64 divide(f64 numerator, f64 denominator) { return numerator / denominator; }
 
 template <class Real> INLINE Real if_positive(Real test, Real then, Real otherwise) {

@@ -39,6 +39,7 @@ INLINE Level level_of(f64 value, const f64* rule, int level_count) {
 }
 
 struct Arguments {
+  Image image;
   Axis rows, columns;
   const f64* rules;
   i64 rule_stride;
@@ -47,7 +48,7 @@ struct Arguments {
   int level_count;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) quantize(const Image image, const Arguments in) {
+extern "C" __global__ void __launch_bounds__(THREADS) quantize(const Arguments in) {
   const int plane = blockIdx.z, level_count = in.level_count;
   const Extent padded = in.padded;
   const f64* __restrict__ rule = in.rules + plane * in.rule_stride;
@@ -73,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) quantize(const Image image
 #pragma unroll
       for (int c = 0; c < COLUMNS; ++c) {
         const bool inside = source_y >= 0 && source_x[c] >= 0;
-        valid[r][c] = image.read(plane, max(source_y, i64(0)), max(source_x[c], i64(0)), pixels[r][c]) && inside;
+        valid[r][c] = in.image.read(plane, max(source_y, i64(0)), max(source_x[c], i64(0)), pixels[r][c]) && inside;
       }
     }
 #pragma unroll

@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan_rows(const Arguments 
   const i64 y = (i64(blockIdx.x) * THREADS + threadIdx.x) / WARP;
   if (y >= i64(in.planes) * OFFSET_COUNT * WORDS * in.cells.rows) return;
   const int lane = threadIdx.x % WARP;
-  Word* row = in.sums.planes.row(0, y);
+  Word* row = in.sums.planes.row(y / in.cells.rows, y % in.cells.rows);
   Word carried = 0;
   for (int x = lane; x - lane < in.width; x += WARP) {
     Word total = x < in.width ? row[x] : 0;
@@ -95,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) finish_cells(const Argumen
     combined.add(values, pairs > 0);
     if (COMBINE == Combine::none || group == GROUPS - 1) {
 #pragma unroll
-      for (int f = 0; f < FEATURES; ++f) in.bands.row(plane, f, group, y)[x] = combined.result(f, valid);
+      for (int f = 0; f < FEATURES; ++f) in.bands.row(plane, f, group, y)[x] = combined.result<true>(f, valid);
     }
   }
 }

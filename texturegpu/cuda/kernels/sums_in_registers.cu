@@ -65,53 +65,81 @@ template <bool CHECKED> struct Strip {
   const int cell_x;    // the same, kept within the cells
   const int outputs;   // how many of the lane's columns are cells of this warp
   Word columns[OFFSET_COUNT][COLUMNS][WORDS] = {};
+  Vector<u32, COLUMNS> totals[GROUPS][SLOTS + 1];  // of the histograms, for the row being written
 
   INLINE void slide(int top, int bottom) {
-    for (int y = top; y < top + WINDOW_H - 1; ++y) add_pairs_ending_at(y, top);
+    static_for<GROUPS>([&](auto group) { load_totals(group.value, top); });
+    fill(top);
+    // Each load is issued a whole row before its use.
     for (int y = top; y < bottom; ++y) {
-      add_pairs_ending_at(y + WINDOW_H - 1, y);
-      write_row(y);
-      static_for<OFFSET_COUNT>([&](auto index) { add_row<-1, index.value>(y); });
+      const int next = min(y + 1, bottom - 1);
+      const Rows leaving = load_rows([&](Offset) { return y; });
+      const Rows entering = load_rows([&](Offset offset) { return next + offset.pair_rows() - 1; });
+      write_row(y, next);
+      static_for<OFFSET_COUNT>([&](auto index) {
+        add_row<-1>(index.value, leaving);
+        add_row<1>(index.value, entering);
+      });
     }
   }
 
-  INLINE void add_pairs_ending_at(int last_row, int first_row) {
+  // One row of pairs for each offset. Offsets share most of their pixels, which the compiler loads once.
+  struct Rows { Pair pairs[OFFSET_COUNT][COLUMNS]; };
+
+  template <class RowOf> INLINE Rows load_rows(RowOf row_of) const {
+    Rows rows;
     static_for<OFFSET_COUNT>([&](auto index) {
-      const int y = last_row - OFFSETS[index.value].height();
-      if (y >= first_row) add_row<1, index.value>(y);
+      constexpr Offset offset = OFFSETS[index.value];
+#pragma unroll
+      for (int c = 0; c < COLUMNS; ++c) rows.pairs[index.value][c] = in.levels.pair(plane, row_of(offset), x + c, offset);
     });
+    return rows;
   }
 
-  template <int SIGN, int INDEX> INLINE void add_row(int y) {
-    constexpr Offset offset = OFFSETS[INDEX];
+  template <int SIGN> INLINE void add_row(int index, const Rows& rows) {
 #pragma unroll
-    for (int c = 0; c < COLUMNS; ++c) {
-      add_pair<SIGN, CHECKED>(in.levels.pair(plane, y, x + c, offset), INDEX % MEMBERS, in.tables, columns[INDEX][c]);
+    for (int c = 0; c < COLUMNS; ++c) add_pair<SIGN, CHECKED>(rows.pairs[index][c], index % MEMBERS, in.tables, columns[index][c]);
+  }
+
+  // Offsets with fewer rows of pairs than the window has rows sit out the last turns.
+  INLINE void fill(int top) {
+    const auto load = [&](int row) {
+      return load_rows([&](Offset offset) { return top + min(row, offset.pair_rows() - 1); });
+    };
+    Rows next = load(0);
+#pragma unroll 1
+    for (int row = 0; row < WINDOW_H; ++row) {
+      const Rows rows = next;
+      next = load(row + 1);
+      static_for<OFFSET_COUNT>([&](auto index) {
+        if (row < OFFSETS[index.value].pair_rows()) add_row<1>(index.value, rows);
+      });
     }
   }
 
-  INLINE void write_row(int y) {
+  INLINE void load_totals(int group, int y) {
+#pragma unroll
+    for (int slot = 0; slot < SLOTS; ++slot) {
+      totals[group][slot] = *reinterpret_cast<const Vector<u32, COLUMNS>*>(in.counts.row(plane, group, slot, y) + cell_x);
+    }
+  }
+
+  INLINE void write_row(int y, int next) {
     Combined combined[COLUMNS];
     static_for<GROUPS>([&](auto group) {
       if constexpr (COMBINE == Combine::none) {
         Combined alone[COLUMNS];
-        add_group<group.value>(y, alone);
+        add_group<group.value>(alone);
         store(y, group.value, alone);
       } else {
-        add_group<group.value>(y, combined);
+        add_group<group.value>(combined);
       }
+      load_totals(group.value, next);
     });
     if constexpr (COMBINE != Combine::none) store(y, 0, combined);
   }
 
-  template <int GROUP> INLINE void add_group(int y, Combined (&combined)[COLUMNS]) {
-    u32 counts[COLUMNS][SLOTS + 1];
-#pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) {
-      const auto loaded = *reinterpret_cast<const Vector<u32, COLUMNS>*>(in.counts.row(plane, GROUP, slot, y) + cell_x);
-#pragma unroll
-      for (int c = 0; c < COLUMNS; ++c) counts[c][slot] = loaded.at[c];
-    }
+  template <int GROUP> INLINE void add_group(Combined (&combined)[COLUMNS]) {
     Word sums[COLUMNS][WORDS] = {};
     static_for<MEMBERS>([&](auto member) {
       constexpr int index = GROUP * MEMBERS + member.value;
@@ -121,8 +149,11 @@ template <bool CHECKED> struct Strip {
     for (int c = 0; c < COLUMNS; ++c) {
       constexpr u32 all_pairs = pairs_in_group(GROUP);
       const u32 pairs = CHECKED ? pair_count(sums[c]) : all_pairs;
+      u32 counts[SLOTS + 1];
+#pragma unroll
+      for (int slot = 0; slot < SLOTS; ++slot) counts[slot] = totals[GROUP][slot].at[c];
       real values[FEATURES];
-      formulas(sums[c], pairs, counts[c], in.tables, values);
+      formulas(sums[c], pairs, counts, in.tables, values);
       combined[c].add(values, pairs > 0);
     }
   }
@@ -133,9 +164,9 @@ template <bool CHECKED> struct Strip {
     for (int c = 0; c < COLUMNS; ++c) {
       const bool valid = !CHECKED || centre_valid(in.levels, plane, y, cell_x + c);
 #pragma unroll
-      for (int f = 0; f < FEATURES; ++f) results[f].at[c] = combined[c].result(f, valid);
+      for (int f = 0; f < FEATURES; ++f) results[f].at[c] = combined[c].template result<CHECKED>(f, valid);
     }
-    if (outputs >= COLUMNS && in.bands.aligned_to(COLUMNS)) {
+    if (outputs >= COLUMNS && in.bands.alignment >= COLUMNS) {
 #pragma unroll
       for (int f = 0; f < FEATURES; ++f) {
         *reinterpret_cast<Vector<f32, COLUMNS>*>(in.bands.row(plane, f, group, y) + x) = results[f];

@@ -13,12 +13,13 @@ struct Survey {
 };
 
 struct Arguments {
+  Image image;
   i64 rows, columns;
   f64 lo, hi;
   Survey* results;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) survey(const Image image, const Arguments in) {
+extern "C" __global__ void __launch_bounds__(THREADS) survey(const Arguments in) {
   constexpr int AT_ONCE = 8;  // loads in flight
   u32 count = 0, clipped = 0;
   Comparable least = MOST_COMPARABLE, greatest = -MOST_COMPARABLE;
@@ -28,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) survey(const Image image, 
       for (int down = 0; down < AT_ONCE; ++down) {
         Pixel pixel;
         const bool inside = top + down < in.rows;
-        if (!(image.read(blockIdx.z, inside ? top + down : top, x, pixel) && inside)) continue;
+        if (!(in.image.read(blockIdx.z, inside ? top + down : top, x, pixel) && inside)) continue;
         const Comparable value = IS_FLOAT ? Comparable(widen(pixel)) : Comparable(pixel);
         least = min(least, value);
         greatest = max(greatest, value);

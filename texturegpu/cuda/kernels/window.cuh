@@ -24,7 +24,7 @@ struct Levels {
   Pitched<const Level> planes;
   int top, left;
 
-  INLINE int at(int plane, int y, int x) const { return __ldg(planes.row(plane, top + y) + left + x); }
+  INLINE int at(int plane, int y, int x) const { return (planes.row(plane, top + y) + left)[x]; }
 
   INLINE Pair pair(int plane, int y, int x, Offset offset) const {
     return {at(plane, y + max(-offset.dy, 0), x + max(-offset.dx, 0)),
