@@ -26,9 +26,9 @@ def as_planes(luma: Luma, mask: Any = None) -> Planes:
     if 0 in pixels.shape[-2:]:
         raise ValueError(f"image of shape {pixels.shape} is not allowed: give a plane with at least one pixel")
     shape = (math.prod(pixels.shape[:-2]), *pixels.shape[-2:])
-    masks = [_as_mask(each, pixels) for each in (luma.valid, mask) if each is not None]
-    if not masks:
+    if luma.valid is None and mask is None:
         return Planes(pixels.reshape(shape))
+    masks = [_as_mask(each, pixels) for each in (luma.valid, mask) if each is not None]
     valid = masks[0] if len(masks) == 1 else masks[0] & masks[1]
     return Planes(pixels.reshape(shape), np.broadcast_to(valid, pixels.shape).reshape(shape))
 

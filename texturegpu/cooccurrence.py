@@ -141,30 +141,28 @@ class Cooccurrence:
         return Int("counted", (histogram, "peak"), 0, self.total(histogram).high)
 
     def information(self, histogram: str) -> Int:
-        """A histogram's total times its entropy, in units of `log_unit`; exactly 0 with one occupied bin."""
+        """A histogram's total times its entropy, in its `log_unit`; exactly 0 with one occupied bin."""
         if self.symmetric and histogram == "y":
             histogram = "x"
-        high = 2**62 if self._wide_logs else 2**32 - 1
-        logs = Int("counted", (histogram, "logs"), 0, high)  # Σ count · ln count
-        return (Int("xlogx", (self.total(histogram),), 0, high) - logs).within(0, high)
+        bits = self._whole_log_bits + self.log_bits(histogram)
+        table_bits = self._whole_log_bits + self.log_bits()  # the matrix has the most
+        of_total = Int("xlogx", (self.total(histogram),), 0, 2**table_bits - 1).bits(table_bits - bits, bits)
+        logs = Int("counted", (histogram, "logs"), 0, 2**bits - 1)  # Σ count · ln count
+        return (of_total - logs).within(0, logs.high)
 
     def entropy(self, histogram: str) -> Real:
-        return self.per_total(self.information(histogram), histogram) * self.log_unit
+        return self.per_total(self.information(histogram), histogram) * self.log_unit(histogram)
 
-    @property
-    def log_unit(self) -> float:
-        return 2.0**-self.log_bits / (math.log(2) if self.ibsi else 1)
+    def log_unit(self, histogram: str = "joint") -> float:
+        return 2.0 ** -self.log_bits(histogram) / (math.log(2) if self.ibsi else 1)
 
-    @property
-    def log_bits(self) -> int:
-        """The fraction bits of count · ln count. An entropy is off by less than 2 ** -(log_bits + 1)."""
-        return min(40, 62 - self._whole_log_bits) if self._wide_logs else 32 - self._whole_log_bits
+    def log_bits(self, histogram: str = "joint") -> int:
+        """The fraction bits of count · ln count. An entropy is off by less than 2 ** -log_bits."""
+        in_one_slot = 32 - self._whole_log_bits
+        precise = self.precise_logs and histogram in ("joint", "x", "y")
+        return min(40, 62 - self._whole_log_bits) if precise or in_one_slot < 18 else in_one_slot
 
     @property
     def _whole_log_bits(self) -> int:
         most = self.total("joint").high
         return math.ceil(most * math.log(most) + 1).bit_length()
-
-    @property
-    def _wide_logs(self) -> bool:
-        return self.precise_logs or 32 - self._whole_log_bits < 18

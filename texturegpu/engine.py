@@ -16,12 +16,13 @@ from texturegpu.features import HISTOGRAM
 from texturegpu.luma import Luma
 from texturegpu.maps import Maps
 from texturegpu.moments import Moments
-from texturegpu.quantize import Quantizer, Survey, fit_quantizer, fixed_quantizer, poor_fit
+from texturegpu.quantize import Quantizer, Survey, explicit_range, fit_quantizer, fixed_quantizer, poor_fit
 from texturegpu.spec import Spec
 from texturegpu.tiling import Tile, whole
 
 BACKENDS = ("auto", "cuda", "cpu", "reference")
 _POOLED_VALUES = 2**26  # of maps at a time, where only their moments are wanted
+_SAMPLED_PIXELS, _SAMPLED_ROW_STEP = 2**21, 61
 
 Warn = Callable[[str], None]
 
@@ -60,9 +61,8 @@ class Engine:
                 array = self.backend.empty(shape, is_on_device(luma.pixels))
             stacked = array.reshape(len(planes.pixels), *shape[-3:])
             self._compute(_source_of(tile, planes), tile, quantizers, stacked, surveys)
-            _warn_of_poor_fit(quantizers, surveys or self.backend.survey(planes), warn)
-            array = like(luma.pixels, array, out)
-        return Maps(array, list(names), self.spec, quantizers, luma.georeference)
+            self._check_fit(planes, quantizers, surveys, warn)
+            return Maps(like(luma.pixels, array, out), list(names), self.spec, quantizers, luma.georeference)
 
     def tile(self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer) -> np.ndarray:
         """The (bands, rows, columns) maps of one tile, from the pixels `image[tile.source]`."""
@@ -78,7 +78,7 @@ class Engine:
             planes = self.backend.adopt(as_planes(luma, mask))
             tile = whole(self.spec, planes.pixels.shape[1:])
             quantizers, surveys = self._fit(planes, luma, quantizer)
-            _warn_of_poor_fit(quantizers, surveys or self.backend.survey(planes), warn)
+            self._check_fit(planes, quantizers, surveys, warn)
             return self._moments(_source_of(tile, planes), tile, *quantizers)
 
     def tile_moments(
@@ -97,6 +97,21 @@ class Engine:
         surveys = self.backend.survey(planes)
         selectors = (partial(self._select, planes, index) for index in range(len(surveys)))
         return tuple(map(partial(fit_quantizer, self.spec), surveys, selectors)), surveys
+
+    def _check_fit(
+        self, planes: Planes, quantizers: Sequence[Quantizer], surveys: list[Survey] | None, warn: Warn
+    ) -> None:
+        """Warn, once for a batch, about the first plane that its levels do not suit."""
+        if surveys is None and planes.pixels.size > _SAMPLED_PIXELS and not explicit_range(self.spec):
+            # The one question is whether a plane has two levels, and a few of its rows nearly always show that.
+            samples = self.backend.survey(planes[:, ::_SAMPLED_ROW_STEP])
+            if all(each.count and not quantizers[0].share_a_level(each.least, each.greatest) for each in samples):
+                return
+        surveys = surveys or self.backend.survey(planes)
+        for index, found in enumerate(surveys):
+            if reason := poor_fit(quantizers[index % len(quantizers)], found):
+                warn(f"plane {index}: {reason}" if len(surveys) > 1 else reason)
+                return
 
     def _select(self, planes: Planes, index: int, ranks: np.ndarray) -> np.ndarray:
         return self.backend.select(planes[index], ranks)
@@ -153,14 +168,6 @@ class Engine:
 
 def _source_of(tile: Tile, image: Planes) -> Planes:
     return image if tile.shape == image.pixels.shape[1:] else image[(slice(None), *tile.source)]
-
-
-def _warn_of_poor_fit(quantizers: Sequence[Quantizer], surveys: Sequence[Survey], warn: Warn) -> None:
-    """Once for a batch, about the first plane that has cause."""
-    for index, found in enumerate(surveys):
-        if reason := poor_fit(quantizers[index % len(quantizers)], found):
-            warn(f"plane {index}: {reason}" if len(surveys) > 1 else reason)
-            return
 
 
 def _open_backend(spec: Spec, name: str, device: int | None, threads: int | None) -> Backend:

@@ -45,7 +45,7 @@ def _imc1(w: Cooccurrence) -> Real:
 
 
 def _imc2(w: Cooccurrence) -> Real:
-    return sqrt(0 - call("expm1", w.per_total(_mutual_information(w)) * (-2 * w.log_unit)))
+    return sqrt(0 - call("expm1", w.per_total(_mutual_information(w)) * (-2 * w.log_unit())))
 
 
 def _weighted(definition: str, weight: Callable) -> Feature:

@@ -49,10 +49,11 @@ class Program:
         rows = [weight(differences, levels) for weight in self.weights] or [differences[:1]]
         return np.rint(np.concatenate(rows) * 2**self.window.weight_bits).astype(np.uint32)
 
-    def xlogx_table(self) -> np.ndarray:
+    def xlogx_table(self, histogram: str = "joint") -> np.ndarray:
         """count · ln count in fixed point, for each count that can occur, up to `XLOGX_TABLE_SIZE`."""
         counts = np.arange(min(self.window.total("joint").high + 1.0, XLOGX_TABLE_SIZE))
-        return np.rint(counts * np.log(counts.clip(1)) * 2.0**self.window.log_bits).astype(np.uint64)
+        finest = np.rint(counts * np.log(counts.clip(1)) * 2.0 ** self.window.log_bits()).astype(np.uint64)
+        return finest >> self.window.log_bits() - self.window.log_bits(histogram)
 
 
 @lru_cache(maxsize=256)

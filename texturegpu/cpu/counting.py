@@ -51,7 +51,7 @@ def _count_group(
         histograms.slide_by_one(codes[0], kinds, grids[0], _gains(job, counting), slots, width, counts)
     else:
         places = np.array([(place.start, place.stop) for place in (counting.squares, counting.logs, counting.peak)])
-        logs = xlogx_table(job.program), 2.0**job.program.window.log_bits
+        logs = xlogx_table(job.program, counting.histogram), 2.0 ** job.program.window.log_bits(counting.histogram)
         histograms.slide(codes, kinds, np.array(grids), job.step, mirrored, *logs, places, width, counts)
 
 
@@ -69,5 +69,5 @@ def _direct_kinds(bin_bits: int, level_bits: int, mirrored: bool) -> np.ndarray:
 def _gains(job: Job, counting: Counting) -> np.ndarray:
     mirrored = job.keys(counting.histogram) == ("unordered",)
     squares_shift = 32 * len(counting.logs) if counting.squares else 64
-    logs = xlogx_table(job.program), 2.0**job.program.window.log_bits
+    logs = xlogx_table(job.program, counting.histogram), 2.0 ** job.program.window.log_bits(counting.histogram)
     return histograms.packed_gains(job.most_pairs, mirrored, *logs, squares_shift, bool(counting.logs))

@@ -118,7 +118,7 @@ class OwnHistograms(_ThreadPerWindow):
         (height, width), step = self.job.window, self.job.step[1]
         ring = (
             self.streams
-            * (height + 2 * self.tuning.rows_at_once)
+            * (round_up(height, self.tuning.rows_at_once) + 2 * self.tuning.rows_at_once)
             * ((threads - 1) * step + width)
             * (2 if self.preloaded else 4)
         )

@@ -27,7 +27,8 @@ class JobKernels:
         self.counters = [counter_for(device, job, counting) for counting in job.program.countings]
         self.sums = sums_for(device, job)
         self.weights = device.upload(job.program.weight_table(level_count))
-        self.xlogx_table = device.upload(job.program.xlogx_table())
+        histograms = {"joint", *(counting.histogram for counting in job.program.countings)}
+        self.xlogx_tables = {each: device.upload(job.program.xlogx_table(each)) for each in histograms}
 
     def add_launches(self, task: Task, levels: LevelPlanes, out_strides: tuple[int, ...], out_address: int) -> None:
         """Of `out_address`, only the alignment is used."""
@@ -37,8 +38,8 @@ class JobKernels:
         layers = levels.planes * len(job.groups) * job.program.slots
         inputs = *levels.words(job.window), *levels.schedule.pitched("counts", layers, rows, 4 * columns)
         for counter in self.counters:
-            counter.add_launches(levels, (rows, columns), [*inputs, self.xlogx_table.ptr])
-        tables = self.weights.ptr, self.xlogx_table.ptr, *int32(task.first_bin)
+            counter.add_launches(levels, (rows, columns), [*inputs, self.xlogx_tables[counter.counting.histogram].ptr])
+        tables = self.weights.ptr, self.xlogx_tables["joint"].ptr, *int32(task.first_bin)
         firsts = (Address("out", band * out_strides[1]) for band in task.first_bands)
         in_floats = (size // 4 for size in (*out_strides[:3], math.gcd(out_address, *out_strides[:3], 16)))
         self.sums.add_launches(levels, [*inputs, *tables, *firsts, *in_floats, *int32(*tile.shape)])

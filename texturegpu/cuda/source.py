@@ -68,7 +68,7 @@ def job_constants(job: Job) -> Constants:
         "SLOTS": job.program.slots,
         "MOST_TOTAL": window.total("joint").high,
         "XLOGX_TABLE_SIZE": XLOGX_TABLE_SIZE,
-        "LOG_SCALE": 2.0**window.log_bits,
+        "LOG_SCALE": 2.0 ** window.log_bits(),
     }
 
 

@@ -14,7 +14,8 @@ _MOST_REGISTERS = 230
 class SumsInRegisters:
     def __init__(self, device: Device, job: Job, columns: int, registers: int) -> None:
         self.device, self.job = device, job
-        self.cells_per_warp = (WARP * columns - (job.window[1] - 1)) // columns * columns
+        multiple = max(columns, device.tuning.cell_multiple)
+        self.cells_per_warp = (WARP * columns - (job.window[1] - 1)) // multiple * multiple
         constants = {
             **feature_constants(job),
             "COLUMNS": columns,

@@ -31,11 +31,12 @@ class Tuning:
 
     # sums_in_registers
     most_idle_lanes: float = 0.15
+    cell_multiple: int = 1
     sum_resident_warps: int = 0
     # count_in_own_histograms
     most_own_histogram_bytes: int = 1100
     rows_at_once: int = 4
-    feeders: int = 96
+    feeders: int = 64
     # count_by_matching
     most_matching_area: int = 36 * 36
     matching_threads: int = 128

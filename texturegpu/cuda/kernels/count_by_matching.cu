@@ -63,10 +63,11 @@ template <int WIDTH> INLINE void slide(const Arguments& in, Shared& shared, int 
   const int top = blockIdx.y * in.strip_rows, height = offset.pair_rows();
   const int stop = min(top + in.strip_rows, in.cells.rows) + height - 1;
   OwnTotals totals{shared.totals};
-  Pair pair = in.levels.pair(plane, top, pair_x, offset);
+  const PairColumn column = in.levels.column(plane, 0, pair_x, offset);
+  Pair pair = column[top];
   for (int y = top, slot = 0; y < stop; ++y, slot = next_in_ring(slot, height + 1)) {
     shared.ring[slot][MARGIN + threadIdx.x] = bin_of(pair, KEYS[0]);
-    pair = in.levels.pair(plane, min(y + 1, stop - 1), pair_x, offset);  // arrives while this row is matched
+    pair = column[min(y + 1, stop - 1)];  // arrives while this row is matched
     __syncthreads();
     post_counts<WIDTH>(shared, slot, height + 1);
     __syncthreads();

@@ -7,7 +7,7 @@
 #include "own_totals.cuh"
 
 constexpr int STREAMS = MEMBERS * KEY_COUNT;  // a stream is one key of one offset
-constexpr int RING_ROWS = WINDOW_H + 2 * ROWS_AT_ONCE;
+constexpr int RING_ROWS = ((WINDOW_H + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE + 2) * ROWS_AT_ONCE;
 constexpr int RING_COLUMNS = (THREADS - 1) * STEP_X + WINDOW_W;
 
 typedef OwnCounters<BINS> Histograms;
@@ -49,7 +49,7 @@ template <int WIDTH> INLINE void exchange_row(const RingEntry* leaving, const Ri
   }
 }
 
-// Rows count from the top of the strip's first window, and a pair belongs to the row of its lower pixel.
+// Rows count from the top of the strip's first window, and a pair belongs to the row of its upper pixel.
 struct Strip {
   const Arguments& in;
   Shared& shared;
@@ -61,23 +61,19 @@ struct Strip {
   INLINE void feed(u32 first_row) const {
     static_for<MEMBERS>([&](auto member) {
       const Offset offset = this->offset(member.value);
+      const int left = blockIdx.x * THREADS * STEP_X, last_y = rows - 1 - offset.height();
       const int last_x = (in.cells.columns - 1) * STEP_X + offset.pair_columns() - 1;
 #pragma unroll 1
       for (int column = threadIdx.x - THREADS; column < RING_COLUMNS; column += FEEDERS) {
-        // Positions outside the strip are clamped, not skipped, so that all the loads wait together.
-        const int x = min(int(blockIdx.x * THREADS * STEP_X) + column, last_x);
+        // Positions past the strip are clamped, not skipped, so that all the loads wait together.
+        const PairColumn source = in.levels.column(plane, first_cell * STEP_Y, min(left + column, last_x), offset);
         Pair pairs[ROWS_AT_ONCE];
 #pragma unroll
-        for (int r = 0; r < ROWS_AT_ONCE; ++r) {
-          const int y = max(min(int(first_row) + r, rows - 1) - offset.height(), 0);
-          pairs[r] = in.levels.pair(plane, first_cell * STEP_Y + y, x, offset);
-        }
+        for (int r = 0; r < ROWS_AT_ONCE; ++r) pairs[r] = source[min(int(first_row) + r, last_y)];
         static_for<KEY_COUNT>([&](auto key) {
+          const auto target = shared.ring[member.value * KEY_COUNT + key.value] + first_row % RING_ROWS;
 #pragma unroll
-          for (int r = 0; r < ROWS_AT_ONCE; ++r) {
-            const Bin bin = first_row + r < offset.height() ? 0 : bin_of(pairs[r], KEYS[key.value]);
-            shared.ring[member.value * KEY_COUNT + key.value][(first_row + r) % RING_ROWS][column] = ring_entry(bin);
-          }
+          for (int r = 0; r < ROWS_AT_ONCE; ++r) target[r][column] = ring_entry(bin_of(pairs[r], KEYS[key.value]));
         });
       }
     });
@@ -97,7 +93,7 @@ struct Strip {
       static_for<STREAMS>([&](auto stream) {
         const Offset offset = this->offset(stream.value / KEY_COUNT);
         const auto ring_row = [&](u32 y) { return shared.ring[stream.value][y % RING_ROWS] + threadIdx.x * STEP_X; };
-        const RingEntry *leaving = ring_row(row + RING_ROWS - offset.pair_rows()), *entering = ring_row(row);
+        const RingEntry *leaving = ring_row(row + RING_ROWS - WINDOW_H), *entering = ring_row(row + RING_ROWS - offset.height());
         with_width(offset.pair_columns(),
                    [&](auto width) { exchange_row<width.value>(leaving, entering, shared.histograms.own(), totals); });
       });

@@ -19,17 +19,28 @@ struct Pair {
   INLINE bool valid() const { return (i | j) >= 0; }
 };
 
+// The pairs of one offset, down one column.
+struct PairColumn {
+  const Level *firsts, *seconds;
+  u32 pitch;  // in levels
+
+  INLINE Pair operator[](u32 y) const { return {firsts[u64(y) * pitch], seconds[u64(y) * pitch]}; }
+};
+
 // The padded levels. Cell (y, x) has its window's corner at (top + y * STEP_Y, left + x * STEP_X).
 struct Levels {
   Pitched<const Level> planes;
   int top, left;
 
-  INLINE int at(int plane, int y, int x) const { return (planes.row(plane, top + y) + left)[x]; }
+  INLINE const Level* address(int plane, int y, int x) const { return planes.row(plane, top + y) + left + x; }
+  INLINE int at(int plane, int y, int x) const { return *address(plane, y, x); }
 
-  INLINE Pair pair(int plane, int y, int x, Offset offset) const {
-    return {at(plane, y + max(-offset.dy, 0), x + max(-offset.dx, 0)),
-            at(plane, y + max(offset.dy, 0), x + max(offset.dx, 0))};
+  INLINE PairColumn column(int plane, int y, int x, Offset offset) const {
+    return {address(plane, y + max(-offset.dy, 0), x + max(-offset.dx, 0)),
+            address(plane, y + max(offset.dy, 0), x + max(offset.dx, 0)), u32(planes.row_pitch / sizeof(Level))};
   }
+
+  INLINE Pair pair(int plane, int y, int x, Offset offset) const { return column(plane, y, x, offset)[0]; }
 };
 
 // The histogram totals of each cell: the counting kernels write them, and the formulas read them.
