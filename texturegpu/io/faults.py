@@ -20,7 +20,7 @@ class CutShort(Unreadable):
         super().__init__(f"the file is truncated (cut short): {detail}")
 
 
-class MissingInput(InputError, FileNotFoundError):
+class MissingInput(FileNotFoundError, InputError):  # in the other order, Dask cannot unpickle it
     """There is no such file."""
 
 
