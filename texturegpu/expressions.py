@@ -21,7 +21,9 @@ class Int:
 
     def __add__(self, other: Int | int) -> Int:
         other = _as_int(other)
-        return Int("+", (self, other), self.low + other.low, self.high + other.high) if other != ZERO else self
+        if ZERO in (self, other):
+            return other if self == ZERO else self
+        return Int("+", (self, other), self.low + other.low, self.high + other.high)
 
     def __sub__(self, other: Int | int) -> Int:
         other = _as_int(other)

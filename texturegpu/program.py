@@ -6,6 +6,7 @@ the window, counts the histograms, and hands both to `formulas`.
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Program:
     word_bits: int
     real_bits: int
     terms: Listing  # of i, j, offset, first_bin and weights; one result for each word
+    words_of_k: tuple[int, ...]  # those that depend on k alone
     pairs: str  # of the summed words sum0, sum1, ...; the number of valid pairs
     formulas: Listing  # of those words, pairs, xlogx_table and the slots count0, count1, ...; one result a band
     countings: tuple[Counting, ...]
@@ -89,6 +91,7 @@ def program_for(features: tuple[str, ...], window: Cooccurrence, real_bits: int)
         word_bits,
         real_bits,
         terms.listing([terms.wrapped(word, word_bits) for word in words]),
+        tuple(index for index, word in enumerate(words) if _of_k_alone(word) and word.op != "constant"),
         f"u32({pairs_word.args[0]} >> {first_bit}) & u32({2**bit_count - 1})",
         finish.listing([finish.real(value) for value in values]),
         countings,
@@ -98,25 +101,40 @@ def program_for(features: tuple[str, ...], window: Cooccurrence, real_bits: int)
 
 
 def _pack(terms: list[Int], most_pairs: int) -> tuple[int, list[Int], dict[Int, Int]]:
-    """First fit, widest first. Gives the word size, each word for one pair, and each term's sum out of its word."""
+    """Gives the word size, each word for one pair, and each term's sum out of its word."""
     widths = {term: (term.high * most_pairs).bit_length() for term in terms}
     word_bits = 32 if max(widths.values()) <= 32 else 64
-    words: list[Int] = []
-    used: list[int] = []
-    places = {}
-    for term in sorted(widths, key=lambda term: -widths[term]):
-        index = next((index for index, bits in enumerate(used) if bits + widths[term] <= word_bits), len(words))
-        if index == len(words):
-            words.append(ZERO)
-            used.append(0)
-        places[term] = index, used[index]
-        words[index] = term * 2 ** used[index] + words[index]
-        used[index] += widths[term]
-    fields = {
-        term: variable(f"sum{index}", 2 ** used[index] - 1).bits(first, widths[term])
-        for term, (index, first) in places.items()
-    }
+    # A word that depends on k alone can be looked up, so keep such terms together where that costs no further word.
+    layout = min((_first_fit(widths, word_bits, apart) for apart in (True, False)), key=len)
+    words, fields = [], {}
+    for index, members in enumerate(layout):
+        firsts = list(accumulate((widths[term] for term in members), initial=0))
+        words.append(sum((term * 2**first for term, first in zip(members, firsts, strict=False)), ZERO))
+        summed = variable(f"sum{index}", 2 ** firsts[-1] - 1)
+        fields |= {term: summed.bits(first, widths[term]) for term, first in zip(members, firsts, strict=False)}
     return word_bits, words, fields
+
+
+def _first_fit(widths: dict[Int, int], word_bits: int, apart: bool) -> list[list[Int]]:
+    layout: list[list[Int]] = []
+
+    def fits(term: Int, members: list[Int]) -> bool:
+        alike = not apart or term == ONE or _of_k_alone(term) == _of_k_alone(members[0])
+        return alike and widths[term] + sum(map(widths.__getitem__, members)) <= word_bits
+
+    for term in sorted(widths, key=lambda term: (term == ONE, -widths[term])):
+        if members := next((each for each in layout if fits(term, each)), None):
+            members.append(term)
+        else:
+            layout.append([term])
+    return layout
+
+
+def _of_k_alone(node: object) -> bool:
+    """Whether a term sees its pair only through k = |i − j|, which is the one use of `abs`."""
+    if not isinstance(node, Int) or node.op == "abs":
+        return True
+    return node.args == ("first_bin",) if node.op == "variable" else all(map(_of_k_alone, node.args))
 
 
 def _place_totals(values: list[Real]) -> tuple[tuple[Counting, ...], dict[tuple[str, ...], Int], int]:

@@ -88,7 +88,7 @@ def _source(program: Program, cache: bool) -> str:
         word_bits=program.word_bits,
         real_bits=program.real_bits,
         cache=cache,
-        xlogx="table[count]" if tabulated else f"table_or_xlogx(table, count, {2.0**window.log_bits()})",
+        xlogx="table[count]" if tabulated else f"table_or_xlogx(table, count, {2.0 ** window.log_bits()})",
         term_loops="\n".join(term_loops),
         evaluation=_indented(evaluation),
     )

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from texturegpu.cuda.device import WARP, Device, KernelCode, ceil_div, round_up, strip_rows
+from texturegpu.cuda.device import WARP, Device, KernelCode, ceil_div, round_up, strip_count
 from texturegpu.cuda.levels import LevelPlanes
 from texturegpu.cuda.schedule import Word, int32
 from texturegpu.cuda.source import Constants, c_list, c_type, job_constants, source
@@ -102,8 +102,8 @@ class _ThreadPerWindow(Counter):
         job, kernel = self.job, self.device.load(self.code)
         across, layers = ceil_div(cells[1], self.cells_per_block), levels.planes * len(job.groups)
         warm_up = (job.window[0] + 2) / job.step[0]
-        rows = strip_rows(self.device, cells[0], across * layers, kernel.resident_blocks, warm_up)
-        levels.schedule.add(kernel, (across, ceil_div(cells[0], rows), layers), [*shared_words, *int32(*cells, rows)])
+        strips = strip_count(self.device, cells[0], across * layers, kernel.resident_blocks, warm_up)
+        levels.schedule.add(kernel, (across, strips, layers), [*shared_words, *int32(*cells)])
 
 
 class OwnHistograms(_ThreadPerWindow):
@@ -124,13 +124,13 @@ class OwnHistograms(_ThreadPerWindow):
         )
         return round_up(threads * self.own_bytes(self.bins) + self.totals_memory_bytes(threads) + ring, 32)
 
+    def resident_blocks(self, threads: int) -> int:
+        """On one multiprocessor, as far as shared memory decides."""
+        return self.device.limits.shared_per_multiprocessor // (self.shared_bytes(threads) + _RESERVED_SHARED_BYTES)
+
     @cached_property
     def cells_per_block(self) -> int:  # type: ignore[override]
         """The block size that keeps the most threads on a multiprocessor; 0 where none fits."""
-
-        def resident_threads(threads: int) -> int:
-            block = self.shared_bytes(threads) + _RESERVED_SHARED_BYTES
-            return min(self.device.limits.shared_per_multiprocessor // block * threads, 1024)
 
         sizes = (128, 64, 192, 256, 160, 96, 320, 32)  # the first of equals wins
         allowed = [
@@ -138,7 +138,7 @@ class OwnHistograms(_ThreadPerWindow):
             for size in sizes
             if size + WARP <= self.tuning.most_threads and self.shared_bytes(size) <= self.tuning.most_shared_bytes
         ]
-        return max(allowed, key=resident_threads, default=0)
+        return max(allowed, key=lambda size: min(size * self.resident_blocks(size), 1024), default=0)
 
     @property
     def fits(self) -> bool:
@@ -154,6 +154,7 @@ class OwnHistograms(_ThreadPerWindow):
             "BINS": self.bins,
             "ROWS_AT_ONCE": self.tuning.rows_at_once,
             "FEEDERS": feeders,
+            "RESIDENT_BLOCKS": max(min(self.resident_blocks(threads), 1024 // (threads + feeders)), 1),
             "PRELOADED": self.preloaded,
             "RingEntry": "u16" if self.preloaded else "u32",
         }

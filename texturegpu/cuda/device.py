@@ -69,7 +69,7 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-def strip_rows(device: Device, rows: int, strips_abreast: int, resident: int, warm_up_rows: float) -> int:
+def strip_count(device: Device, rows: int, strips_abreast: int, resident: int, warm_up_rows: float) -> int:
     """Long strips repeat less warm-up; short ones leave the card less idle at the end. This minimises the sum."""
     best = math.sqrt(2 * warm_up_rows * rows * strips_abreast / resident) * device.tuning.strip_scale
-    return ceil_div(rows, max(min(round(rows / best), rows, MOST_GRID_ROWS), 1))
+    return max(min(round(rows / best), rows, MOST_GRID_ROWS), 1)

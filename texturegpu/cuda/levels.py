@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from texturegpu.backend import Planes
-from texturegpu.cuda.device import WARP, Device, KernelCode, ceil_div, round_up
+from texturegpu.cuda.device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div, round_up
 from texturegpu.cuda.schedule import Address, Schedule, Word, float64, int32
 from texturegpu.cuda.source import Constants, c_type, level_type, source
 from texturegpu.jobs import level_bits
@@ -105,7 +105,11 @@ class LevelPlanes:
         threads, masked = device.tuning.threads(128), image.mask_strides is not None
         code = _quantize_code(image.dtype, masked, self._type, rules.by_edges, tile.rows.reflect, threads)
         kernel, across = device.load(code), ceil_div(columns, threads * _QUANTIZE_COLUMNS)
-        down = min(ceil_div(rows, _QUANTIZE_ROWS), max(kernel.resident_blocks // (across * self.planes), 1))
+        down = min(
+            ceil_div(rows, _QUANTIZE_ROWS),
+            max(device.tuning.quantize_waves * kernel.resident_blocks // (across * self.planes), 1),
+            MOST_GRID_ROWS,
+        )
         sources = *image.words, *_axis(tile.rows), *_axis(tile.columns), Address("rules"), rules.stride
         targets = *self._memory, *int32(rows, columns, self._level_count)
         self.schedule.add(kernel, (across, down, self.planes), (*sources, *targets))

@@ -1,37 +1,54 @@
 """Chooses and launches the kernels that sum a job's pair terms and write its bands."""
 
-from texturegpu.cuda.device import WARP, Device, KernelCode, ceil_div, strip_rows
+import math
+
+from texturegpu.cuda.device import WARP, Device, KernelCode, ceil_div, strip_count
 from texturegpu.cuda.levels import SLACK_COLUMNS, LevelPlanes
 from texturegpu.cuda.schedule import Word, int32
-from texturegpu.cuda.source import feature_constants, source
+from texturegpu.cuda.source import c_list, feature_constants, source
 from texturegpu.jobs import Job
 
 _MOST_UNROLLED_OFFSETS = 12
-_OTHER_REGISTERS = 32  # beyond those that hold a lane's sums, pairs, totals and results
+_REGISTERS_PER_LANE = 65536 // WARP  # on a multiprocessor
+_OTHER_REGISTERS = 36  # beyond those that hold a lane's sums, pairs, totals and results
 _MOST_REGISTERS = 230
 
 
 class SumsInRegisters:
     def __init__(self, device: Device, job: Job, columns: int, registers: int) -> None:
         self.device, self.job = device, job
-        multiple = max(columns, device.tuning.cell_multiple)
+        # Reading totals makes the kernel wait on memory, and then whole 32-byte sectors are worth a few idle lanes.
+        multiple = 8 if job.program.slots and columns > 1 else columns
         self.cells_per_warp = (WARP * columns - (job.window[1] - 1)) // multiple * multiple
+        program = job.program
+        tabulated, reach = program.words_of_k, program.window.top_level
+        entry_bytes = len(tabulated) * program.word_bits // 8
+        if not tabulated or (2 * reach + 1) * entry_bytes > device.tuning.most_term_table_bytes:
+            tabulated, reach, entry_bytes = (), 0, 8
         constants = {
             **feature_constants(job),
+            "TABULATED_COUNT": len(tabulated),
+            "TABULATED_LIST": c_list(tabulated),
+            "TABLE_REACH": reach,
+            "TABLE_ALIGNMENT": math.gcd(entry_bytes, 16),
             "COLUMNS": columns,
             "CELLS_PER_WARP": self.cells_per_warp,
-            "RESIDENT_WARPS": device.tuning.sum_resident_warps or max(2048 // registers // 4 * 4, 8),
+            "RESIDENT_WARPS": _REGISTERS_PER_LANE // registers // 4 * 4,
         }
-        self.codes = [KernelCode(source("sums_in_registers.cu", constants), "sums_in_registers", (WARP,))]
+        self.codes = [
+            KernelCode(
+                source("sums_in_registers.cu", constants), "sums_in_registers", (WARP,), (2 * reach + 1) * entry_bytes
+            )
+        ]
 
     def add_launches(self, levels: LevelPlanes, shared_words: list[Word]) -> None:
         """`shared_words` are those that each `Arguments` starts with: Levels, Counts, Tables, Bands and the cells."""
         kernel, (height, width) = self.device.load(self.codes[0]), levels.tile.shape
         across = ceil_div(width, self.cells_per_warp)
-        warm_up = self.job.window[0] / 6  # such rows only add terms
-        rows = strip_rows(self.device, height, across * levels.planes, kernel.resident_blocks, warm_up)
-        arguments = *shared_words, *int32(*levels.valid_rectangle(self.job.window), rows)
-        levels.schedule.add(kernel, (across, ceil_div(height, rows), levels.planes), arguments)
+        warm_up = 2 + self.job.window[0] / 6  # rows that only add terms are cheap
+        strips = strip_count(self.device, height, across * levels.planes, kernel.resident_blocks, warm_up)
+        arguments = *shared_words, *int32(*levels.valid_rectangle(self.job.window))
+        levels.schedule.add(kernel, (across, strips, levels.planes), arguments)
 
 
 class SumsByPrefix:
@@ -48,9 +65,9 @@ class SumsByPrefix:
         layers = offsets * job.program.words
         sums = schedule.pitched("sums", layers, height, width * job.program.word_bits // 8)
         across, warm_up = ceil_div(width, self.threads), max(job.window[0] / job.step[0] - 1, 0.1) / 2
-        rows = strip_rows(self.device, height, across * offsets, sum_columns.resident_blocks, warm_up)
-        arguments = *shared_words, *sums, *int32(width, levels.planes, rows)
-        schedule.add(sum_columns, (across, ceil_div(height, rows), offsets), arguments)
+        strips = strip_count(self.device, height, across * offsets, sum_columns.resident_blocks, warm_up)
+        arguments = *shared_words, *sums, *int32(width, levels.planes)
+        schedule.add(sum_columns, (across, strips, offsets), arguments)
         schedule.add(scan_rows, (ceil_div(layers * height * WARP, self.threads),), arguments)
         schedule.add(finish_cells, (ceil_div(columns, self.threads), height, levels.planes), arguments)
 

@@ -29,10 +29,11 @@ class Tuning:
     # Host output comes back in parts of this size, while the next part is computed
     download_bytes: int = 2**26
 
+    # quantize
+    quantize_waves: int = 4  # of blocks over the card; each block builds a table first
     # sums_in_registers
-    most_idle_lanes: float = 0.15
-    cell_multiple: int = 1
-    sum_resident_warps: int = 0
+    most_idle_lanes: float = 0.15  # of a warp, at its edge; past this a lane takes more columns
+    most_term_table_bytes: int = 2048
     # count_in_own_histograms
     most_own_histogram_bytes: int = 1100
     rows_at_once: int = 4

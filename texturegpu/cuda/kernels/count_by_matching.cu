@@ -60,8 +60,9 @@ template <int WIDTH> INLINE void post_counts(Shared& shared, int newest, int slo
 
 template <int WIDTH> INLINE void slide(const Arguments& in, Shared& shared, int plane, int group, Offset offset) {
   const int x = blockIdx.x * CELLS_PER_BLOCK + threadIdx.x, pair_x = min(x, in.cells.columns + WIDTH - 2);
-  const int top = blockIdx.y * in.strip_rows, height = offset.pair_rows();
-  const int stop = min(top + in.strip_rows, in.cells.rows) + height - 1;
+  const Range cells = own_strip(in.cells.rows);
+  if (cells.start == cells.stop) return;
+  const int top = cells.start, height = offset.pair_rows(), stop = cells.stop + height - 1;
   OwnTotals totals{shared.totals};
   const PairColumn column = in.levels.column(plane, 0, pair_x, offset);
   Pair pair = column[top];

@@ -3,7 +3,7 @@
 // The histograms fill shared memory, so few such threads fit and each one's time counts. Further threads, which need
 // no histogram, therefore work ahead of them and put the bins of the next few rows of pairs in a ring.
 // A window starts out full of invalid pairs, so filling it is no special case.
-// Given: BINS, ROWS_AT_ONCE, FEEDERS (threads, beyond the THREADS that count), PRELOADED, RingEntry.
+// Given: BINS, ROWS_AT_ONCE, FEEDERS (threads, beyond the THREADS that count), PRELOADED, RingEntry, RESIDENT_BLOCKS.
 #include "own_totals.cuh"
 
 constexpr int STREAMS = MEMBERS * KEY_COUNT;  // a stream is one key of one offset
@@ -53,8 +53,9 @@ template <int WIDTH> INLINE void exchange_row(const RingEntry* leaving, const Ri
 struct Strip {
   const Arguments& in;
   Shared& shared;
-  const int plane = blockIdx.z / GROUPS, group = blockIdx.z % GROUPS, first_cell = blockIdx.y * in.strip_rows;
-  const int rows = (min(in.strip_rows, in.cells.rows - first_cell) - 1) * STEP_Y + WINDOW_H;
+  const Range cells;
+  const int plane = blockIdx.z / GROUPS, group = blockIdx.z % GROUPS, first_cell = cells.start;
+  const int rows = (cells.stop - 1 - first_cell) * STEP_Y + WINDOW_H;
 
   INLINE Offset offset(int member) const { return OFFSETS[group * MEMBERS + member]; }
 
@@ -103,9 +104,10 @@ struct Strip {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS) count_in_own_histograms(const Arguments in) {
+extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS, RESIDENT_BLOCKS) count_in_own_histograms(const Arguments in) {
   Shared& shared = shared_memory<Shared>();
-  const Strip strip{in, shared};
+  const Strip strip{in, shared, own_strip(in.cells.rows)};
+  if (strip.cells.start == strip.cells.stop) return;
   const bool feeds = threadIdx.x >= THREADS;
   const int x = blockIdx.x * THREADS + threadIdx.x;
   if (feeds) {

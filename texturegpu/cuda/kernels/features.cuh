@@ -27,10 +27,11 @@ INLINE void formulas(const Word (&sums)[WORDS], u32 pairs, const u32 (&counts)[S
 }
 
 // Adds (SIGN 1) or takes away (SIGN -1) one pair. Unless CHECKED, the pair is known to be valid.
-template <int SIGN, bool CHECKED> INLINE void add_pair(Pair pair, int offset, const Tables& tables, Word (&sums)[WORDS]) {
+// `terms_of(pair, terms)` is `pair_terms`, or a quicker way to the same words.
+template <int SIGN, bool CHECKED, class TermsOf> INLINE void add_pair(Pair pair, TermsOf terms_of, Word (&sums)[WORDS]) {
   const Word times = !CHECKED || pair.valid() ? Word(SIGN) : 0;
   Word terms[WORDS];
-  pair_terms(CHECKED ? Pair{max(pair.i, 0), max(pair.j, 0)} : pair, offset, tables, terms);
+  terms_of(CHECKED ? Pair{max(pair.i, 0), max(pair.j, 0)} : pair, terms);
 #pragma unroll
   for (int word = 0; word < WORDS; ++word) sums[word] += times * terms[word];
 }

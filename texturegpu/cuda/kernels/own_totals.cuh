@@ -7,7 +7,6 @@ struct Arguments {
   Counts counts;
   const u64* xlogx_table;
   Extent cells;
-  int strip_rows;
 };
 
 // Calls body(Constant<width>{}), so that loops across the window unroll.

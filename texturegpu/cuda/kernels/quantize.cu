@@ -7,6 +7,10 @@
 struct Axis {
   i64 size, padded_start, padded_stop, source_start;
 
+  INLINE bool inside(int padded_index, int count) const {
+    return padded_start + padded_index >= 0 && padded_start + padded_index + count <= min(size, padded_stop);
+  }
+
   // Where a padded index reads the source; -1 for nowhere.
   INLINE i64 source_index(int padded_index) const {
     i64 position = padded_start + padded_index;
@@ -48,45 +52,61 @@ struct Arguments {
   int level_count;
 };
 
+typedef Level LevelOfByte[256];
+
+INLINE Level level_at(const Arguments& in, const f64* rule, Pixel pixel, bool valid) {
+  if (!valid) return -1;
+  if constexpr (IS_BYTE) return shared_memory<LevelOfByte>()[u8(pixel)];
+  else return level_of(widen(pixel), rule, in.level_count);
+}
+
+// ROWS x COLUMNS levels that lie wholly in the image. All the loads come first, so that they wait together.
+INLINE void quantize_inner_patch(const Arguments& in, const f64* rule, int top, int left) {
+  const i64 y = in.rows.padded_start + top - in.rows.source_start;
+  const i64 x = in.columns.padded_start + left - in.columns.source_start;
+  Pixel pixels[ROWS][COLUMNS];
+  bool valid[ROWS][COLUMNS];
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+#pragma unroll
+    for (int c = 0; c < COLUMNS; ++c) valid[r][c] = in.image.read(blockIdx.z, y + r, x + c, pixels[r][c]);
+  }
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    Vector<Level, COLUMNS> levels;
+#pragma unroll
+    for (int c = 0; c < COLUMNS; ++c) levels.at[c] = level_at(in, rule, pixels[r][c], valid[r][c]);
+    *reinterpret_cast<decltype(levels)*>(in.levels.row(blockIdx.z, top + r) + left) = levels;
+  }
+}
+
+INLINE void quantize_edge_patch(const Arguments& in, const f64* rule, int top, int left) {
+  for (int row = top; row < min(top + ROWS, in.padded.rows); ++row) {
+    const i64 y = in.rows.source_index(row);
+    Vector<Level, COLUMNS> levels;
+#pragma unroll
+    for (int c = 0; c < COLUMNS; ++c) {
+      const i64 x = in.columns.source_index(left + c);
+      Pixel pixel = 0;
+      const bool valid = y >= 0 && x >= 0 && in.image.read(blockIdx.z, y, x, pixel);
+      levels.at[c] = level_at(in, rule, pixel, valid);
+    }
+    *reinterpret_cast<decltype(levels)*>(in.levels.row(blockIdx.z, row) + left) = levels;
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) quantize(const Arguments in) {
-  const int plane = blockIdx.z, level_count = in.level_count;
-  const Extent padded = in.padded;
-  const f64* __restrict__ rule = in.rules + plane * in.rule_stride;
-  auto& level_of_byte = shared_memory<Level[256]>();
+  const f64* rule = in.rules + blockIdx.z * in.rule_stride;
   if constexpr (IS_BYTE) {
-    for (int byte = threadIdx.x; byte < 256; byte += THREADS) level_of_byte[byte] = level_of(Pixel(byte), rule, level_count);
+    for (int byte = threadIdx.x; byte < 256; byte += THREADS) {
+      shared_memory<LevelOfByte>()[byte] = level_of(Pixel(byte), rule, in.level_count);
+    }
     __syncthreads();
   }
-
-  const int x = (blockIdx.x * THREADS + threadIdx.x) * COLUMNS;
-  if (x >= padded.columns) return;
-  i64 source_x[COLUMNS];
-#pragma unroll
-  for (int c = 0; c < COLUMNS; ++c) source_x[c] = in.columns.source_index(x + c);
-
-  for (int top = blockIdx.y * ROWS; top < padded.rows; top += gridDim.y * ROWS) {
-    // All the loads come first, so that they wait together. Outside the image they read pixel 0, to no effect.
-    Pixel pixels[ROWS][COLUMNS];
-    bool valid[ROWS][COLUMNS];
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      const i64 source_y = in.rows.source_index(top + r);
-#pragma unroll
-      for (int c = 0; c < COLUMNS; ++c) {
-        const bool inside = source_y >= 0 && source_x[c] >= 0;
-        valid[r][c] = in.image.read(plane, max(source_y, i64(0)), max(source_x[c], i64(0)), pixels[r][c]) && inside;
-      }
-    }
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      Vector<Level, COLUMNS> result;
-#pragma unroll
-      for (int c = 0; c < COLUMNS; ++c) {
-        if (!valid[r][c]) result.at[c] = -1;
-        else if constexpr (IS_BYTE) result.at[c] = level_of_byte[u8(pixels[r][c])];
-        else result.at[c] = level_of(widen(pixels[r][c]), rule, level_count);
-      }
-      if (top + r < padded.rows) *reinterpret_cast<decltype(result)*>(in.levels.row(plane, top + r) + x) = result;
-    }
+  const int left = (blockIdx.x * THREADS + threadIdx.x) * COLUMNS;
+  if (left >= in.padded.columns) return;
+  for (int top = blockIdx.y * ROWS; top < in.padded.rows; top += gridDim.y * ROWS) {
+    if (in.columns.inside(left, COLUMNS) && in.rows.inside(top, ROWS)) quantize_inner_patch(in, rule, top, left);
+    else quantize_edge_patch(in, rule, top, left);
   }
 }

@@ -20,7 +20,7 @@ struct Arguments {
   Extent cells;
   ColumnSums sums;
   int width;  // of the column sums
-  int planes, strip_rows;
+  int planes;
 };
 
 // A thread slides down one column of one offset's pairs.
@@ -29,17 +29,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_columns(const Argument
   if (x >= in.width) return;
   const Offset offset = OFFSETS[index];
   const bool has_pairs = x < (in.cells.columns - 1) * STEP_X + offset.pair_columns();
-  const int top = blockIdx.y * in.strip_rows, bottom = min(top + in.strip_rows, in.cells.rows);
+  const auto [top, bottom] = own_strip(in.cells.rows);
+  const auto terms_of = [&](Pair pair, Word(&terms)[WORDS]) { pair_terms(pair, index % MEMBERS, in.tables, terms); };
   Word sums[WORDS] = {};
   for (int cell = top; cell < bottom; ++cell) {
     if (has_pairs) {
       const Range leaving = rows_leaving(cell, top, offset.pair_rows());
       const Range entering = rows_entering(cell, top, offset.pair_rows());
       for (int y = leaving.start; y < leaving.stop; ++y) {
-        add_pair<-1, true>(in.levels.pair(plane, y, x, offset), index % MEMBERS, in.tables, sums);
+        add_pair<-1, true>(in.levels.pair(plane, y, x, offset), terms_of, sums);
       }
       for (int y = entering.start; y < entering.stop; ++y) {
-        add_pair<1, true>(in.levels.pair(plane, y, x, offset), index % MEMBERS, in.tables, sums);
+        add_pair<1, true>(in.levels.pair(plane, y, x, offset), terms_of, sums);
       }
     }
 #pragma unroll

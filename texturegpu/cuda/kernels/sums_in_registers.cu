@@ -2,7 +2,8 @@
 //
 // A block is one warp, which slides down a strip. Each lane keeps the running sums of COLUMNS adjacent columns of pairs in registers,
 // adding the row that enters and dropping the row that leaves; shuffles add the columns up across each window.
-// Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers).
+// Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers),
+// TABULATED_COUNT, TABULATED_LIST, TABLE_REACH, TABLE_ALIGNMENT.
 #include "features.cuh"
 
 struct Arguments {
@@ -12,7 +13,39 @@ struct Arguments {
   Bands bands;
   Extent cells;
   Rectangle all_valid;  // a part of `levels` that has no invalid pixel
-  int strip_rows;
+};
+
+// The words that depend only on i - j, in shared memory. A weight in global memory would be loaded behind the rows
+// that are on their way, and wait for them.
+struct TermTable {
+  struct alignas(TABLE_ALIGNMENT) Entry { Word words[TABULATED_COUNT ? TABULATED_COUNT : 1]; };
+  Entry entries[2 * TABLE_REACH + 1];
+
+  template <class Body> static INLINE void for_each_word(Body body) {
+    static_for<TABULATED_COUNT>([&](auto place) {
+      constexpr int words[TABULATED_COUNT + 1] = TABULATED_LIST;
+      body(place.value, words[place.value]);
+    });
+  }
+
+  INLINE void fill(const Tables& tables) {
+    if (TABULATED_COUNT == 0) return;
+    for (int k = threadIdx.x; k <= TABLE_REACH; k += WARP) {
+      Word terms[WORDS];
+      pair_terms({k, 0}, 0, tables, terms);
+      for_each_word([&](int place, int word) {
+        entries[TABLE_REACH + k].words[place] = entries[TABLE_REACH - k].words[place] = terms[word];
+      });
+    }
+    __syncthreads();
+  }
+
+  // The compiler drops the work of the words that this replaces.
+  INLINE void replace(Pair pair, Word (&terms)[WORDS]) const {
+    if (TABULATED_COUNT == 0) return;
+    const Entry entry = entries[TABLE_REACH + pair.i - pair.j];
+    for_each_word([&](int place, int word) { terms[word] = entry.words[place]; });
+  }
 };
 
 // The sum of `value` over this lane and the LANES - 1 after it, by doubling.
@@ -97,8 +130,12 @@ template <bool CHECKED> struct Strip {
   }
 
   template <int SIGN> INLINE void add_row(int index, const Rows& rows) {
+    const auto terms_of = [&](Pair pair, Word(&terms)[WORDS]) {
+      pair_terms(pair, index % MEMBERS, in.tables, terms);
+      shared_memory<TermTable>().replace(pair, terms);
+    };
 #pragma unroll
-    for (int c = 0; c < COLUMNS; ++c) add_pair<SIGN, CHECKED>(rows.pairs[index][c], index % MEMBERS, in.tables, columns[index][c]);
+    for (int c = 0; c < COLUMNS; ++c) add_pair<SIGN, CHECKED>(rows.pairs[index][c], terms_of, columns[index][c]);
   }
 
   // Offsets with fewer rows of pairs than the window has rows sit out the last turns.
@@ -184,13 +221,15 @@ template <bool CHECKED> struct Strip {
 };
 
 extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS) sums_in_registers(const Arguments in) {
-  const int top = blockIdx.y * in.strip_rows, bottom = min(top + in.strip_rows, in.cells.rows);
+  const auto [top, bottom] = own_strip(in.cells.rows);
+  if (top == bottom) return;
   const int left = blockIdx.x * CELLS_PER_WARP, own_x = left + threadIdx.x * COLUMNS;
   // Lanes past the edge repeat the last one, since all must take part in the shuffles.
   const int x = min(own_x, (in.cells.columns + WINDOW_W - 2) / COLUMNS * COLUMNS);
   const int cell_x = min(own_x, (in.cells.columns - 1) / COLUMNS * COLUMNS);
   const int outputs = min(left + CELLS_PER_WARP, in.cells.columns) - own_x;
 
+  shared_memory<TermTable>().fill(in.tables);
   const Rectangle& valid = in.all_valid;
   const bool all_valid = top >= valid.top && bottom + WINDOW_H - 1 <= valid.bottom && left >= valid.left &&
                          left + WARP * COLUMNS + WINDOW_W - 1 <= valid.right;

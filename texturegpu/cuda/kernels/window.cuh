@@ -54,6 +54,16 @@ struct Counts {
 
 struct Range { int start, stop; };
 
+// This block's rows of cells; it can be empty. Strips shrink from 7/4 of their mean length to 1/4 of it: long ones
+// repeat little warm-up, and the short ones, which start last, leave the card little idle at the end.
+INLINE Range own_strip(int rows) {
+  const auto top = [&](u32 strip) {
+    const f32 share = f32(strip) / gridDim.y;
+    return int(rows * (share * (1.75f - 0.75f * share)));
+  };
+  return {top(blockIdx.y), blockIdx.y + 1 == gridDim.y ? rows : top(blockIdx.y + 1)};
+}
+
 // The rows that leave, and the rows that enter, when a window of `length` rows arrives at `cell`.
 INLINE Range rows_leaving(int cell, int first_cell, int length) {
   const int before = (cell - 1) * STEP_Y;
