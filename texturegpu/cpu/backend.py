@@ -11,7 +11,7 @@ import numpy as np
 from texturegpu.backend import Backend, Planes
 from texturegpu.cpu.codegen import row_functions
 from texturegpu.cpu.counting import count, xlogx_table
-from texturegpu.cpu.sweep import COMBINES, MOST_COLUMNS, STRIDE, sweep
+from texturegpu.cpu.sweep import COMBINES, MOST_COLUMNS, STRIDE, Inputs, Outputs, Scratch, sweep
 from texturegpu.jobs import Task, tasks_for
 from texturegpu.program import Program
 from texturegpu.quantize import INVALID, Quantizer
@@ -50,7 +50,7 @@ class CpuBackend(Backend):
                     part,
                     quantizer.levels,
                     out[index],
-                    (rows.start, rows.stop, columns.start, columns.stop),
+                    (rows.start, columns.start),
                 )
             if self.spec.step == (1, 1) and not all_valid:
                 centres = levels[part.rows.window // 2 :, part.columns.window // 2 :][: part.shape[0], : part.shape[1]]
@@ -102,32 +102,18 @@ def _padded_levels(source: Planes, tile: Tile, quantizer: Quantizer) -> np.ndarr
     return levels
 
 
-def _run_task(
-    task: Task, padded: np.ndarray, tile: Tile, level_count: int, out: np.ndarray, corner: tuple[int, int, int, int]
-) -> None:
+def _run_task(task: Task, padded: np.ndarray, tile: Tile, level_count: int, out: np.ndarray, corner: Pair) -> None:
     job, program = task.job, task.job.program
     top, left = tile.rows.origin(job.window[0]), tile.columns.origin(job.window[1])
     height, width = (
         (cells - 1) * step + side for cells, step, side in zip(tile.shape, job.step, job.window, strict=True)
     )
     levels = np.ascontiguousarray(padded[top : top + height, left : left + width])
-    functions = row_functions(program)
-    groups = np.array(job.groups)
-    sweep(
-        functions.add_terms,
-        functions.evaluate,
-        levels,
-        groups,
-        job.window,
-        job.step,
-        task.first_bin,
-        _weight_table(program, level_count),
-        xlogx_table(program),
-        count(job, levels, tile.shape),
-        np.zeros((*groups.shape[:2], program.words, width), functions.word),
-        np.empty(len(job.features) * STRIDE, functions.real),
-        COMBINES.index(job.combine),
-        np.array(task.first_bands),
-        out,
-        corner,
+    tables = _weight_table(program, level_count), xlogx_table(program)
+    inputs = Inputs(
+        levels, np.array(job.groups), job.window, job.step, task.first_bin, *tables, count(job, levels, tile.shape)
     )
+    outputs = Outputs(out, np.array(task.first_bands), COMBINES.index(job.combine), *corner)
+    compiled = row_functions(program)
+    scratch = Scratch.allocate(inputs, tile.shape[1], program.words, compiled.word, len(job.features), compiled.real)
+    sweep(compiled.add_terms, compiled.evaluate, inputs, outputs, scratch)

@@ -28,7 +28,7 @@ from texturegpu.cpu.primitives import *
 word, real = u{word_bits}, f{real_bits}
 Word, Real = types.uint{word_bits}, types.float{real_bits}
 I32, U32, U64, Index = types.int32[::1], types.uint32[::1], types.uint64[::1], types.int64
-options = dict(cache={cache}, error_model="numpy")
+options = dict(cache={cache}, error_model="numpy", pipeline_class=NoOverlap, _nrt=False)
 
 @inline
 def xlogx(table, count):

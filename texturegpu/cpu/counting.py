@@ -4,14 +4,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from texturegpu.cpu import histograms
+from texturegpu.cpu import histograms, stacked
 from texturegpu.cpu.sweep import STRIDE
 from texturegpu.jobs import KEYS, Job
 from texturegpu.program import Counting, Program
 from texturegpu.spec import Pair
 
 _MOST_DIRECT_BITS = 18  # past this many bits of bin number, only the bins that occur get a counter
-_MOST_PAIRS_BY_ONE = 2**16 // 3 - 1  # `slide_by_one` indexes three rows of gains with 16 bits
 
 xlogx_table = lru_cache(maxsize=16)(Program.xlogx_table)
 
@@ -33,8 +32,9 @@ def _count_group(
     streams = [(offset, key) for offset in group for key in keys]
     bin_bits = 2 * job.level_bits if counting.histogram == "joint" else job.level_bits + 1
     direct = bin_bits <= _MOST_DIRECT_BITS
-    # One row more than the pairs have, for the second window of `slide_by_one`.
-    codes = np.zeros((len(streams), levels.shape[0] + 1, levels.shape[1]), np.uint32 if direct else np.int64)
+    codes = np.zeros(
+        (len(streams), levels.shape[0] + stacked.WINDOWS - 1, levels.shape[1]), np.uint32 if direct else np.int64
+    )
     for (offset, key), plane in zip(streams, codes, strict=True):
         histograms.encode(levels, *offset, KEYS.index(key), job.level_bits, plane)
     if direct:
@@ -45,14 +45,18 @@ def _count_group(
 
     grids = [job.pair_grid(offset) for offset, _ in streams]
     halves = [*counting.logs, *counting.squares]
-    simple = len(streams) == 1 and job.step == (1, 1) and not counting.peak
-    if simple and len(halves) <= 2 and job.most_pairs <= _MOST_PAIRS_BY_ONE:
+    simple = len(streams) == 1 and job.step == (1, 1) and grids[0][0] >= stacked.LEAST_PAIR_ROWS and not counting.peak
+    if simple and len(halves) <= 2 and job.most_pairs <= stacked.MOST_PAIRS:
         slots = (halves[0], halves[1] if len(halves) > 1 else -1)
-        histograms.slide_by_one(codes[0], kinds, grids[0], _gains(job, counting), slots, width, counts)
+        stacked.slide_stacked(codes[0], kinds, grids[0], _gains(job, counting), slots, width, counts)
     else:
         places = np.array([(place.start, place.stop) for place in (counting.squares, counting.logs, counting.peak)])
         logs = xlogx_table(job.program, counting.histogram), 2.0 ** job.program.window.log_bits(counting.histogram)
-        histograms.slide(codes, kinds, np.array(grids), job.step, mirrored, *logs, places, width, counts)
+        histogram = np.zeros(kinds.size, np.int32)
+        reached = np.zeros(2 * job.most_pairs * len(keys) + 1 if counting.peak else 0, np.int32)
+        histograms.slide(
+            codes, kinds, np.array(grids), job.step, mirrored, *logs, places, histogram, reached, width, counts
+        )
 
 
 def _kinds(codes: np.ndarray, level_bits: int, mirrored: bool) -> np.ndarray:
@@ -70,4 +74,4 @@ def _gains(job: Job, counting: Counting) -> np.ndarray:
     mirrored = job.keys(counting.histogram) == ("unordered",)
     squares_shift = 32 * len(counting.logs) if counting.squares else 64
     logs = xlogx_table(job.program, counting.histogram), 2.0 ** job.program.window.log_bits(counting.histogram)
-    return histograms.packed_gains(job.most_pairs, mirrored, *logs, squares_shift, bool(counting.logs))
+    return stacked.packed_gains(job.most_pairs, mirrored, *logs, squares_shift, bool(counting.logs))

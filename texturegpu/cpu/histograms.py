@@ -6,7 +6,7 @@ A bin has a kind, which is how much a pair adds to its entry in the matrix: 0 fo
 
 import numpy as np
 
-from texturegpu.cpu.primitives import inline, kernel, table_or_xlogx, u32, u64
+from texturegpu.cpu.primitives import inline, kernel, row_kernel, table_or_xlogx, u32, u64
 from texturegpu.cpu.sweep import STRIDE, changes
 from texturegpu.jobs import KEYS
 
@@ -55,7 +55,7 @@ def renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inline
-def _gain(count: int, kind: int, mirrored: bool, xlogx_table: np.ndarray, log_scale: float) -> tuple[int, int]:
+def gain_of(count: int, kind: int, mirrored: bool, xlogx_table: np.ndarray, log_scale: float) -> tuple[int, int]:
     """How Σ entry² and Σ entry · ln entry grow when a bin goes from `count` to `count + 1` pairs."""
     before, after = kind * count, kind * (count + 1)
     entries = 2 if mirrored and kind == 1 else 1
@@ -63,90 +63,7 @@ def _gain(count: int, kind: int, mirrored: bool, xlogx_table: np.ndarray, log_sc
     return entries * (after * after - before * before), entries * int(np.int64(logs))
 
 
-@kernel
-def packed_gains(
-    most: int, mirrored: bool, xlogx_table: np.ndarray, log_scale: float, squares_shift: int, with_logs: bool
-) -> np.ndarray:
-    """The gains by (kind, count) for `slide_by_one`, with both totals in one word. A shift of 64 leaves out squares."""
-    gains = np.zeros((3, most + 1), np.uint64)
-    for kind in (1, 2) if mirrored else (1, 1):
-        for count in range(most):
-            squares, logs = _gain(count, kind, mirrored, xlogx_table, log_scale)
-            gains[kind, count] = (squares << squares_shift if squares_shift < 64 else 0) + (logs if with_logs else 0)
-    return gains
-
-
-@kernel
-def slide_by_one(
-    codes: np.ndarray,
-    kinds: np.ndarray,
-    grid: tuple[int, int],
-    gains: np.ndarray,
-    slots: tuple[int, int],
-    width: int,
-    counts: np.ndarray,
-) -> None:
-    """The common case: one offset, step 1, and totals that fit one word, whose halves go to `slots` (-1: nowhere).
-
-    A counter starts at its kind's row of `gains`, so it is its own index there. Two rows of windows slide together:
-    they share their codes, and each one's wait for a counter hides the other's.
-    """
-    rows, columns = grid
-    gain, code, stride = gains.ravel(), codes.ravel(), u64(codes.shape[1])
-    upper = (kinds * gains.shape[1]).astype(np.uint16)
-    lower = upper.copy()
-    totals = np.empty((2, width), np.uint64)
-    for y in range(0, len(counts), 2):
-        top, below = u64(y) * stride, u64(rows) * stride
-        upper_total = lower_total = u64(0)
-        for x in range(width + columns - 1):
-            at = top + u64(x)
-            upper_total += _enter(upper, code[at], gain)
-            lower_total += _enter(lower, code[at + below], gain)
-            for _ in range(rows - 1):
-                at += stride
-                shared = code[at]
-                upper_total += _enter(upper, shared, gain)
-                lower_total += _enter(lower, shared, gain)
-            if x < columns - 1:
-                continue
-            cell = u64(x - columns + 1)
-            totals[0, cell], totals[1, cell] = upper_total, lower_total
-            at = top + cell
-            upper_total -= _leave(upper, code[at], gain)
-            lower_total -= _leave(lower, code[at + below], gain)
-            for _ in range(rows - 1):
-                at += stride
-                shared = code[at]
-                upper_total -= _leave(upper, shared, gain)
-                lower_total -= _leave(lower, shared, gain)
-        for row in range(rows):
-            for x in range(width, width + columns - 1):
-                upper[codes[y + row, x]] -= 1
-                lower[codes[y + row + 1, x]] -= 1
-        for row in range(min(2, len(counts) - y)):
-            for half, slot in enumerate(slots):
-                if slot >= 0:
-                    source, target = totals[row], counts[y + row][slot * STRIDE :]
-                    for x in range(width):
-                        target[x] = u32(source[x] >> u64(32 * half))
-
-
-@inline
-def _enter(counters: np.ndarray, code: int, gain: np.ndarray) -> int:
-    count = counters[code]
-    counters[code] = count + np.uint16(1)
-    return gain[count]
-
-
-@inline
-def _leave(counters: np.ndarray, code: int, gain: np.ndarray) -> int:
-    count = u64(counters[code]) - u64(1)
-    counters[code] = count
-    return gain[count]
-
-
-@kernel
+@row_kernel
 def slide(
     codes: np.ndarray,
     kinds: np.ndarray,
@@ -156,22 +73,24 @@ def slide(
     xlogx_table: np.ndarray,
     log_scale: float,
     slots: np.ndarray,
+    histogram: np.ndarray,
+    reached: np.ndarray,
     width: int,
     counts: np.ndarray,
 ) -> None:
     """Any case: several planes of codes in one histogram, any step, wide totals and the peak.
 
-    `slots` holds the (start, stop) of the slots of the squares, the logs and the peak.
+    `slots` holds the (start, stop) of the slots of the squares, the logs and the peak. `histogram` starts at zero, as
+    does `reached`, which is empty unless the peak is wanted: reached[e] is the number of bins that passed through the
+    entry e on their way up to where they are.
     """
-    histogram = np.zeros(kinds.size, np.int32)
-    with_peak = slots[2, 1] > slots[2, 0]
-    # reached[e] is the number of bins that have passed through the entry e on their way up to where they are.
-    reached = np.zeros(2 * (grids[:, 0] * grids[:, 1]).sum() + 1 if with_peak else 0, np.int32)
+    with_peak = reached.size > 0
     for y in range(len(counts)):
         squares = logs = peak = 0
         for x in range(width + 1):  # the last turn only empties the histogram
             for sign in (-1, 1):
-                for plane, (rows, columns) in enumerate(grids):
+                for plane in range(len(grids)):
+                    rows, columns = grids[plane, 0], grids[plane, 1]
                     leaving, entering = changes(x, step[1], columns)
                     if x == width:
                         leaving, entering = (leaving[0], leaving[0] + columns), (0, 0)
@@ -181,7 +100,7 @@ def slide(
                             code = codes[u64(plane), u64(row), u64(column)]
                             count, kind = histogram[code] - (sign < 0), int(np.int64(kinds[code]))
                             histogram[code] += sign
-                            more_squares, more_logs = _gain(count, kind, mirrored, xlogx_table, log_scale)
+                            more_squares, more_logs = gain_of(count, kind, mirrored, xlogx_table, log_scale)
                             squares += sign * more_squares
                             logs += sign * more_logs
                             if with_peak:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numba import njit
+from numba.core.compiler import Compiler
 
 i32, u32, i64, u64, f32, f64 = np.int32, np.uint32, np.int64, np.uint64, np.float32, np.float64
 sqrt, expm1, atan2 = math.sqrt, math.expm1, math.atan2
@@ -11,7 +12,17 @@ not_a_number = math.nan
 
 # No fastmath: the vector and scalar forms of a loop must round alike, or the bits would depend on the tiling.
 kernel = njit(nogil=True, cache=True, error_model="numpy")
+# For kernels that allocate nothing: counting the references to each row that they slice would take much of their time.
+row_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 inline = njit(inline="always", error_model="numpy")
+
+
+class NoOverlap(Compiler):
+    """Promises that what a function writes overlaps no other argument. A table look-up vectorises only with that."""
+
+    def define_pipelines(self) -> list:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
 
 
 @inline
