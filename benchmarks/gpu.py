@@ -12,6 +12,7 @@ import cupyx
 import numpy as np
 
 import texturegpu as tg
+from texturegpu.bench import Keeping, deepened
 from texturegpu.cuda import card
 from texturegpu.mosaic import mosaic
 from texturegpu.timing import by_clock, by_events
@@ -25,7 +26,6 @@ def workloads():
     """(name, Spec, image, mask)"""
     random = np.random.default_rng(0)
     image = mosaic(SIDE)
-    deep = image.astype(np.uint16) << 8 | random.integers(0, 256, image.shape, np.uint16)
     planes = image.reshape(16, 256, 16, 256).swapaxes(1, 2).reshape(256, 256, 256)
     return [
         ("six additive features", tg.Spec(features=SIX), image, None),
@@ -35,7 +35,7 @@ def workloads():
         ("eight, window 31", tg.Spec(window=31), image, None),
         ("eight, 256 levels", tg.Spec(levels=256), image, None),
         ("eight, 256 levels, window 15", tg.Spec(levels=256, window=15), image, None),
-        ("eight, 16-bit, 65536 levels", tg.Spec(levels=65536), deep, None),
+        ("eight, 16-bit, 65536 levels", tg.Spec(levels=65536), deepened(image), None),
         ("all 28 features", tg.Spec(features="all"), image, None),
         ("eight, 256 planes of 256²", tg.Spec(), planes, None),
         ("eight, 20 % masked", tg.Spec(), image, random.random(image.shape) >= 0.2),
@@ -47,11 +47,10 @@ def workloads():
 def sweeps():
     """For the plots of rate against window and against level count."""
     image = mosaic(SIDE)
-    deep = image.astype(np.uint16) << 8 | np.random.default_rng(0).integers(0, 256, image.shape, np.uint16)
     for window in 3, 5, 7, 11, 15, 21, 31, 63, 127:
         yield f"window {window}", tg.Spec(window=window), image, None
-    for levels in 8, 16, 64, 128, 256, 4096, 65536:
-        yield f"{levels} levels", tg.Spec(levels=levels), image if levels <= 256 else deep, None
+    for levels in 8, 16, 32, 64, 128, 256, 4096, 65536:
+        yield f"{levels} levels", tg.Spec(levels=levels), image if levels <= 256 else deepened(image), None
 
 
 def checked(maps, image, mask=None):
@@ -63,9 +62,9 @@ def checked(maps, image, mask=None):
 def on_card(name, spec, image, mask):
     plan = tg.Plan(spec, "cuda")
     arrays = cp.asarray(image), None if mask is None else cp.asarray(mask)
-    last = []
-    timing = by_events(lambda: (last.clear(), last.append(plan(*arrays))), repeats=21, warm_up=3)
-    checked(last[0], image, mask)
+    call = Keeping(lambda: plan(*arrays))
+    timing = by_events(call, repeats=21, warm_up=5)
+    checked(call.last, image, mask)
     print(f"{name:32}{timing.rate(image.size / 1e9, 'Gpx/s')}", flush=True)
     return {"name": name, "window": spec.window[0], "levels": spec.levels, "rate": image.size / timing.median}
 
@@ -75,9 +74,9 @@ def host_to_host():
     maps = cp.zeros((8, SIDE, SIDE), np.float32)
     pinned = cupyx.empty_pinned(maps.shape, np.float32)
     link = by_events(lambda: maps.get(out=pinned), repeats=9)
-    last = []
-    timing = by_clock(lambda: (last.clear(), last.append(plan(image))), repeats=9, warm_up=2)
-    checked(last[0], image)
+    call = Keeping(lambda: plan(image))
+    timing = by_clock(call, repeats=9, warm_up=2)
+    checked(call.last, image)
     print(f"{'the pinned link':32}{link.rate(maps.nbytes / 1e9, 'GB/s')}")
     share = f"{link.median / timing.median:.0%} of the link"
     print(f"{'NumPy in, NumPy out':32}{timing.rate(image.size / 1e9, 'Gpx/s')}, {share}")
@@ -87,7 +86,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sweep", type=Path, metavar="FILE.json", help="time windows and level counts instead")
     sweep = parser.parse_args().sweep
-    print(f"{card.driver().cards[0].name}, CuPy {cp.__version__}; median (slowest to fastest)")
+    print(f"{card.cards()[0].name}, CuPy {cp.__version__}; median (slowest to fastest)")
     rows = [on_card(*work) for work in (sweeps() if sweep else workloads())]
     if sweep:
         sweep.write_text(json.dumps(rows))

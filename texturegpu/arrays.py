@@ -61,7 +61,7 @@ def like(model: Any, array: Any, out: Any = None) -> Any:
     """`array`, moved if need be to where `model` is; into `out`, if that is given."""
     if not is_on_device(model):
         return to_host(array)
-    if is_on_device(array) and array.device == model.device:
+    if is_on_device(array) and array.data.device_id == model.data.device_id:
         return array
     with model.device:
         if out is None:

@@ -106,7 +106,8 @@ def _pack(terms: list[Int], most_pairs: int) -> tuple[int, list[Int], dict[Int, 
     word_bits = 32 if max(widths.values()) <= 32 else 64
     # A word that depends on k alone can be looked up, so keep such terms together where that costs no further word.
     layout = min((_first_fit(widths, word_bits, apart) for apart in (True, False)), key=len)
-    words, fields = [], {}
+    words: list[Int] = []
+    fields: dict[Int, Int] = {}
     for index, members in enumerate(layout):
         firsts = list(accumulate((widths[term] for term in members), initial=0))
         words.append(sum((term * 2**first for term, first in zip(members, firsts, strict=False)), ZERO))

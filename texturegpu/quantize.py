@@ -166,8 +166,8 @@ def poor_fit(quantizer: Quantizer, found: Survey) -> str | None:
     reasons = []
     if found.least < found.greatest and quantizer.share_a_level(found.least, found.greatest):
         reasons.append(
-            f"values from {found.least:g} to {found.greatest:g} all fall into one level of the range {quantizer.range_text}, so the "
-            "maps are flat; use value_range='minmax' or more levels"
+            f"values from {found.least:g} to {found.greatest:g} all fall into one level of the range "
+            f"{quantizer.range_text}, so the maps are flat; use value_range='minmax' or more levels"
         )
     if found.clipped > 0.05 * found.count:
         reasons.append(

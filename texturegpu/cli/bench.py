@@ -1,2 +1,73 @@
-def bench() -> None:
-    raise NotImplementedError
+"""`texturegpu bench`."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from texturegpu.cli import console
+from texturegpu.cli.flags import BackendFlags, SpecFlags
+from texturegpu.cli.status import FAILED
+
+if TYPE_CHECKING:
+    from texturegpu.bench import Measurement
+
+_SIDES = {"cuda": 4096, "cpu": 1024, "reference": 32}
+_LABELS = {"call": "NumPy in, NumPy out", "upload": "upload", "kernels": "kernels", "download": "download"}
+
+
+def bench(
+    spec_flags: SpecFlags,
+    backend_flags: BackendFlags,
+    size: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=2**16, help="The image's side. Default: 4096 on cuda, else 1024."),
+    ] = None,
+    repeats: Annotated[int, typer.Option(metavar="N", min=1, help="How many warm calls to time.")] = 11,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Measure this machine on a mosaic of real textures, and check the output that was timed."""
+    from texturegpu.bench import measure
+    from texturegpu.plan import Plan
+
+    plan = Plan(spec_flags.spec(), backend_flags.backend, device=backend_flags.device, threads=backend_flags.threads)
+    side = size or _SIDES[plan.backend]
+    if side < max(plan.spec.step):
+        raise ValueError(f"--size {side} is not allowed: give at least the step, {max(plan.spec.step)}")
+    found = measure(plan, side, repeats, backend_flags.device)
+    if as_json:
+        typer.echo(json.dumps({"spec": plan.spec.to_dict(), **_as_dict(found)}, indent=2))
+    else:
+        typer.echo(f"{found.backend} on {found.hardware}: {side} × {side} pixels, {plan.spec}")
+        for label, text in _as_lines(found):
+            typer.echo(f"{label:21}{text}")
+    if not found.report.passed:
+        console.error(f"the timed output is wrong: {found.report}")
+        raise typer.Exit(FAILED)
+
+
+def _as_dict(found: "Measurement") -> dict[str, Any]:
+    return {
+        "backend": found.backend,
+        "hardware": found.hardware,
+        "pixels": found.pixels,
+        "first_call_seconds": found.first_call,
+        "seconds": {name: asdict(timing) for name, timing in found.timings.items()},
+        "pixels_per_second": {name: found.pixels / timing.median for name, timing in found.timings.items()},
+        "memory_bandwidth_bytes_per_second": found.memory_bandwidth,
+        "bandwidth_share": found.bandwidth_share,
+        "output_correct": found.report.passed,
+    }
+
+
+def _as_lines(found: "Measurement") -> list[tuple[str, str]]:
+    lines = [("first call", f"{found.first_call:.2f} s, with compiling or loading from the disk cache")]
+    for name, timing in found.timings.items():
+        spread = f"{timing.least * 1e3:.3f} to {timing.most * 1e3:.3f}"
+        rate = found.pixels / timing.median / 1e6
+        lines.append(
+            (_LABELS[name], f"median {timing.median * 1e3:.3f} ms ({spread}), {rate:,.{0 if rate > 100 else 3}f} Mpx/s")
+        )
+    bandwidth = f"{found.bandwidth_share:.1%} of the {found.memory_bandwidth / 1e9:,.0f} GB/s of a plain copy"
+    return [*lines, ("memory bandwidth", bandwidth), ("check", str(found.report))]

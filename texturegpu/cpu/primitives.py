@@ -1,6 +1,7 @@
 """The casts and functions that printed formulas call, for Numba. `cuda/kernels/primitives.cuh` is the twin."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -11,10 +12,12 @@ sqrt, expm1, atan2 = math.sqrt, math.expm1, math.atan2
 not_a_number = math.nan
 
 # No fastmath: the vector and scalar forms of a loop must round alike, or the bits would depend on the tiling.
-kernel = njit(nogil=True, cache=True, error_model="numpy")
+_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy"}
+kernel: Any = njit(**_OPTIONS)
 # For kernels that allocate nothing: counting the references to each row that they slice would take much of their time.
-row_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-inline = njit(inline="always", error_model="numpy")
+row_kernel: Any = njit(**{**_OPTIONS, "_nrt": False})
+row_inline: Any = njit(**{**_OPTIONS, "_nrt": False, "cache": False, "forceinline": True})
+inline: Any = njit(inline="always", error_model="numpy")
 
 
 class NoOverlap(Compiler):

@@ -6,10 +6,9 @@ so it is its own index there.
 """
 
 import numpy as np
-from numba import njit
 
 from texturegpu.cpu.histograms import gain_of
-from texturegpu.cpu.primitives import kernel, u32, u64
+from texturegpu.cpu.primitives import kernel, row_inline, u32, u64
 from texturegpu.cpu.sweep import STRIDE
 
 WINDOWS = 4
@@ -64,7 +63,7 @@ def slide_stacked(
                         target[x] = u32(source[x] >> u64(32 * half))
 
 
-@njit(_nrt=False, forceinline=True)
+@row_inline
 def _column(
     histogram: np.ndarray,
     code: np.ndarray,
@@ -88,7 +87,7 @@ def _column(
     return _pair(histogram, code[at + u64(2) * stride], gain, totals, enters, 3, 4)
 
 
-@njit(_nrt=False, forceinline=True)
+@row_inline
 def _pair(
     histogram: np.ndarray, code: int, gain: np.ndarray, totals: Totals, enters: bool, first: int, stop: int
 ) -> Totals:

@@ -45,7 +45,7 @@ class Scratch(NamedTuple):
     lower: np.ndarray  # the minimum
 
     @classmethod
-    def allocate(cls, inputs: Inputs, width: int, words: int, word: type, features: int, real: type) -> "Scratch":
+    def allocate(cls, inputs: Inputs, width: int, words: int, word: Any, features: int, real: Any) -> "Scratch":
         columns = np.zeros((*inputs.groups.shape[:2], words, inputs.levels.shape[1]), word)
         rows = np.empty(words * STRIDE, word), np.empty(features * STRIDE, real)
         return cls(columns, *rows, *np.empty((2, width), np.int32), *np.empty((2, features, width), real))

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -52,13 +52,15 @@ class CudaBackend(Backend):
     @contextmanager
     def session(self, like: Any) -> Iterator[None]:
         """On the array's own card, else the one asked for, else the current one. The work is done at the end."""
-        index = like.device.id if is_on_device(like) else self._asked_device
+        current = cp.cuda.runtime.getDevice()
+        asked = current if self._asked_device is None else self._asked_device
+        index = like.data.device_id if is_on_device(like) and like.size else asked
         if self._asked_device not in (None, index):
             raise wrong_argument("device", self._asked_device, f"the image is on device {index}")
-        with self._turn, cp.cuda.Device(index) as current:
-            if current.id not in self._cards:
-                self._cards[current.id] = _OnCard(self.spec, current.id)
-            self._card = card = self._cards[current.id]
+        with self._turn, nullcontext() if index == current else cp.cuda.Device(index):
+            if index not in self._cards:
+                self._cards[index] = _OnCard(self.spec, index)
+            self._card = card = self._cards[index]
             try:
                 yield
             except OutOfMemoryError as error:
@@ -119,7 +121,7 @@ class CudaBackend(Backend):
         self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, *, all_valid: bool = False
     ) -> None:
         card = self._card
-        if is_on_device(out) and (out.data.ptr % 4 or out.device.id != card.device.index):
+        if is_on_device(out) and (out.data.ptr % 4 or out.data.device_id != card.device.index):
             raise ValueError("out is not allowed: give an aligned array on the image's device")
         pipeline = card.pipeline(quantizers[0].levels)
         staged_bands = 0 if is_on_device(out) else out.shape[1]

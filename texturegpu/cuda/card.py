@@ -4,6 +4,7 @@ import ctypes
 import re
 import sys
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -65,15 +66,17 @@ def driver() -> Driver | None:
     return Driver((version // 1000, version % 1000 // 10), cards, error)
 
 
-def cupy_packages() -> list[str]:
-    """The names of the installed builds of CuPy."""
-    found = []
+def cards() -> tuple[Card, ...]:
+    found = driver()
+    return found.cards if found else ()
+
+
+def cupy_packages() -> dict[str, str]:
+    """The version of each installed build of CuPy."""
+    found = {}
     for name in ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x"):
-        try:
-            metadata.distribution(name)
-        except metadata.PackageNotFoundError:
-            continue
-        found.append(name)
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
     return found
 
 
@@ -120,7 +123,9 @@ def _software_problem(fitting: tuple[int, ...]) -> Problem | None:
     if len(packages) > 1:
         return Problem(f"several builds of CuPy are installed ({', '.join(packages)})", reinstall)
     if majors and majors[0] not in fitting:
-        return Problem(f"{packages[0]} is the wrong CuPy wheel: this driver and card need CUDA {major}", reinstall)
+        return Problem(
+            f"cupy-cuda{majors[0]}x is the wrong CuPy wheel: this driver and card need CUDA {major}", reinstall
+        )
     try:
         import cupy  # noqa: F401
     except Exception as error:  # a broken install raises more than ImportError

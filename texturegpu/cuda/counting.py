@@ -70,7 +70,10 @@ class _ThreadPerWindow(Counter):
     """The kernels built on own_totals.cuh."""
 
     name: str
-    cells_per_block: int
+
+    @property
+    @abstractmethod
+    def cells_per_block(self) -> int: ...
 
     @property
     def counter_type(self) -> np.dtype:
@@ -85,9 +88,8 @@ class _ThreadPerWindow(Counter):
         return (counters * self.counter_type.itemsize // 4 + 1) * 4
 
     def totals_memory_bytes(self, threads: int) -> int:
-        return round_up(self.kinds * self.most_count * self.totals_bytes, 32) + threads * self.own_bytes(
-            self.reached_size
-        )
+        gains = round_up(self.kinds * self.most_count * self.totals_bytes, 32)
+        return gains + threads * self.own_bytes(self.reached_size)
 
     def _own_code(self, threads: int, shared_bytes: int, constants: Constants, feeders: int = 0) -> KernelCode:
         widths = sorted({self.job.pair_grid(offset)[1] for offset in self.job.offsets})
@@ -115,13 +117,9 @@ class OwnHistograms(_ThreadPerWindow):
         return self.kinds * self.most_count <= np.iinfo(self.counter_type).max
 
     def shared_bytes(self, threads: int) -> int:
-        (height, width), step = self.job.window, self.job.step[1]
-        ring = (
-            self.streams
-            * (round_up(height, self.tuning.rows_at_once) + 2 * self.tuning.rows_at_once)
-            * ((threads - 1) * step + width)
-            * (2 if self.preloaded else 4)
-        )
+        (height, width), at_once = self.job.window, self.tuning.rows_at_once
+        rows, columns = round_up(height, at_once) + 2 * at_once, (threads - 1) * self.job.step[1] + width
+        ring = self.streams * rows * columns * (2 if self.preloaded else 4)
         return round_up(threads * self.own_bytes(self.bins) + self.totals_memory_bytes(threads) + ring, 32)
 
     def resident_blocks(self, threads: int) -> int:
@@ -129,9 +127,8 @@ class OwnHistograms(_ThreadPerWindow):
         return self.device.limits.shared_per_multiprocessor // (self.shared_bytes(threads) + _RESERVED_SHARED_BYTES)
 
     @cached_property
-    def cells_per_block(self) -> int:  # type: ignore[override]
+    def cells_per_block(self) -> int:
         """The block size that keeps the most threads on a multiprocessor; 0 where none fits."""
-
         sizes = (128, 64, 192, 256, 160, 96, 320, 32)  # the first of equals wins
         allowed = [
             size
@@ -168,9 +165,12 @@ class Matching(_ThreadPerWindow):
         super().__init__(device, job, counting)
         height, width = job.window
         self.threads = threads = self.tuning.threads(self.tuning.matching_threads)
-        self.cells_per_block = threads - (width - 1)
         ring = (height + 1) * (threads + 2 * (width - 1)) * self.bin_bytes
         self.shared_bytes = round_up(self.totals_memory_bytes(threads) + ring + width * threads * 4, 32)
+
+    @property
+    def cells_per_block(self) -> int:
+        return self.threads - (self.job.window[1] - 1)
 
     @property
     def fits(self) -> bool:

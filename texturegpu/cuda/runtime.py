@@ -121,4 +121,5 @@ def _limits(index: int) -> Limits:
         shared_per_block=max(card["sharedMemPerBlockOptin"], card["sharedMemPerBlock"]),
         shared_per_multiprocessor=card["sharedMemPerMultiprocessor"],
         memory=card["totalGlobalMem"],
+        blocks_per_multiprocessor=card["maxBlocksPerMultiProcessor"],
     )

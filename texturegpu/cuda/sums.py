@@ -33,7 +33,7 @@ class SumsInRegisters:
             "TABLE_ALIGNMENT": math.gcd(entry_bytes, 16),
             "COLUMNS": columns,
             "CELLS_PER_WARP": self.cells_per_warp,
-            "RESIDENT_WARPS": _REGISTERS_PER_LANE // registers // 4 * 4,
+            "RESIDENT_WARPS": min(_REGISTERS_PER_LANE // registers // 4 * 4, device.limits.blocks_per_multiprocessor),
         }
         self.codes = [
             KernelCode(

@@ -13,6 +13,7 @@ class Limits:
     shared_per_block: int
     shared_per_multiprocessor: int
     memory: int
+    blocks_per_multiprocessor: int = 16
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,13 @@ struct Table {
     for (int entry = threadIdx.x; entry < REACHED_SIZE; entry += THREADS) reached[entry] = 0;
   }
 
-  INLINE u32* counter(Bin bin) {
-    if (!HASHED) return &counts[bin];
-    // Fibonacci hashing, then linear probing.
+  INLINE u32* counter(Bin bin) { return &counts[HASHED ? hashed_place(bin) : bin]; }
+
+  // Fibonacci hashing, then linear probing.
+  INLINE u32 hashed_place(Bin bin) {
     for (u32 place = __umulhi(u32(bin) * 0x9e3779b9u, CAPACITY);; place = place + 1 == CAPACITY ? 0 : place + 1) {
       const Bin found = atomicCAS(&keys[place], Bin(0), bin);
-      if (found == 0 || found == bin) return &counts[place];
+      if (found == 0 || found == bin) return place;
     }
   }
 };

@@ -29,7 +29,6 @@ struct TermTable {
   }
 
   INLINE void fill(const Tables& tables) {
-    if (TABULATED_COUNT == 0) return;
     for (int k = threadIdx.x; k <= TABLE_REACH; k += WARP) {
       Word terms[WORDS];
       pair_terms({k, 0}, 0, tables, terms);
@@ -42,7 +41,6 @@ struct TermTable {
 
   // The compiler drops the work of the words that this replaces.
   INLINE void replace(Pair pair, Word (&terms)[WORDS]) const {
-    if (TABULATED_COUNT == 0) return;
     const Entry entry = entries[TABLE_REACH + pair.i - pair.j];
     for_each_word([&](int place, int word) { terms[word] = entry.words[place]; });
   }
