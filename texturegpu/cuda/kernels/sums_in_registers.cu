@@ -41,6 +41,7 @@ struct TermTable {
 
   // The compiler drops the work of the words that this replaces.
   INLINE void replace(Pair pair, Word (&terms)[WORDS]) const {
+    if (TABULATED_COUNT == 0) return;
     const Entry entry = entries[TABLE_REACH + pair.i - pair.j];
     for_each_word([&](int place, int word) { terms[word] = entry.words[place]; });
   }
