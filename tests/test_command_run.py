@@ -13,9 +13,10 @@ from command_line import COMMAND, assert_maps_of, call, contents, files_in, fini
 from PIL import Image
 
 import texturegpu as tg
+from texturegpu.batch import identity
 from texturegpu.batch.discovery import find_inputs
 from texturegpu.batch.engines import EngineChoice
-from texturegpu.batch.frames import Reader
+from texturegpu.batch.frames import Frame, Reader
 from texturegpu.batch.pipeline import Task, process
 from texturegpu.cuda import card
 from texturegpu.io import ReadOptions
@@ -148,12 +149,60 @@ def test_second_run_skips_without_an_engine(source, out, monkeypatch):
     made = (out / "a.texture.tif").stat().st_mtime_ns
     os.utime(source / "a.png", (0, 0))
     monkeypatch.delattr(EngineChoice, "turn")
-    assert "0 done, 1 skipped, 0 failed" in call("run", source, "--out", out)
+    assert call("run", source, "--out", out, backend="auto").startswith("nothing computed: 0 done, 1 skipped, 0 failed")
     assert (out / "a.texture.tif").stat().st_mtime_ns == made
 
 
+@pytest.fixture
+def stamps(monkeypatch, tmp_path):
+    """Files get a stamp as soon as they are written."""
+    try:
+        os.setxattr(tmp_path, "user.test", b"")
+    except (AttributeError, OSError):
+        pytest.skip("needs extended attributes")
+    monkeypatch.setattr(identity, "_SETTLED_SECONDS", -1)
+
+
+@pytest.fixture
+def frames_read(monkeypatch):
+    labels, read = [], Frame.read
+    monkeypatch.setattr(Frame, "read", lambda frame: labels.append(frame.label) or read(frame))
+    return labels
+
+
+def test_second_run_reads_only_files_that_may_have_changed(source, out, stamps, frames_read):
+    save(source / "a.png", noise(1))
+    (source / "clip.y4m").write_bytes(y4m([noise(2), noise(3)]))
+    call("run", source, "--out", out)
+    os.utime(source / "a.png", (0, 0))
+    for expected in [str(source / "a.png")], []:
+        frames_read.clear()
+        assert "0 done, 3 skipped" in call("run", source, "--out", out)
+        assert frames_read == expected
+    first, second = sorted((out / "clip").iterdir())
+    first.write_bytes(second.read_bytes())  # in place, so that the stamp stays
+    assert "frame 0: " in call("run", source, "--out", out, status=1)
+
+
+def test_a_file_that_was_just_written_is_read_again(source, out, frames_read, monkeypatch):
+    monkeypatch.setattr(identity, "_SETTLED_SECONDS", 3600)
+    save(source / "a.png", noise(1))
+    for _ in range(2):
+        call("run", source, "--out", out)
+    assert len(frames_read) == 2
+
+
+def test_an_edited_mask_is_noticed(source, out, stamps):
+    save(source / "a.png", noise(1))
+    for seed, status in (2, 0), (3, 1):
+        save(source.parent / "masks" / "a.bmp", noise(seed, top=2))
+        call("run", source, "--out", out, "--mask", "masks", status=status)
+
+
 @pytest.mark.parametrize("change", ["spec", "pixels", "mask", "luma"])
-def test_other_maps_are_replaced_only_with_overwrite(source, out, change):
+@pytest.mark.parametrize("settled_seconds", [-1, 3600])
+def test_other_maps_are_replaced_only_with_overwrite(source, out, change, settled_seconds, monkeypatch):
+    monkeypatch.setattr(identity, "_SETTLED_SECONDS", settled_seconds)
     save(source / "a.bmp", noise(1, (12, 17, 3)))
     save(source.parent / "mask.png", noise(2, top=2))
     call("run", source, "--out", out)
@@ -212,6 +261,23 @@ def test_batch_range(source, out):
         assert tg.read_maps(out / name).value_range == span
         assert_maps_of(out / name, image, value_range=span)
     assert "2 skipped" in call("run", source, "--out", out, "--value-range", "batch")
+
+
+@pytest.mark.parametrize("memory", ["1GB", "1MB"])
+def test_equal_levels_of_a_batch(source, out, memory):
+    images = [save(source / f"{top}.png", noise(top, (60, 70), top, np.uint16)) for top in (300, 4000)]
+    flags = source, "--quantize", "equal", "--max-memory", memory, "--value-range"
+    call("run", *flags, "batch", "--out", out)
+    call("stats", *flags, "batch", "--out", "stats.csv")
+    means = np.loadtxt("stats.csv", delimiter=",", skiprows=1, usecols=4).reshape(2, 8)
+    values = np.sort(images, axis=None)
+    for name, image, mean in zip(files_in(out), images, means, strict=True):
+        assert_maps_of(out / name, 32 * np.searchsorted(values, image) // values.size, value_range=(0, 32))
+        np.testing.assert_allclose(mean, tg.read_maps(out / name).array.mean((1, 2), np.float64), rtol=1e-6)
+    assert "2 skipped" in call("run", *flags, "batch", "--out", out)
+    assert "other equal levels" in call("run", *flags, f"{values[0]}:{values[-1]}", "--out", out, status=1)
+    save(source / "new.png", images[0])
+    assert "1 done, 0 skipped, 2 failed" in call("run", *flags, "batch", "--out", out, status=1)
 
 
 def test_poor_fit_is_told_once_for_an_input(source, out):
@@ -329,7 +395,6 @@ def test_frames_in_hand_are_bounded(source):
         ("in --raw 4k", "WIDTHxHEIGHT"),
         ("in --max-memory 512", "such as 512MB"),
         ("in --shard 4/3", "shard='4/3'"),
-        ("in --value-range batch --quantize equal", "uses no range"),
         ("- --value-range batch", "only once"),
         ("in --out in/a.png", "give a folder"),
     ],

@@ -103,6 +103,13 @@ def test_progress_rises_to_one(tmp_path):
     assert len(set(shares)) > 5
 
 
+def test_a_pass_that_only_reads_shows_progress():
+    shares = []
+    strips = list(Stream(ArrayPlane(scene()), budget=TINY, progress=shares.append).chunks())
+    assert len(set(shares)) > len(strips) > 1
+    assert max(shares) < 1
+
+
 @pytest.mark.parametrize("fault", ["cancel", "read"])
 def test_a_stopped_stream_leaves_no_file_or_thread(tmp_path, fault):
     plane, cancel, engine = ArrayPlane(scene()), threading.Event(), scene_engine()

@@ -7,7 +7,7 @@ outliers cost nothing and chunks can be of any real type. Two passes are usual.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -48,6 +48,12 @@ def histogram(cuts: np.ndarray, pixels: np.ndarray, valid: np.ndarray | None = N
     return Histogram(counts, least, np.where(counts, ordered[stops - 1], -np.inf))
 
 
+def histogram_of_chunks(cuts: np.ndarray, chunks: Iterable[Chunk]) -> Histogram:
+    size = len(cuts) + 1
+    nothing = Histogram(np.zeros(size, np.int64), np.full(size, np.inf), np.full(size, -np.inf))
+    return sum((histogram(cuts, *chunk) for chunk in chunks), nothing)
+
+
 def select(ranks: np.ndarray, found: Survey, histogram_of_all: Callable[[np.ndarray], Histogram]) -> np.ndarray:
     """The valid values of these ranks, counted from 0, as float64.
 
@@ -65,21 +71,22 @@ def select(ranks: np.ndarray, found: Survey, histogram_of_all: Callable[[np.ndar
 
 def select_streaming(ranks: np.ndarray, found: Survey, chunks: Chunks) -> np.ndarray:
     """`select`, over chunks that are read one after another."""
-
-    def histogram_of_all(cuts: np.ndarray) -> Histogram:
-        return reduce(Histogram.__add__, (histogram(cuts, *chunk) for chunk in chunks()), histogram(cuts, np.empty(0)))
-
-    return select(ranks, found, histogram_of_all)
+    return select(ranks, found, lambda cuts: histogram_of_chunks(cuts, chunks()))
 
 
 def fit_streaming(
-    spec: Spec, chunks: Chunks, dtype: np.dtype | None = None, full_scale: int | None = None
+    spec: Spec,
+    chunks: Chunks,
+    dtype: np.dtype | None = None,
+    full_scale: int | None = None,
+    found: Survey | None = None,
 ) -> tuple[Quantizer, Survey]:
     """The quantizer that one plane of all these values would get, and their survey for `poor_fit`.
 
     `dtype` and `full_scale` settle the range "auto". Without them, as for chunks of mixed types, it is "minmax".
+    A survey that is at hand, as `found`, saves a pass.
     """
-    found = survey(spec, chunks())
+    found = found or survey(spec, chunks())
     fixed = fixed_quantizer(spec, np.dtype(dtype), full_scale)
     return fixed or fit_quantizer(spec, found, partial(select_streaming, found=found, chunks=chunks)), found
 

@@ -23,7 +23,7 @@ from texturegpu.io.source import Plane, Region
 from texturegpu.io.store import Header, check_room, tile_writer
 from texturegpu.luma import Luma
 from texturegpu.moments import Moments
-from texturegpu.quantize import Quantizer, poor_fit, survey
+from texturegpu.quantize import Quantizer, Survey, poor_fit, survey
 from texturegpu.ranks import fit_streaming
 from texturegpu.spec import Spec
 from texturegpu.tiling import Tile, whole
@@ -34,6 +34,7 @@ _TILE_BYTES = 2**28  # larger tiles are no faster, and would delay progress and 
 _WHOLE_BYTES = 2**30  # likewise for a plane that is computed in one piece
 _WORK_BYTES_A_PIXEL = 24  # of masks, levels and temporaries, in a back end or in the search for ranks
 _CHUNK_PIXELS = 2**21
+_READING_WEIGHT = 0.1  # how many passes the levels will take is not known, so each counts for this much of what is left
 _SMALL_BLOCK_ROWS = 16  # such strips cost little to decode twice
 
 Progress = Callable[[float], None]  # takes the share of the plane that is done, from 0 to 1
@@ -47,7 +48,7 @@ def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> b
     return needed > min(working_bytes(budget), _WHOLE_BYTES)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stream:
     """One plane, read a part at a time. Its results have the same bits as those of the whole plane.
 
@@ -60,6 +61,7 @@ class Stream:
     budget: int = DEFAULT_BUDGET
     progress: Progress = lambda share: None
     cancel: threading.Event = field(default_factory=threading.Event)
+    _done: float = field(default=0.0, init=False)
 
     def __post_init__(self) -> None:
         if self.mask is not None and self.mask.shape != self.plane.shape:
@@ -70,14 +72,13 @@ class Stream:
         """The bytes to plan with. The other half is for the file's decoded blocks and the allocator's slack."""
         return working_bytes(self.budget) // 2
 
-    def chunks(self) -> Iterator[Region]:
-        """One pass over the plane, in strips, as `ranks.fit_streaming` takes it."""
+    def chunks(self, weight: float = _READING_WEIGHT) -> Iterator[Region]:
+        """One pass over the plane, in strips. In the progress, it counts for `weight` of the work that is left."""
         height, width = self.plane.shape
         pixels = min(self._room // _pixel_bytes(self.plane), _CHUNK_PIXELS)
         rows = max(pixels // width, 1)
-        return self._read_ahead(
-            [(slice(top, min(top + rows, height)), slice(0, width)) for top in range(0, height, rows)]
-        )
+        strips = [(slice(top, min(top + rows, height)), slice(0, width)) for top in range(0, height, rows)]
+        return self._read_ahead(strips, weight)
 
     def save_maps(
         self,
@@ -86,15 +87,19 @@ class Stream:
         *,
         warn: Warn,
         quantizer: Quantizer | None = None,
+        found: Survey | None = None,
         compress: str | None = None,
         provenance: Mapping[str, Any] | None = None,
         overwrite: bool = True,
     ) -> Header:
-        """Store the maps, as `store.save_maps` would. One tile is read and one written while another is computed."""
+        """Store the maps, as `store.save_maps` would. One tile is read and one written while another is computed.
+
+        `found` is the plane's survey, where the caller has made it on a pass of its own.
+        """
         spec, cells = engine.spec, whole(engine.spec, self.plane.shape).shape
         fewest_bands = len(band_names(spec, spec.levels if spec.bin_width is None else 1))
         check_room(path, (fewest_bands, *cells), compress)  # before the passes that find the levels
-        quantizer = self._fit(spec, quantizer, warn)
+        quantizer = self._fit(spec, quantizer, warn, found)
         names = band_names(spec, quantizer.levels)
         header = Header(spec, (quantizer,), names, (len(names), *cells), self.plane.georeference, provenance or {})
         with (
@@ -121,11 +126,11 @@ class Stream:
                 pooled = [a + b for a, b in zip(pooled, engine.tile_moments(*region, tile, quantizer), strict=True)]
         return dict(zip(names, pooled, strict=True))
 
-    def _fit(self, spec: Spec, given: Quantizer | None, warn: Warn) -> Quantizer:
+    def _fit(self, spec: Spec, given: Quantizer | None, warn: Warn, found: Survey | None = None) -> Quantizer:
         if given is None:
-            quantizer, found = fit_streaming(spec, self.chunks, self.plane.dtype, self.plane.full_scale)
+            quantizer, found = fit_streaming(spec, self.chunks, self.plane.dtype, self.plane.full_scale, found)
         else:
-            quantizer, found = given, survey(spec, self.chunks())
+            quantizer, found = given, found or survey(spec, self.chunks())
         if reason := poor_fit(quantizer, found):
             warn(reason)
         return quantizer
@@ -136,34 +141,41 @@ class Stream:
         everything = whole(spec, self.plane.shape)
         shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, self._room, whole_rows)
         tiles = list(everything.split(*shape))
-        with closing(self._read_ahead([tile.source for tile in tiles])) as regions:
-            for done, tile in enumerate(tiles):
-                self.progress(done / len(tiles))
+        with closing(self._read_ahead([tile.source for tile in tiles], weight=1)) as regions:
+            for tile, region in zip(tiles, regions, strict=True):
                 _return_freed_memory()
-                yield tile, next(regions)
+                yield tile, region
         _return_freed_memory()
-        self.progress(1.0)
 
-    def _read_ahead(self, areas: list[tuple[slice, slice]]) -> Generator[Region, None, None]:
+    def _read_ahead(self, areas: list[tuple[slice, slice]], weight: float) -> Generator[Region, None, None]:
         """The regions of these areas, each read while the one before is in use."""
+        start, self._done = self._done, 1 - (1 - self._done) * (1 - weight)
         room = self._room
-        read = partial(_masked, _reader_of(self.plane, room), _reader_of(self.mask, room) if self.mask else None)
+        read = partial(_read_masked, _reader_of(self.plane, room), _reader_of(self.mask, room) if self.mask else None)
         with ThreadPoolExecutor(1) as reader:
             reads = (reader.submit(read, *area) for area in areas)
             following = next(reads, None)
-            while following is not None:
+            for share in np.linspace(start, self._done, len(areas), endpoint=False).tolist():
+                assert following is not None
+                self.progress(share)
                 region, following = following.result(), next(reads, None)
                 if self.cancel.is_set():
                     raise CancelledError
                 yield region
+        self.progress(self._done)
 
 
-def _masked(read_pixels: ReadRegion, read_mask: ReadRegion | None, rows: slice, columns: slice) -> Region:
-    pixels, valid = read_pixels(rows, columns)
-    for layer in read_mask(rows, columns) if read_mask else ():
+def masked(pixels: np.ndarray, valid: np.ndarray | None, mask: Region) -> Region:
+    """A region, with its pixels also invalid where the mask is 0, NaN or itself invalid."""
+    for layer in mask:
         if layer is not None:
             valid = as_planes(Luma(pixels, valid), layer).valid[0]
     return pixels, valid
+
+
+def _read_masked(read_pixels: ReadRegion, read_mask: ReadRegion | None, rows: slice, columns: slice) -> Region:
+    region = read_pixels(rows, columns)
+    return masked(*region, read_mask(rows, columns)) if read_mask else region
 
 
 def _reader_of(plane: Plane, room: int) -> ReadRegion:

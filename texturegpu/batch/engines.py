@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from texturegpu.engine import Engine
 from texturegpu.errors import BackendError
+from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
 
 _starting = threading.Lock()
@@ -23,13 +24,14 @@ class EngineChoice:
     backend: str = "auto"
     device: int | None = None
     threads: int | None = None
+    quantizer: Quantizer | None = None  # the equal levels that all the frames share, which a Spec cannot hold
 
     @contextmanager
     def turn(self) -> Iterator[Engine]:
         """The engine, once it is this thread's turn to compute."""
         with _starting:
             try:
-                engine, turns = _start(self)
+                engine, turns = _start(self.spec, self.backend, self.device, self.threads)
             except (BackendError, ValueError) as error:
                 raise CannotStart(str(error)) from error
         with turns:
@@ -37,7 +39,7 @@ class EngineChoice:
 
 
 @lru_cache(maxsize=1)
-def _start(choice: EngineChoice) -> tuple[Engine, threading.Semaphore]:
-    engine = Engine(choice.spec, choice.backend, choice.device, choice.threads)
+def _start(spec: Spec, backend: str, device: int | None, threads: int | None) -> tuple[Engine, threading.Semaphore]:
+    engine = Engine(spec, backend, device, threads)
     # With two frames at a time, one's copies and set-up hide behind the other's kernels.
-    return engine, threading.Semaphore(1 if choice.threads else 2)
+    return engine, threading.Semaphore(1 if threads else 2)

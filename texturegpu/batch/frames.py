@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
-from texturegpu.arrays import as_planes
 from texturegpu.batch.discovery import Input, comparable
+from texturegpu.batch.identity import stamp_of
 from texturegpu.errors import InputError
 from texturegpu.io import Plane, ReadOptions, is_image, open_source
 from texturegpu.luma import Luma
+from texturegpu.streaming import masked
 
 
 @dataclass(frozen=True)
@@ -21,18 +22,19 @@ class Frame:
     mask: Plane | None
     numbered: bool  # one of a video or a stack
     share: float  # of its input; 0 where the number of frames is not known
+    stamp: str | None  # see `identity.stamp_of`
 
     @property
     def label(self) -> str:
         return f"{self.input.label}, frame {self.plane.index}" if self.numbered else self.input.label
 
     def read(self) -> Luma:
-        """The whole plane. A pixel is also invalid where the mask is 0, NaN or itself invalid."""
+        """The whole plane, under its mask."""
         luma = self.plane.read()
-        for layer in self.mask.read_region(slice(None), slice(None)) if self.mask else ():
-            if layer is not None:
-                luma = replace(luma, valid=as_planes(luma, layer).valid[0])
-        return luma
+        if self.mask is None:
+            return luma
+        _, valid = masked(luma.pixels, luma.valid, self.mask.read_region(slice(None), slice(None)))
+        return replace(luma, valid=valid)
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,18 @@ class Reader:
         """The selected frames, which can be read until `files` is closed."""
         if item.fault:
             raise InputError(item.fault)
+        mask = self._find_mask(self.mask / item.relative) if self.mask and self.mask.is_dir() else self.mask
+        stamp = None if item.is_stream else stamp_of([item.path, mask] if mask else [item.path], self.options)
         source = files.enter_context(open_source(item.path, self.options))
-        masks = self._masks(item.relative, files)
         share = 1 / source.selected_count if source.selected_count else 0.0
-        for plane, mask in zip(source, masks, strict=False):
-            yield Frame(item, plane, mask, source.many_frames, share)
+        for plane, mask_plane in zip(source, self._masks(mask, files), strict=False):
+            yield Frame(item, plane, mask_plane, source.many_frames, share, stamp and f"{stamp} {plane.index}")
 
-    def _masks(self, relative: PurePath, files: ExitStack) -> Iterator[Plane | None]:
+    def _masks(self, path: Path | None, files: ExitStack) -> Iterator[Plane | None]:
         """A still mask serves every frame; a mask with many frames is matched frame by frame."""
-        if self.mask is None:
+        if path is None:
             yield from itertools.repeat(None)
         else:
-            path = self._find_mask(self.mask / relative) if self.mask.is_dir() else self.mask
             source = files.enter_context(open_source(path))
             if source.many_frames and source.frame_count != 1:
                 yield from files.enter_context(open_source(path, ReadOptions(frames=self.options.frames)))

@@ -15,7 +15,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from texturegpu.bands import band_names
 from texturegpu.batch.discovery import Input
@@ -62,6 +62,7 @@ class Task(ABC):
     reader: Reader
     engine: EngineChoice
     memory: int  # bytes, for the whole process
+    has_large_outcomes: ClassVar[bool] = False  # too large to pile up on a cluster
 
     @property
     def spec(self) -> Spec:
@@ -150,8 +151,9 @@ def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threadin
     outcome = Outcome(frame.input, frame.label, plane.index, frame.share, math.prod(plane.shape))
     if spec.value_range == "auto" and spec.quantize == "linear":
         outcome.own_range = fixed_quantizer(spec, plane.dtype, plane.full_scale) is None
+    report = partial(progress, frame) if task.is_large(frame) else lambda share: None
     try:
-        task.do(frame, Stream(plane, frame.mask, task.memory, partial(progress, frame), cancel), outcome)
+        task.do(frame, Stream(plane, frame.mask, task.memory, report, cancel), outcome)
     except _FAULTS as error:
         outcome.error = _describe(frame.input, frame.label, error)
     return outcome

@@ -1,23 +1,51 @@
-"""`--value-range batch`: one range for all the inputs, found in a pass of its own."""
+"""`--value-range batch`: one set of levels for all the inputs, found in passes of its own."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
-from texturegpu.batch.frames import Frame
-from texturegpu.batch.pipeline import Outcome, Task
-from texturegpu.quantize import Survey, survey
-from texturegpu.spec import Spec
+import numpy as np
+
+from texturegpu import ranks
+from texturegpu.batch.engines import EngineChoice
+from texturegpu.batch.frames import Frame, Reader
+from texturegpu.batch.pipeline import Outcome, Outcomes, Task
+from texturegpu.quantize import Survey, fit_quantizer, survey
 from texturegpu.streaming import Stream
 
 
-class SurveyValues(Task):
-    """Leaves a `Survey` of the frame as the outcome's value."""
+class _SurveyValues(Task):
+    def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
+        outcome.value = survey(self.spec, stream.chunks(weight=1))
+
+
+@dataclass(frozen=True)
+class _CountValues(Task):
+    cuts: np.ndarray
+    has_large_outcomes = True
 
     def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
-        outcome.value = survey(self.spec, stream.chunks())
+        outcome.value = ranks.histogram_of_chunks(self.cuts, stream.chunks(weight=1))
 
 
-def with_common_range(spec: Spec, surveys: Iterable[Outcome]) -> Spec:
-    """The Spec, with the least and greatest valid value of all the frames. The main pass will name the faults."""
-    found = sum((outcome.value for outcome in surveys if not outcome.error), Survey())
-    return replace(spec, value_range=(found.least, found.greatest) if found.count else (0, 0))
+def with_common_levels(
+    engine: EngineChoice, reader: Reader, memory: int, run: Callable[[Task], Outcomes]
+) -> EngineChoice:
+    """The engine, with the range of all the frames in its Spec, and under quantize="equal" with their edges.
+
+    `run` does a task on every frame. Those that fail are left out here, and named by the main pass.
+    """
+
+    def total(task: Task, nothing: Any) -> Any:
+        return sum((outcome.value for outcome in run(task) if not outcome.error), nothing)
+
+    def histogram_of_all(cuts: np.ndarray) -> ranks.Histogram:
+        return total(_CountValues(reader, engine, memory, cuts), ranks.histogram_of_chunks(cuts, []))
+
+    found = total(_SurveyValues(reader, engine, memory), Survey())
+    spec = replace(engine.spec, value_range=(found.least, found.greatest) if found.count else (0, 0))
+    select = partial(ranks.select, found=found, histogram_of_all=histogram_of_all)
+    return replace(
+        engine, spec=spec, quantizer=fit_quantizer(spec, found, select) if spec.quantize == "equal" else None
+    )

@@ -31,9 +31,9 @@ class PoolMoments(Task):
         with self.engine.turn() as engine:
             outcome.backend = engine.backend_name
             if luma is None:
-                outcome.value = stream.moments(engine, warn=outcome.warnings.append)
+                outcome.value = stream.moments(engine, quantizer=self.engine.quantizer, warn=outcome.warnings.append)
             else:
-                moments = engine.moments(luma, warn=outcome.warnings.append)
+                moments = engine.moments(luma, quantizer=self.engine.quantizer, warn=outcome.warnings.append)
                 outcome.value = dict(zip(band_names(self.spec, self.spec.levels), moments, strict=True))
 
 

@@ -1,24 +1,20 @@
 """The task of `texturegpu run`: store each frame's maps, unless an earlier run has."""
 
-import hashlib
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from texturegpu.batch.discovery import comparable, real_path
 from texturegpu.batch.frames import Frame
+from texturegpu.batch.identity import Digest, has_stamp, put_stamp
 from texturegpu.batch.naming import maps_path
 from texturegpu.batch.pipeline import Outcome, Task
 from texturegpu.errors import InputError
-from texturegpu.io import Plane
-from texturegpu.io.source import Region
 from texturegpu.io.store import OutputExists, check_room, is_own_output, output_files, read_header, save_maps
 from texturegpu.luma import Luma
 from texturegpu.preview import save_preview, save_stored_preview
+from texturegpu.quantize import Survey, survey
 from texturegpu.spec import Spec
 from texturegpu.streaming import Stream
 
@@ -38,39 +34,63 @@ class StoreMaps(Task):
         assert frame.input.output is not None
         path = maps_path(self.folder, frame.input.output, frame.plane.index if frame.numbered else None, self.suffix)
         self._refuse_foreign_files(path)
-        if not (existed := path.exists()):  # now, since reading a large plane takes long
-            check_room(path, self.maps_shape(frame, levels=1), self.compress)
-        luma = None if self.is_large(frame) else frame.read()
-        digest = _digest(frame.plane, stream.chunks() if luma is None else [(luma.pixels, luma.valid)])
-        outcome.skipped = existed and self._is_done(path, digest)
+        digest = _vouched_digest(path, frame)
+        outcome.skipped = digest is not None and self._is_done(path, digest)
         if not outcome.skipped:
-            try:
-                self._store(frame, stream, luma, path, digest, self.overwrite or existed, outcome)
-            except OutputExists:  # another run came first
-                if not self._is_done(path, digest):
-                    raise
+            self._read_and_store(frame, stream, path, outcome)
         if self.preview and not _preview_path(path).exists():
             save_stored_preview(_preview_path(path), path, stream, title=_title(frame))
 
+    def _read_and_store(self, frame: Frame, stream: Stream, path: Path, outcome: Outcome) -> None:
+        if not (existed := path.exists()):  # now, since reading a large plane takes long
+            check_room(path, self.maps_shape(frame, levels=1), self.compress)
+        read, digest = self._read(frame, stream)
+        outcome.skipped = existed and self._is_done(path, digest)
+        if not outcome.skipped:
+            try:
+                self._store(frame, stream, read, path, digest, self.overwrite or existed, outcome)
+            except OutputExists:  # another run came first
+                if not self._is_done(path, digest):
+                    raise
+        put_stamp(path, frame.stamp, digest)
+
+    def _read(self, frame: Frame, stream: Stream) -> tuple[Luma | Survey, str]:
+        """The frame, or only the survey of a large one; and its digest."""
+        digest = Digest(frame.plane)
+        if self.is_large(frame):
+            return survey(self.spec, map(digest.add, stream.chunks())), digest.text()
+        luma = frame.read()
+        digest.add((luma.pixels, luma.valid))
+        return luma, digest.text()
+
     def _store(
-        self, frame: Frame, stream: Stream, luma: Luma | None, path: Path, digest: str, replace: bool, outcome: Outcome
+        self,
+        frame: Frame,
+        stream: Stream,
+        read: Luma | Survey,
+        path: Path,
+        digest: str,
+        replace: bool,
+        outcome: Outcome,
     ) -> None:
         preview = _preview_path(path)
         other_format = path.with_suffix(".npy" if self.suffix == ".tif" else ".tif")
         if preview.exists() and (self.preview or (is_own_output(preview) and not other_format.exists())):
             preview.unlink(missing_ok=True)  # it shows other maps
         origin = {"input": frame.input.relative.name, "frame": frame.plane.index, "sha256": digest}
-        provenance = origin | {"compress": self.compress}
+        provenance = origin | {"compress": self.compress, "batch_levels": self.engine.quantizer is not None}
         how: dict[str, Any] = {"compress": self.compress, "provenance": provenance, "overwrite": replace}
         with self.engine.turn() as engine:
             outcome.backend = engine.backend_name
-            if luma is None:
-                stream.save_maps(engine, path, warn=outcome.warnings.append, **how)
+            if isinstance(read, Survey):
+                stream.save_maps(
+                    engine, path, quantizer=self.engine.quantizer, found=read, warn=outcome.warnings.append, **how
+                )
                 return
-            maps = engine.maps(luma, warn=outcome.warnings.append)
+            maps = engine.maps(read, quantizer=self.engine.quantizer, warn=outcome.warnings.append)
         save_maps(maps, path, **how)
         if self.preview:
-            save_preview(preview, maps, luma, title=_title(frame))
+            save_preview(preview, maps, read, title=_title(frame))
 
     def _refuse_foreign_files(self, path: Path) -> None:
         for file in filter(os.path.lexists, [*output_files(path), *([_preview_path(path)] if self.preview else [])]):
@@ -90,6 +110,10 @@ class StoreMaps(Task):
                 obstacle = f"{path} was made from another Spec ({_differences(stored.spec, self.spec)})"
             elif stored.provenance.get("sha256") != digest:
                 obstacle = f"{path} was made from another input (the file has changed, or its mask, --band or --luma)"
+            elif self.engine.quantizer != (stored.quantizers[0] if stored.provenance.get("batch_levels") else None):
+                obstacle = (
+                    f"{path} was made with other equal levels (under --value-range batch, every input moves them)"
+                )
             else:
                 return stored.whole and not (self.overwrite and stored.provenance.get("compress") != self.compress)
         if self.overwrite:
@@ -97,18 +121,13 @@ class StoreMaps(Task):
         raise OutputExists(f"{obstacle}; {_REMEDY}")
 
 
-def _digest(plane: Plane, strips: Iterable[Region]) -> str:
-    """Of all that the maps depend on besides the Spec, however the plane is cut into strips.
-
-    A file's size and date would not do: they change when it is copied, need not when it is edited, and a pipe has none.
-    """
-    about = plane.shape, plane.dtype.name, plane.full_scale, plane.georeference
-    values, validity = hashlib.sha256(ascii(about).encode()), hashlib.sha256()
-    for pixels, valid in strips:
-        values.update(np.ascontiguousarray(pixels).data)
-        validity.update(np.packbits(np.ones(pixels.shape, bool) if valid is None else valid, axis=1).tobytes())
-    values.update(validity.digest())
-    return values.hexdigest()
+def _vouched_digest(path: Path, frame: Frame) -> str | None:
+    """The frame's digest, where stored maps show that its files have not changed since they were last read."""
+    try:
+        digest = str(read_header(path).provenance.get("sha256")) if frame.stamp else None
+    except InputError:
+        return None
+    return digest if digest and has_stamp(path, frame.stamp, digest) else None
 
 
 def _differences(stored: Spec, wanted: Spec) -> str:

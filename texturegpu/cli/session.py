@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,14 @@ from texturegpu.batch.discovery import Input, find_inputs
 from texturegpu.batch.engines import CannotStart, EngineChoice
 from texturegpu.batch.frames import Reader
 from texturegpu.batch.pipeline import Outcomes, Task, process
-from texturegpu.batch.ranges import SurveyValues, with_common_range
+from texturegpu.batch.ranges import with_common_levels
 from texturegpu.cli import console
 from texturegpu.cli.flags import BACKENDS, BackendFlags, BatchFlags, InputFlags, SpecFlags
 from texturegpu.cli.progress import show_progress
 from texturegpu.cli.status import FAILED
 from texturegpu.cli.tally import Tally
 from texturegpu.cli.values import parse_bytes, parse_choice, parse_shard
-from texturegpu.errors import BackendError, InputError, wrong_argument
+from texturegpu.errors import BackendError, InputError
 from texturegpu.io import ReadOptions, open_source
 from texturegpu.streaming import DEFAULT_BUDGET
 
@@ -47,11 +48,14 @@ class Session:
         """The engine for the main pass. Under --value-range batch, this reads all the inputs."""
         if not self.batch_range:
             return self.engine
-        task = SurveyValues(self.reader, self.engine, self.memory)
-        spec = with_common_range(self.engine.spec, self._outcomes(task, self.inputs, "finding the range"))
-        lo, hi = spec.value_range
-        console.say(f"the range of the batch: --value-range {lo!r}:{hi!r}")
-        return replace(self.engine, spec=spec)
+        run = partial(self._outcomes, inputs=self.inputs, activity="finding the levels")
+        engine = with_common_levels(self.engine, self.reader, self.memory, run)
+        lo, hi = engine.spec.value_range
+        if engine.quantizer:
+            console.say(f"the equal levels of the batch span {lo!r} to {hi!r}")
+        else:
+            console.say(f"the range of the batch: --value-range {lo!r}:{hi!r}")
+        return engine
 
     def work(self, task: Task, inputs: list[Input]) -> Outcomes:
         """Do the task on this shard's inputs, and report and count each outcome on its way out."""
@@ -61,7 +65,7 @@ class Session:
 
     def _outcomes(self, task: Task, inputs: list[Input], activity: str) -> Outcomes:
         with show_progress(activity, inputs) as progress:
-            if self.client:
+            if self.client and not task.has_large_outcomes:
                 outcomes = cluster.process_on(self.client, task, inputs)
             else:
                 outcomes = process(task, inputs, progress.within)
@@ -81,8 +85,6 @@ def open_session(
 ) -> Iterator[Session]:
     """Check the call and find the inputs. When the block ends, print the closing line and exit 1 if any failed."""
     spec, batch_range = spec_flags.spec_and_batch_range()
-    if batch_range and spec.quantize == "equal":
-        raise wrong_argument("value_range", "batch", "quantize='equal' uses no range, but each image's own ranks")
     backend = parse_choice("backend", backend_flags.backend, BACKENDS)
     engine = EngineChoice(spec, backend, backend_flags.device, backend_flags.threads)
     options, mask = input_flags.read_options(), input_flags.mask

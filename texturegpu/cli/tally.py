@@ -48,9 +48,11 @@ class Tally:
 
     def closing_line(self, asked_backend: str) -> str:
         seconds = time.perf_counter() - self._started
+        backends = " and ".join(sorted(self._backends))
+        if not backends:  # and starting one, only to learn what "auto" stands for, would take seconds
+            backends = "nothing computed" if asked_backend == "auto" else asked_backend
         return (
-            f"{' and '.join(sorted(self._backends)) or asked_backend}: "
-            f"{self.done} done, {self.skipped} skipped, {self.failed} failed in {seconds:.1f} s "
+            f"{backends}: {self.done} done, {self.skipped} skipped, {self.failed} failed in {seconds:.1f} s "
             f"({_rate(self.done / seconds)} images/s, {_rate(self._pixels / seconds / 1e6)} Mpx/s)"
         )
 
