@@ -9,7 +9,7 @@ import tifffile
 from made_files import UPRIGHT, assert_luma, frames_before_error, luma_of, noise, packed_rows, tiff, written
 
 import texturegpu as tg
-from texturegpu.io import Georeference, open_source, tiff_segments
+from texturegpu.io import Georeference, long_strips, open_source, tiff_segments
 
 
 @pytest.fixture
@@ -35,14 +35,15 @@ def assert_regions(path, expected):
 
 
 @pytest.mark.parametrize("layout", [{"rowsperstrip": 7}, {"rowsperstrip": 50}, {"tile": (16, 32)}])
-@pytest.mark.parametrize("compression", [None, "zlib", "long zlib", "lzw", "zstd"])
+@pytest.mark.parametrize("compression", [None, "zlib", "lzw", "zstd", "long zlib", "long lzw", "long zstd"])
 @pytest.mark.parametrize("kind", ["gray", "big-endian", "float", "contig", "separate"])
 def test_layouts(path, monkeypatch, kind, compression, layout):
-    if compression in ("lzw", "zstd") or (compression and kind == "float"):
+    if compression and ("zlib" not in compression or kind == "float"):
         pytest.importorskip("imagecodecs")
-    if compression == "long zlib":
+    if compression and "long" in compression:
         monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
-        monkeypatch.setattr(tiff_segments.Inflated, "_BOOKMARK_EVERY", 1000)
+        monkeypatch.setattr(long_strips, "_BOOKMARK_EVERY", 1000)
+        monkeypatch.setattr(long_strips, "_PIECE_BYTES", 700)
     rgb = noise((50, 70, 3), 2**16)
     options = {**layout, "compression": compression and compression.split()[-1], "predictor": bool(compression)}
     if kind in ("contig", "separate"):
@@ -68,10 +69,40 @@ def test_regions_of_a_turned_page(path, orientation):
     assert_regions(path, UPRIGHT[orientation](stored))
 
 
-@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"compression": "zlib", "tile": (256, 256)}])
-def test_a_region_of_a_large_page_takes_little_memory(path, options):
+@pytest.mark.parametrize("compression", ["lzw", "zstd", "lzma", "deflate"])
+def test_long_strips_that_gdal_wrote(path, monkeypatch, compression):
+    rasterio = pytest.importorskip("rasterio")
+    monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
+    monkeypatch.setattr(long_strips, "_BOOKMARK_EVERY", 10_000)
+    image = noise((300, 401), 2**16)
+    image[50:200] //= 2**14  # where the ratio falls, libtiff clears the table early
+    image[100:150] = 0
+    layout = {"height": 300, "width": 401, "blockysize": 300, "transform": rasterio.Affine.scale(2, -2)}
+    with rasterio.open(path, "w", count=1, dtype=image.dtype, compress=compression, **layout) as scene:
+        scene.write(image, 1)
+    assert_regions(path, image)
+
+
+@pytest.mark.parametrize(("name", "code"), [("lzw", 5), ("zstd", 50000), ("zlib", 8), ("lzma", 34925)])
+def test_a_long_strip_that_ends_early(path, monkeypatch, name, code):
+    encode = getattr(pytest.importorskip("imagecodecs"), f"{name}_encode")
+    monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
+    data = noise((100, 100)).tobytes()
+    for short in encode(data[:-1]), encode(data)[:-200]:
+        written(path, tiff((100, 100), short, {258: [8], 259: [code], 262: [1]}))
+        with pytest.raises(tg.InputError, match="truncated"):
+            tg.read_luma(path)
+
+
+@pytest.mark.parametrize(
+    ("compression", "tile"), [(None, None), ("zlib", None), ("lzw", None), ("zstd", None), ("zlib", (256, 256))]
+)
+def test_a_region_of_a_large_page_takes_little_memory(path, compression, tile):
+    if compression in ("lzw", "zstd"):
+        pytest.importorskip("imagecodecs")
     image = np.add.outer(np.arange(8192), np.arange(1024)).astype(np.int32)
-    tifffile.imwrite(path, image, rowsperstrip=len(image), compressionargs=options and {"level": 1}, **options)
+    quickly = {"level": 1} if compression == "zlib" else None
+    tifffile.imwrite(path, image, rowsperstrip=len(image), compression=compression, tile=tile, compressionargs=quickly)
     with open_source(path) as source:
         (plane,) = source
         tracemalloc.start()

@@ -10,11 +10,10 @@ from tifffile import COMPRESSION, PLANARCONFIG, TIFF, TiffPage
 
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
-from texturegpu.io.inflate import Inflated
 from texturegpu.io.limits import MAX_DEFLATE_RATIO, MAX_PIXELS, check_claim, check_memory, check_shape
+from texturegpu.io.long_strips import DECODERS, LongStrip
 from texturegpu.io.raster import Raster, select_channels
 
-_DEFLATE = (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
 # The most that each can shrink its input. The others have no such limit.
 _MAX_RATIOS: dict[int, float] = {
@@ -24,7 +23,8 @@ _MAX_RATIOS: dict[int, float] = {
     COMPRESSION.ZSTD: 2**16,
     COMPRESSION.LZMA: 2**14,
     COMPRESSION.JPEG: 2**13,
-    **dict.fromkeys(_DEFLATE, MAX_DEFLATE_RATIO),
+    COMPRESSION.DEFLATE: MAX_DEFLATE_RATIO,
+    COMPRESSION.ADOBE_DEFLATE: MAX_DEFLATE_RATIO,
 }
 _LARGE_SEGMENT = 2**24  # bytes, decoded
 _KEPT_BYTES = 2**26
@@ -75,10 +75,12 @@ class TiffRaster(Raster):
         self._is_subsampled = self._takes_y and page.is_subsampled and page.compression not in _JPEG
         self._segment_bytes = page.tiledepth * height * width * self._samples * self.dtype.itemsize
         is_simple = isinstance(bits, int) and (bits < 16 or bits == 8 * self.dtype.itemsize) and page.fillorder == 1
-        is_long_stream = page.compression in _DEFLATE and self._segment_bytes > _LARGE_SEGMENT
+        is_long_stream = page.compression in DECODERS and self._segment_bytes > _LARGE_SEGMENT
         has_rows = page.compression == COMPRESSION.NONE or is_long_stream
         self._by_rows = is_simple and has_rows and not page.is_subsampled
-        self.block_shape = (1 if self._by_rows else min(height, self.shape[0]), min(width, self.shape[1]))
+        self._rows_at_a_time = max(_BYTES_AT_A_TIME // self._row_bytes, 1) if self._by_rows else height
+        is_plain = self._by_rows and not is_long_stream
+        self.block_shape = (1 if is_plain else min(self._rows_at_a_time, self.shape[0]), min(width, self.shape[1]))
         if not self._by_rows:
             check_shape(height, width)
 
@@ -115,9 +117,8 @@ class TiffRaster(Raster):
 
     def _read_plane(self, plane: int, rows: range, columns: range, channels: list[int], out: np.ndarray) -> None:
         height, width = self._segment_shape
-        most_rows = max(_BYTES_AT_A_TIME // self._row_bytes, 1) if self._by_rows else height
         kept = self._kept.pop(plane, {})
-        for down, inner_rows, out_rows in _pieces(rows, height, most_rows):
+        for down, inner_rows, out_rows in _pieces(rows, height, self._rows_at_a_time):
             earlier, kept = kept, {}
             for across, inner_columns, out_columns in _pieces(columns, width, width):
                 index = int(np.ravel_multi_index((plane, self._slab, down, across), self._grid))
@@ -137,10 +138,10 @@ class TiffRaster(Raster):
             return lambda rows, columns: samples[rows, columns]
         if self._page.compression == COMPRESSION.NONE:
             return partial(self._read_plain, index)
-        return partial(self._read_deflated, Inflated(self._file, *self._extent(index)))
+        return partial(self._read_long, LongStrip(self._file, *self._extent(index), self._page.compression))
 
-    def _read_deflated(self, stream: Inflated, rows: slice, columns: slice) -> np.ndarray:
-        data = stream.read(self._row_start(rows.start), (rows.stop - rows.start) * self._row_bytes)
+    def _read_long(self, strip: LongStrip, rows: slice, columns: slice) -> np.ndarray:
+        data = strip.read(self._row_start(rows.start), (rows.stop - rows.start) * self._row_bytes)
         return self._unpack_rows(np.frombuffer(data, np.uint8))[:, columns]
 
     def _extent(self, index: int) -> tuple[int, int]:
