@@ -48,14 +48,15 @@ def test_the_first_run_the_hundredth_and_one_on_garbage_have_the_same_bits(cp, s
     for _ in range(99):
         last = plan(image).array
     assert_same_bits(last.get(), first)
-    del last
-    pool = cp.get_default_memory_pool()
     for byte in 0xFF, 0x5B:
-        pool.free_all_blocks()
-        cp.full(2**30, byte, np.uint8)  # dropped at once; what follows is carved out of it
-        size = pool.total_bytes()
-        assert_same_bits(plan(image).array.get(), first)
-        assert pool.total_bytes() == size
+
+        def full_of_garbage(size, byte=byte):
+            memory = cp.get_default_memory_pool().malloc(size)
+            memory.memset_async(byte, size, cp.cuda.get_current_stream())
+            return memory
+
+        with cp.cuda.using_allocator(full_of_garbage):
+            assert_same_bits(plan(image).array.get(), first)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "f4", "f8"])

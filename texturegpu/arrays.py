@@ -13,24 +13,24 @@ from texturegpu.luma import Luma
 
 def as_planes(luma: Luma, mask: Any = None) -> Planes:
     """The image as a stack of planes, with one boolean stack for all that marks pixels invalid."""
-    pixels = luma.pixels
+    pixels, given = luma.pixels, luma.pixels.shape
     if pixels.dtype.kind not in "biuf":
         raise ValueError(f"image of type {pixels.dtype} is not allowed: give booleans, integers or real floats")
-    if pixels.ndim < 2:
-        raise ValueError(f"image of shape {pixels.shape} is not allowed: give (H, W), or (..., H, W) for a batch")
-    if pixels.ndim == 3 and pixels.shape[2] in (3, 4):
+    if len(given) < 2:
+        raise ValueError(f"image of shape {given} is not allowed: give (H, W), or (..., H, W) for a batch")
+    if len(given) == 3 and given[2] in (3, 4):
         raise ValueError(
-            f"image of shape {pixels.shape} is not allowed, as it looks like colour: convert it with "
+            f"image of shape {given} is not allowed, as it looks like colour: convert it with "
             "texturegpu.to_luma, or pass image[None] if it is a batch of narrow planes"
         )
-    if 0 in pixels.shape[-2:]:
-        raise ValueError(f"image of shape {pixels.shape} is not allowed: give a plane with at least one pixel")
-    shape = (math.prod(pixels.shape[:-2]), *pixels.shape[-2:])
+    if 0 in given[-2:]:
+        raise ValueError(f"image of shape {given} is not allowed: give a plane with at least one pixel")
+    shape = (math.prod(given[:-2]), *given[-2:])
     if luma.valid is None and mask is None:
         return Planes(pixels.reshape(shape))
     masks = [_as_mask(each, pixels) for each in (luma.valid, mask) if each is not None]
     valid = masks[0] if len(masks) == 1 else masks[0] & masks[1]
-    return Planes(pixels.reshape(shape), np.broadcast_to(valid, pixels.shape).reshape(shape))
+    return Planes(pixels.reshape(shape), np.broadcast_to(valid, given).reshape(shape))
 
 
 def _as_mask(mask: Any, pixels: Any) -> Any:

@@ -50,8 +50,8 @@ class Backend(ABC):
         """The context in which a call on this array runs."""
         return nullcontext()
 
-    def adopt(self, planes: Planes) -> Planes:
-        """The planes, in the memory that this back end works from."""
+    def adopt(self, planes: Planes, read_once: bool = False) -> Planes:
+        """The planes, in the memory that this back end works from. `read_once`: they need no full survey."""
         return Planes(to_host(planes.pixels), to_host(planes.valid))
 
     def empty(self, shape: tuple[int, ...], on_device: bool = False) -> Any:

@@ -49,20 +49,19 @@ class Engine:
         """The maps of a `Luma`, or of a NumPy or CuPy array with any leading axes."""
         luma = image if isinstance(image, Luma) else Luma(image)
         with self.backend.session(luma.pixels):
-            planes = self.backend.adopt(as_planes(luma, mask))
+            planes, quantizers, surveys = self._fit(luma, mask, quantizer)
             tile = whole(self.spec, planes.pixels.shape[1:])
-            quantizers, surveys = self._fit(planes, luma, quantizer)
             names = band_names(self.spec, max((each.levels for each in quantizers), default=self.spec.levels))
             shape = (*luma.pixels.shape[:-2], len(names), *tile.shape)
             if out is not None:
                 check_out(out, shape, luma.pixels, mask)
-            array = out
-            if out is None or (is_on_device(out) and self.backend_name != "cuda"):
-                array = self.backend.empty(shape, is_on_device(luma.pixels))
-            stacked = array.reshape(len(planes.pixels), *shape[-3:])
-            self._compute(_source_of(tile, planes), tile, quantizers, stacked, surveys)
+            stack = (len(planes.pixels), *shape[-3:])
+            direct = out is not None and (self.backend_name == "cuda" or not is_on_device(out))
+            result = out.reshape(stack) if direct else self.backend.empty(stack, is_on_device(luma.pixels))
+            self._compute(_source_of(tile, planes), tile, quantizers, result, surveys)
             self._check_fit(planes, quantizers, surveys, warn)
-            return Maps(like(luma.pixels, array, out), list(names), self.spec, quantizers, luma.georeference)
+            array = out if direct else like(luma.pixels, result.reshape(shape), out)
+            return Maps(array, list(names), self.spec, quantizers, luma.georeference)
 
     def tile(self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer) -> np.ndarray:
         """The (bands, rows, columns) maps of one tile, from the pixels `image[tile.source]`."""
@@ -75,9 +74,8 @@ class Engine:
         """The moments of each band of one plane's maps, which are never all in memory, nor leave the card."""
         luma = image if isinstance(image, Luma) else Luma(image)
         with self.backend.session(luma.pixels):
-            planes = self.backend.adopt(as_planes(luma, mask))
+            planes, quantizers, surveys = self._fit(luma, mask, quantizer)
             tile = whole(self.spec, planes.pixels.shape[1:])
-            quantizers, surveys = self._fit(planes, luma, quantizer)
             self._check_fit(planes, quantizers, surveys, warn)
             return self._moments(_source_of(tile, planes), tile, *quantizers)
 
@@ -89,21 +87,29 @@ class Engine:
             return self._moments(self.backend.adopt(as_planes(Luma(pixels, valid))), tile, quantizer)
 
     def _fit(
-        self, planes: Planes, luma: Luma, given: Quantizer | None
-    ) -> tuple[tuple[Quantizer, ...], list[Survey] | None]:
-        """The quantizers, and the surveys unless they can wait until the kernels are on their way."""
-        if fixed := given or fixed_quantizer(self.spec, luma.pixels.dtype, luma.full_scale):
-            return (fixed,), self.backend.survey(planes) if planes.pixels.dtype.kind == "f" else None
+        self, luma: Luma, mask: Any, given: Quantizer | None
+    ) -> tuple[Planes, tuple[Quantizer, ...], list[Survey] | None]:
+        """The planes, their quantizers, and their surveys unless those can wait until the kernels are on their way."""
+        planes = as_planes(luma, mask)
+        fixed = given or fixed_quantizer(self.spec, luma.pixels.dtype, luma.full_scale)
+        if fixed and luma.pixels.dtype.kind != "f":
+            return self.backend.adopt(planes, read_once=self._sampling_can_do(planes)), (fixed,), None
+        planes = self.backend.adopt(planes)
         surveys = self.backend.survey(planes)
+        if fixed:
+            return planes, (fixed,), surveys
         selectors = (partial(self._select, planes, index) for index in range(len(surveys)))
-        return tuple(map(partial(fit_quantizer, self.spec), surveys, selectors)), surveys
+        return planes, tuple(map(partial(fit_quantizer, self.spec), surveys, selectors)), surveys
+
+    def _sampling_can_do(self, planes: Planes) -> bool:
+        """With no range to clip, the one question is whether a plane has two levels; a few rows nearly always show."""
+        return planes.pixels.size > _SAMPLED_PIXELS and not explicit_range(self.spec)
 
     def _check_fit(
         self, planes: Planes, quantizers: Sequence[Quantizer], surveys: list[Survey] | None, warn: Warn
     ) -> None:
         """Warn, once for a batch, about the first plane that its levels do not suit."""
-        if surveys is None and planes.pixels.size > _SAMPLED_PIXELS and not explicit_range(self.spec):
-            # The one question is whether a plane has two levels, and a few of its rows nearly always show that.
+        if surveys is None and self._sampling_can_do(planes):
             samples = self.backend.survey(planes[:, ::_SAMPLED_ROW_STEP])
             if all(each.count and not quantizers[0].share_a_level(each.least, each.greatest) for each in samples):
                 return

@@ -20,7 +20,7 @@ class ShimBackend(Backend):
         super().__init__(spec)
         self.device = device
 
-    def adopt(self, planes):
+    def adopt(self, planes, read_once=False):
         return Planes(readable_type(planes.pixels), planes.valid)
 
     def empty(self, shape, on_device=False):

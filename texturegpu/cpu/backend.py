@@ -57,8 +57,9 @@ class CpuBackend(Backend):
                 if centres.min() == INVALID:
                     np.copyto(out[index, :, rows, columns], np.nan, where=centres == INVALID)
 
-        parts = list(tile.split(*self._tile_shape(tasks, tile, len(out))))
-        work = [(index, part) for index in range(len(out)) for part in parts]
+        # Down each column of tiles first: tiles side by side share pages of a new output, and would fault on them together.
+        parts = sorted(tile.split(*self._tile_shape(tasks, tile, len(out))), key=lambda part: part.columns.start)
+        work = [(index, part) for part in parts for index in range(len(out))]
         if self.threads == 1 or len(work) == 1:
             for each in work:
                 run(each)

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import cupy as cp
@@ -27,6 +27,12 @@ from texturegpu.tiling import Tile
 _SMALL_INPUT_BYTES = 2**16  # uploaded without asking how much memory is free
 
 
+@cache
+def _survey_stream(device_index: int) -> cp.cuda.Stream:
+    """One for each card, not for each Plan: CuPy's pool keeps memory apart for every stream that it has seen."""
+    return cp.cuda.Stream(non_blocking=True, priority=-1)
+
+
 class _OnCard:
     """What a back end keeps for one card between calls."""
 
@@ -34,7 +40,6 @@ class _OnCard:
         self.device = CupyDevice(index)
         self.downloads = Downloads(self.device)
         self.planes_ready = cp.cuda.Event(disable_timing=True)
-        self.survey_stream = cp.cuda.Stream(non_blocking=True, priority=-1)
         self.part_size = lru_cache(maxsize=8)(Pipeline.part_size)
         self.pipeline = lru_cache(maxsize=8)(lambda levels: Pipeline(self.device, spec, levels))
 
@@ -69,10 +74,10 @@ class CudaBackend(Backend):
                 card.downloads.wait()
                 card.device.wait()
 
-    def adopt(self, planes: Planes) -> Planes:
-        """Host planes that would crowd the card stay where they are, and go up a part at a time."""
+    def adopt(self, planes: Planes, read_once: bool = False) -> Planes:
+        """Host planes that are read once, or would crowd the card, stay where they are and go up a part at a time."""
         planes = Planes(readable(planes.pixels), planes.valid)
-        if not is_on_device(planes.pixels) and planes.pixels.size:
+        if not is_on_device(planes.pixels) and planes.pixels.size and not read_once:
             size = planes.pixels.nbytes + (0 if planes.valid is None else planes.valid.size)
             if size <= _SMALL_INPUT_BYTES or size <= self._card.device.free_bytes() // 4:
                 planes = self._uploaded(planes)
@@ -102,7 +107,7 @@ class CudaBackend(Backend):
             return super().survey(planes)
         runs = (planes[first : first + MOST_GRID_ROWS] for first in range(0, len(planes.pixels), MOST_GRID_ROWS))
         # On a stream of its own, so that a survey wanted only for warnings is done while the maps are computed.
-        with self._card.survey_stream as stream:
+        with _survey_stream(self._card.device.index) as stream:
             stream.wait_event(self._card.planes_ready)
             return [found for run in runs for found in survey(self._card.device, run, explicit_range(self.spec))]
 

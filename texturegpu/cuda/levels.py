@@ -15,9 +15,9 @@ from texturegpu.quantize import Quantizer, Range, Survey
 from texturegpu.spec import Pair
 from texturegpu.tiling import Span, Tile
 
-# Invalid columns after the last window, which lanes at the edge of `sums_in_registers` read to no effect.
-SLACK_COLUMNS = 72
-_QUANTIZE_ROWS, _QUANTIZE_COLUMNS = 8, 4  # for each thread
+# Invalid levels past the last window, which `sums_in_registers` reads to no effect.
+SLACK_COLUMNS, _SLACK_ROWS = 72, 1
+_QUANTIZE_COLUMNS = 4  # for each thread
 _SURVEY_ROWS = 8
 
 
@@ -97,7 +97,10 @@ class LevelPlanes:
         self.schedule, self.tile, self.planes = schedule, tile, planes
         self._level_count, self._all_valid = level_count, all_valid
         self._type = level_type(level_bits(level_count))
-        self._shape = len(tile.rows.padded), round_up(len(tile.columns.padded) + SLACK_COLUMNS, _QUANTIZE_COLUMNS)
+        self._shape = (
+            len(tile.rows.padded) + _SLACK_ROWS,
+            round_up(len(tile.columns.padded) + SLACK_COLUMNS, _QUANTIZE_COLUMNS),
+        )
         self._memory = schedule.pitched("levels", planes, self._shape[0], self._shape[1] * self._type.itemsize)
 
     def add_quantize(self, image: ImageLayout, rules: RuleLayout) -> None:
@@ -106,7 +109,7 @@ class LevelPlanes:
         code = _quantize_code(image.dtype, masked, self._type, rules.by_edges, tile.rows.reflect, threads)
         kernel, across = device.load(code), ceil_div(columns, threads * _QUANTIZE_COLUMNS)
         down = min(
-            ceil_div(rows, _QUANTIZE_ROWS),
+            ceil_div(rows, _quantize_rows(image.dtype)),
             max(device.tuning.quantize_waves * kernel.resident_blocks // (across * self.planes), 1),
             MOST_GRID_ROWS,
         )
@@ -129,6 +132,11 @@ def _valid_run(span: Span, window: int) -> Pair:
     corner, padded = span.window_start(span.start, window), span.padded
     start, stop = (padded.start, padded.stop) if span.reflect else (max(padded.start, 0), min(padded.stop, span.size))
     return start - corner, stop - corner
+
+
+def _quantize_rows(dtype: np.dtype) -> int:
+    """For each thread. A byte is only looked up, so more of them fit in its registers."""
+    return 8 if dtype.itemsize == 1 else 4
 
 
 def _axis(span: Span) -> tuple[int, ...]:
@@ -158,7 +166,7 @@ def _quantize_code(
     constants = {
         **_pixel_constants(dtype, masked, threads),
         "Level": c_type(level),
-        "ROWS": _QUANTIZE_ROWS,
+        "ROWS": _quantize_rows(dtype),
         "COLUMNS": _QUANTIZE_COLUMNS,
         "BY_EDGES": by_edges,
         "REFLECT": reflect,

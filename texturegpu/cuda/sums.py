@@ -45,7 +45,7 @@ class SumsInRegisters:
         """`shared_words` are those that each `Arguments` starts with: Levels, Counts, Tables, Bands and the cells."""
         kernel, (height, width) = self.device.load(self.codes[0]), levels.tile.shape
         across = ceil_div(width, self.cells_per_warp)
-        warm_up = 2 + self.job.window[0] / 6  # rows that only add terms are cheap
+        warm_up = 1.2 + self.job.window[0] / 6  # rows that only add terms are cheap
         strips = strip_count(self.device, height, across * levels.planes, kernel.resident_blocks, warm_up)
         arguments = *shared_words, *int32(*levels.valid_rectangle(self.job.window))
         levels.schedule.add(kernel, (across, strips, levels.planes), arguments)

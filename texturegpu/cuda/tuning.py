@@ -28,10 +28,10 @@ class Tuning:
     cells_per_launch: int = 2**20  # times offsets
     updates_per_launch: int = 2**23  # of a histogram, in `count_together`
     # Host output comes back in parts of this size, while the next part is computed
-    download_bytes: int = 2**26
+    download_bytes: int = 2**25
 
     # quantize
-    quantize_waves: int = 4  # of blocks over the card; each block builds a table first
+    quantize_waves: int = 3  # of blocks over the card; each block builds a table first
     # sums_in_registers
     most_idle_lanes: float = 0.15  # of a warp, at its edge; past this a lane takes more columns
     most_term_table_bytes: int = 2048

@@ -11,9 +11,10 @@ struct Axis {
     return padded_start + padded_index >= 0 && padded_start + padded_index + count <= min(size, padded_stop);
   }
 
-  // Where a padded index reads the source; -1 for nowhere.
-  INLINE i64 source_index(int padded_index) const {
-    i64 position = padded_start + padded_index;
+  // Where the padded index `first + further` reads the source; -1 for nowhere.
+  template <bool INSIDE> INLINE i64 source_index(int first, int further) const {
+    i64 position = padded_start + first + further;
+    if (INSIDE) return position - source_start;
     if (position >= padded_stop) return -1;
     if (position < 0 || position >= size) {
       if (!REFLECT) return -1;
@@ -60,38 +61,26 @@ INLINE Level level_at(const Arguments& in, const f64* rule, Pixel pixel, bool va
   else return level_of(widen(pixel), rule, in.level_count);
 }
 
-// ROWS x COLUMNS levels that lie wholly in the image. All the loads come first, so that they wait together.
-INLINE void quantize_inner_patch(const Arguments& in, const f64* rule, int top, int left) {
-  const i64 y = in.rows.padded_start + top - in.rows.source_start;
-  const i64 x = in.columns.padded_start + left - in.columns.source_start;
+// One thread's ROWS x COLUMNS levels. INSIDE: they are known to lie in the image.
+template <bool INSIDE> INLINE void quantize_patch(const Arguments& in, const f64* rule, int top, int left) {
+  // All the loads come first, so that they wait together. Outside the image they read its edge, to no effect.
   Pixel pixels[ROWS][COLUMNS];
   bool valid[ROWS][COLUMNS];
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
 #pragma unroll
-    for (int c = 0; c < COLUMNS; ++c) valid[r][c] = in.image.read(blockIdx.z, y + r, x + c, pixels[r][c]);
+    for (int c = 0; c < COLUMNS; ++c) {
+      const i64 y = in.rows.source_index<INSIDE>(top, r), x = in.columns.source_index<INSIDE>(left, c);
+      if (INSIDE) valid[r][c] = in.image.read(blockIdx.z, y, x, pixels[r][c]);
+      else valid[r][c] = in.image.read(blockIdx.z, max(y, i64(0)), max(x, i64(0)), pixels[r][c]) && y >= 0 && x >= 0;
+    }
   }
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
     Vector<Level, COLUMNS> levels;
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) levels.at[c] = level_at(in, rule, pixels[r][c], valid[r][c]);
-    *reinterpret_cast<decltype(levels)*>(in.levels.row(blockIdx.z, top + r) + left) = levels;
-  }
-}
-
-INLINE void quantize_edge_patch(const Arguments& in, const f64* rule, int top, int left) {
-  for (int row = top; row < min(top + ROWS, in.padded.rows); ++row) {
-    const i64 y = in.rows.source_index(row);
-    Vector<Level, COLUMNS> levels;
-#pragma unroll
-    for (int c = 0; c < COLUMNS; ++c) {
-      const i64 x = in.columns.source_index(left + c);
-      Pixel pixel = 0;
-      const bool valid = y >= 0 && x >= 0 && in.image.read(blockIdx.z, y, x, pixel);
-      levels.at[c] = level_at(in, rule, pixel, valid);
-    }
-    *reinterpret_cast<decltype(levels)*>(in.levels.row(blockIdx.z, row) + left) = levels;
+    if (INSIDE || top + r < in.padded.rows) *reinterpret_cast<decltype(levels)*>(in.levels.row(blockIdx.z, top + r) + left) = levels;
   }
 }
 
@@ -106,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) quantize(const Arguments i
   const int left = (blockIdx.x * THREADS + threadIdx.x) * COLUMNS;
   if (left >= in.padded.columns) return;
   for (int top = blockIdx.y * ROWS; top < in.padded.rows; top += gridDim.y * ROWS) {
-    if (in.columns.inside(left, COLUMNS) && in.rows.inside(top, ROWS)) quantize_inner_patch(in, rule, top, left);
-    else quantize_edge_patch(in, rule, top, left);
+    if (in.columns.inside(left, COLUMNS) && in.rows.inside(top, ROWS)) quantize_patch<true>(in, rule, top, left);
+    else quantize_patch<false>(in, rule, top, left);
   }
 }

@@ -101,13 +101,13 @@ template <bool CHECKED> struct Strip {
 
   INLINE void slide(int top, int bottom) {
     static_for<GROUPS>([&](auto group) { load_totals(group.value, top); });
-    fill(top);
-    // Each load is issued a whole row before its use.
-    for (int y = top; y < bottom; ++y) {
-      const int next = min(y + 1, bottom - 1);
-      const Rows leaving = load_rows([&](Offset) { return y; });
-      const Rows entering = load_rows([&](Offset offset) { return next + offset.pair_rows() - 1; });
-      write_row(y, next);
+    const Level* corner = in.levels.address(plane, top, x);
+    fill(corner);
+    // Each load is issued a whole row before its use. The last turn's go unused.
+    for (int y = top; y < bottom; ++y, corner += in.levels.pitch()) {
+      const Rows leaving = load_rows(corner, [](Offset) { return 0; });
+      const Rows entering = load_rows(corner, [](Offset offset) { return offset.pair_rows(); });
+      write_row(y, min(y + 1, bottom - 1));
       static_for<OFFSET_COUNT>([&](auto index) {
         add_row<-1>(index.value, leaving);
         add_row<1>(index.value, entering);
@@ -118,12 +118,12 @@ template <bool CHECKED> struct Strip {
   // One row of pairs for each offset. Offsets share most of their pixels, which the compiler loads once.
   struct Rows { Pair pairs[OFFSET_COUNT][COLUMNS]; };
 
-  template <class RowOf> INLINE Rows load_rows(RowOf row_of) const {
+  template <class RowOf> INLINE Rows load_rows(const Level* corner, RowOf row_of) const {
     Rows rows;
     static_for<OFFSET_COUNT>([&](auto index) {
       constexpr Offset offset = OFFSETS[index.value];
 #pragma unroll
-      for (int c = 0; c < COLUMNS; ++c) rows.pairs[index.value][c] = in.levels.pair(plane, row_of(offset), x + c, offset);
+      for (int c = 0; c < COLUMNS; ++c) rows.pairs[index.value][c] = PairColumn{corner + c, in.levels.pitch(), offset}[row_of(offset)];
     });
     return rows;
   }
@@ -138,9 +138,9 @@ template <bool CHECKED> struct Strip {
   }
 
   // Offsets with fewer rows of pairs than the window has rows sit out the last turns.
-  INLINE void fill(int top) {
+  INLINE void fill(const Level* corner) {
     const auto load = [&](int row) {
-      return load_rows([&](Offset offset) { return top + min(row, offset.pair_rows() - 1); });
+      return load_rows(corner, [&](Offset offset) { return min(row, offset.pair_rows() - 1); });
     };
     Rows next = load(0);
 #pragma unroll 1
@@ -230,7 +230,7 @@ extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS) sums_in_regis
 
   shared_memory<TermTable>().fill(in.tables);
   const Rectangle& valid = in.all_valid;
-  const bool all_valid = top >= valid.top && bottom + WINDOW_H - 1 <= valid.bottom && left >= valid.left &&
+  const bool all_valid = top >= valid.top && bottom + WINDOW_H <= valid.bottom && left >= valid.left &&
                          left + WARP * COLUMNS + WINDOW_W - 1 <= valid.right;
   if (all_valid) Strip<false>{in, int(blockIdx.z), x, cell_x, outputs}.slide(top, bottom);
   else Strip<true>{in, int(blockIdx.z), x, cell_x, outputs}.slide(top, bottom);

@@ -19,12 +19,17 @@ struct Pair {
   INLINE bool valid() const { return (i | j) >= 0; }
 };
 
-// The pairs of one offset, down one column.
+// The pairs of one offset, down the column that starts at `corner`.
 struct PairColumn {
-  const Level *firsts, *seconds;
+  const Level* corner;
   u32 pitch;  // in levels
+  Offset offset;
 
-  INLINE Pair operator[](u32 y) const { return {firsts[u64(y) * pitch], seconds[u64(y) * pitch]}; }
+  INLINE int at(u32 y, int x) const { return (corner + u64(y) * pitch)[x]; }
+
+  INLINE Pair operator[](u32 y) const {
+    return {at(y + max(-offset.dy, 0), max(-offset.dx, 0)), at(y + max(offset.dy, 0), max(offset.dx, 0))};
+  }
 };
 
 // The padded levels. Cell (y, x) has its window's corner at (top + y * STEP_Y, left + x * STEP_X).
@@ -32,14 +37,10 @@ struct Levels {
   Pitched<const Level> planes;
   int top, left;
 
+  INLINE u32 pitch() const { return planes.row_pitch / sizeof(Level); }
   INLINE const Level* address(int plane, int y, int x) const { return planes.row(plane, top + y) + left + x; }
   INLINE int at(int plane, int y, int x) const { return *address(plane, y, x); }
-
-  INLINE PairColumn column(int plane, int y, int x, Offset offset) const {
-    return {address(plane, y + max(-offset.dy, 0), x + max(-offset.dx, 0)),
-            address(plane, y + max(offset.dy, 0), x + max(offset.dx, 0)), u32(planes.row_pitch / sizeof(Level))};
-  }
-
+  INLINE PairColumn column(int plane, int y, int x, Offset offset) const { return {address(plane, y, x), pitch(), offset}; }
   INLINE Pair pair(int plane, int y, int x, Offset offset) const { return column(plane, y, x, offset)[0]; }
 };
 
