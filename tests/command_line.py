@@ -9,7 +9,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import texturegpu as tg
-from texturegpu.cli import app
+from texturegpu.cli.app import app
 
 COMMAND = [sys.executable, "-m", "texturegpu"]
 

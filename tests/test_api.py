@@ -44,6 +44,12 @@ def test_plan_and_maps_survive_pickling(fast_backend):
     assert_array_equal(pickle.loads(pickle.dumps(maps))["asm"], maps["asm"])
 
 
+def test_numpy_takes_maps_for_their_array():
+    maps = tg.texture_maps(IMAGE, backend="cpu")
+    assert np.asarray(maps) is maps.array
+    assert not np.shares_memory(np.array(maps), maps.array)
+
+
 def test_plan_runs_in_another_process():
     plan = tg.Plan(backend="cpu")
     expected = plan(IMAGE).array

@@ -2,7 +2,7 @@ import json
 
 from typer.testing import CliRunner
 
-from texturegpu.cli import app
+from texturegpu.cli.app import app
 
 
 def test_bench_reports_each_stage_and_checks_its_output(fast_backend):

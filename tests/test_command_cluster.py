@@ -53,6 +53,15 @@ def test_a_cluster_does_what_one_machine_does(scheduler, workers, tmp_path, monk
     assert "0 done, 5 skipped, 1 failed" in call("run", *flags, *remote, "--out", "remote", status=1)
 
 
+def test_equal_levels_of_a_batch(scheduler, workers, tmp_path):
+    for seed in range(3):
+        save(tmp_path / "in" / f"{seed}.png", noise(seed, top=50 + 100 * seed))
+    flags = "run", tmp_path / "in", "--quantize", "equal", "--value-range", "batch", "--out"
+    call(*flags, tmp_path / "local")
+    call(*flags, tmp_path / "remote", "--scheduler", scheduler.scheduler_address)
+    assert contents(tmp_path / "remote") == contents(tmp_path / "local")
+
+
 def test_a_worker_dies_midway(scheduler, workers, tmp_path):
     for seed in range(40):
         save(tmp_path / "in" / f"{seed}.png", noise(seed, (200, 200)))

@@ -91,6 +91,16 @@ def test_interrupted_while_computing(scene, tmp_path, command, stop):
     assert files_in(tmp_path) == []
 
 
+def test_interrupted_while_starting():
+    script = (
+        "import signal, sys\n"
+        "sys.addaudithook(lambda event, of: event == 'import' and of[0] == 'typer' and signal.raise_signal(2))\n"
+        "from texturegpu.cli import main\n"
+        "main()"
+    )
+    finish(subprocess.Popen([sys.executable, "-c", script, "features"], stderr=subprocess.PIPE), 130)
+
+
 def test_interrupted_among_many_small_writes(source, unbroken, tmp_path):
     process = start("run", source, "--out", tmp_path)
     wait_until(lambda: finished(tmp_path))

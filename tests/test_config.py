@@ -105,6 +105,7 @@ def test_flags_win(spec_of, config, flags, meant):
         ({"window": ["5", "9"]}, {"windows": [5, 9]}),
         ({"features": ["Contrast,asm", "mean"]}, {"features": ["contrast", "asm", "mean"]}),
         ({"offsets": ["0,1", "-1,1 2,0"]}, {"offsets": [(0, 1), (-1, 1), (2, 0)]}),
+        ({"step": "2, 3"}, {"step": (2, 3)}),
         ({"value_range": "-1.5:1e3"}, {"value_range": (-1.5, 1000)}),
         ({"value_range": "P2:P98"}, {"value_range": "p2:p98"}),
         ({"distances": ["1,2"], "angles": ["-45"]}, {"distances": [1, 2], "angles": [-45]}),
@@ -149,6 +150,10 @@ def test_other_flag_values():
         slice(None, None, 10),
         slice(1, 9, 2),
     ]
+    assert [list(range(5))[parse_frames(text)] for text in ("-1", "-2", "-2:", "2:-1")] == [[4], [3], [3, 4], [2, 3]]
+    for empty_or_backwards in "-1:-2", "-1:0", "::-1", "3:3":
+        with pytest.raises(ValueError, match="frames="):
+            parse_frames(empty_or_backwards)
     sizes = [parse_bytes("size", text, 10**6) for text in ("512MB", "512m", "1.5 GiB", "2000000")]
     assert sizes == [512 * 10**6, 512 * 10**6, 3 * 2**29, 2 * 10**6]
     assert [list(range(7))[parse_shard(text)] for text in ("0/3", "1/3", "3/3")] == [[0, 3, 6], [1, 4], [0, 3, 6]]

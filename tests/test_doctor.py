@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import texturegpu as tg
-from texturegpu.cli import app
+from texturegpu.cli.app import app
 from texturegpu.cpu.backend import CpuBackend
 from texturegpu.cuda import card
 

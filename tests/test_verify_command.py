@@ -11,7 +11,7 @@ from cases import SAMPLES, holes, noise
 from typer.testing import CliRunner
 
 from texturegpu import streaming
-from texturegpu.cli import app
+from texturegpu.cli.app import app
 from texturegpu.cpu.backend import CpuBackend
 from texturegpu.features import DEFAULT_FEATURES, FEATURES
 

@@ -144,6 +144,14 @@ def _size(text: str) -> Any:
     return _numbers(text, "[xX×]", 2) if re.search("[xX×]", text) else _number(text)
 
 
+def _window(text: str) -> Any:
+    if "," in text:
+        raise wrong_argument(
+            "window", text, "write HEIGHTxWIDTH, such as 5x9, or give several windows to `windows`"
+        )
+    return _size(text)
+
+
 def _members(text: str, between: str = r"[,;\s]+") -> list[str]:
     return [member for member in re.split(between, text) if member] or [text]
 
@@ -155,8 +163,8 @@ def _closed_up(text: str, joint: str) -> str:
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SINGLES: dict[str, Callable[[str], Any]] = {
-    "window": _size,
-    "step": _size,
+    "window": _window,
+    "step": lambda text: _size(text.replace(",", "x")),
     "levels": _number,
     "bin_width": _number,
     "fill_value": _number,

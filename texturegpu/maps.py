@@ -73,6 +73,10 @@ class Maps:
         """The band names."""
         return iter(self.names)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """So that NumPy takes the maps for their `array`, and not for one opaque object."""
+        return np.array(self.array, dtype, copy=copy)
+
     def __repr__(self) -> str:
         names = (
             self.names if len(self.names) <= _NAMES_SHOWN else [*self.names[: _NAMES_SHOWN - 1], "...", self.names[-1]]

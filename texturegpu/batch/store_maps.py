@@ -109,7 +109,8 @@ class StoreMaps(Task):
             if stored.spec != self.spec:
                 obstacle = f"{path} was made from another Spec ({_differences(stored.spec, self.spec)})"
             elif stored.provenance.get("sha256") != digest:
-                obstacle = f"{path} was made from another input (the file has changed, or its mask, --band or --luma)"
+                source = stored.provenance.get("input", "an array")
+                obstacle = f"{path} was made from another input ({source}, with other pixels, mask, --band or --luma)"
             elif self.engine.quantizer != (stored.quantizers[0] if stored.provenance.get("batch_levels") else None):
                 obstacle = (
                     f"{path} was made with other equal levels (under --value-range batch, every input moves them)"

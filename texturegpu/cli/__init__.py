@@ -3,46 +3,12 @@
 So that `--help` is quick, the modules here import NumPy, and all that needs it, only inside their commands.
 """
 
-from typing import Annotated
-
-import typer
-
-from texturegpu import __version__
-from texturegpu.cli.bench import bench
-from texturegpu.cli.doctor import doctor
-from texturegpu.cli.features import features
-from texturegpu.cli.flags import expand_groups
-from texturegpu.cli.run import run
-from texturegpu.cli.stats import stats
-from texturegpu.cli.status import exit_on_signals, reporting_errors
-from texturegpu.cli.verify import verify
-
-app = typer.Typer(
-    name="texturegpu",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in run, stats, verify, bench, doctor, features:
-    app.command()(expand_groups(reporting_errors()(command)))
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        typer.echo(f"texturegpu {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _texturegpu(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Exact co-occurrence (GLCM, Haralick) and directional texture maps, on the GPU or the CPU."""
+from texturegpu.cli.signals import exit_on_signals
 
 
 def main() -> None:
     """Run the command line, and exit with its status."""
-    exit_on_signals()
+    exit_on_signals()  # first, since a Ctrl-C during the imports would print a traceback
+    from texturegpu.cli.app import app
+
     app(prog_name="texturegpu")

@@ -50,7 +50,7 @@ class BatchProgress:
     def advance(self, outcome: Outcome) -> None:
         self._position = max(self._position, self._places[outcome.input]) + outcome.share
         self._images += 1
-        self._batch.show(self._position / len(self._places), f"({self._images:,} images)")
+        self._batch.show(self._position / len(self._places), f"({self._images:,} image{'s' * (self._images > 1)})")
         if self._image:  # a large frame is alone in the pipeline, so this is its outcome
             self._image.remove()
             self._image = None

@@ -8,7 +8,7 @@ from texturegpu.batch.pipeline import Outcome
 from texturegpu.cli import console
 
 _RANGE_NOTE = (
-    "note: these inputs declare no range, so each image or frame uses its own least and greatest value, and their "
+    "note: where an input declares no range, each image or frame uses its own least and greatest value, and their "
     "maps cannot be compared; for one range, give --value-range batch or --value-range LO:HI"
 )
 

@@ -4,7 +4,7 @@ import re
 
 from texturegpu.errors import suggestion, wrong_argument
 
-_WHOLE = r"\s*([0-9]{1,15})?\s*"
+_WHOLE = r"\s*(-?[0-9]{1,15})?\s*"
 
 
 def parse_choice(name: str, text: str, words: tuple[str, ...]) -> str:
@@ -14,14 +14,16 @@ def parse_choice(name: str, text: str, words: tuple[str, ...]) -> str:
 
 
 def parse_frames(text: str) -> slice:
-    """START:STOP:STEP as in Python, though never negative, since a stream's length is not known; or one frame."""
+    """START:STOP:STEP as in Python, though never backwards; or one frame."""
     if match := re.fullmatch(f"{_WHOLE}(?::{_WHOLE}(?::{_WHOLE})?)?", text):
         start, stop, step = (None if part is None else int(part) for part in match.groups())
         if ":" not in text and start is not None:
-            return slice(start, start + 1)
-        if ":" in text and step != 0 and (stop is None or stop > (start or 0)):
+            return slice(start, start + 1 or None)
+        first = start or 0
+        is_empty = stop is not None and (stop == 0 or (stop <= first and (stop < 0) == (first < 0)))
+        if ":" in text and (step is None or step > 0) and not is_empty:
             return slice(start, stop, step)
-    allowed = "give N or START:STOP:STEP, counted from 0, with STOP above START and STEP above 0, as in 0:100 or ::10"
+    allowed = "give N or START:STOP:STEP, counted from 0, with STOP after START and STEP above 0, as in 0:100 or ::10"
     raise wrong_argument("frames", text, allowed)
 
 
