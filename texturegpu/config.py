@@ -146,9 +146,7 @@ def _size(text: str) -> Any:
 
 def _window(text: str) -> Any:
     if "," in text:
-        raise wrong_argument(
-            "window", text, "write HEIGHTxWIDTH, such as 5x9, or give several windows to `windows`"
-        )
+        raise wrong_argument("window", text, "write HEIGHTxWIDTH, such as 5x9, or give several windows to `windows`")
     return _size(text)
 
 
