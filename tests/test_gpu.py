@@ -103,7 +103,7 @@ def test_a_smaller_card_gives_the_same_bits(retune, case):
 def test_work_split_into_short_launches_has_the_same_bits(cp, retune, spec):
     images, mask = noise((3, 70, 300), 0, 4000, np.uint16), holes((70, 300))
     expected = on_card(spec, images, mask)
-    retune(cells_per_launch=16, updates_per_launch=1000)
+    retune(pairs_per_launch=16, updates_per_launch=1000)
     assert_same_bits(on_card(spec, images, mask), expected)
     assert_same_bits(on_card(spec, cp.asarray(images), mask).get(), expected)
 

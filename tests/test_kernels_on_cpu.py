@@ -55,6 +55,12 @@ def test_the_three_counting_kernels_give_the_same_bits(shim):
         assert_same_bits(reply.result.array, expected)
 
 
+def test_a_run_that_spans_launches_has_the_same_bits(shim):
+    spec, image = KERNEL_FAMILIES["own-histograms-merged-step"], real("brick", 40, 30)
+    in_turns = replace(DEFAULT, most_own_histogram_bytes=0, updates_per_launch=200)
+    assert_same_bits(shim.run(spec, image, tuning=in_turns).result.array, shim.run(spec, image).result.array)
+
+
 def test_strips_known_to_be_valid_have_the_bits_of_checked_ones(shim):
     image = real("grass", 90, 260)
     unmasked, masked = (shim.run(Spec(), image, mask).result.array for mask in (None, np.ones(image.shape, bool)))

@@ -9,14 +9,18 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
-struct Dim { unsigned x, y, z; };
+struct Dim {
+  unsigned x, y, z;
+};
 extern Dim threadIdx, blockIdx, gridDim;
 void __syncthreads();
 unsigned long long exchange_in_warp(unsigned long long value, int source_lane);
 int own_lane();
 
 template <class T> T __shfl_sync(unsigned, T value, int lane) { return T(exchange_in_warp(value, lane)); }
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits) { return __shfl_sync(mask, value, own_lane() ^ bits); }
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits) {
+  return __shfl_sync(mask, value, own_lane() ^ bits);
+}
 template <class T> T __shfl_up_sync(unsigned mask, T value, int by) {
   return __shfl_sync(mask, value, own_lane() < by ? own_lane() : own_lane() - by);
 }

@@ -6,7 +6,9 @@
 #include <string.h>
 #include <ucontext.h>
 
-struct Dim { unsigned x, y, z; };
+struct Dim {
+  unsigned x, y, z;
+};
 Dim threadIdx, blockIdx, gridDim;
 alignas(16) char block_memory[1 << 18];
 
@@ -15,7 +17,9 @@ constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 18;
 enum State { ready, at_barrier, at_shuffle, done };
 
 // The built-in jumps make no system call, and the sanitizer does not intercept them.
-struct Context { void* saved[5]; };
+struct Context {
+  void* saved[5];
+};
 struct Fiber {
   Context context;
   bool started;
@@ -80,7 +84,8 @@ void run_block(Dim block, bool backwards) {
   const int threads = block.x * block.y;
   for (;;) {
     for (int thread = 0; thread < threads; ++thread) fibers[thread].state = ready;
-    for (int first = 0; first < threads; first += 32) run_warp(backwards ? threads - 32 - first : first, block, backwards);
+    for (int first = 0; first < threads; first += 32)
+      run_warp(backwards ? threads - 32 - first : first, block, backwards);
     int waiting = 0;
     for (int thread = 0; thread < threads; ++thread) waiting += fibers[thread].state == at_barrier;
     if (waiting == 0) return;

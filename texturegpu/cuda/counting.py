@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -199,17 +200,20 @@ class Together(Counter):
         self.run_cells = max(max(height, 16) // step, 1) if step < height else 1
         run_rows = height + (self.run_cells - 1) * step
         self.updates_per_run = self.streams * width * (2 * run_rows - height)
+        self.spans_launches = self.updates_per_run > self.tuning.updates_per_launch
+        self.turns_per_cell = len(job.groups[0]) if self.spans_launches else 1
+
         hashed_capacity = self.streams * width * run_rows * 3 // 2
         self.hashed = 4 * self.bins > (4 + self.bin_bytes) * hashed_capacity
         self.capacity = hashed_capacity if self.hashed else self.bins
         keys = self.bin_bytes * (self.capacity if self.hashed else 1)
-        self.table_bytes = round_up(keys + 4 * (self.capacity + self.reached_size + 1), 32)
+        self.table_bytes = 32 + round_up(keys + 4 * (self.capacity + self.reached_size + 1), 32)
         # About four updates for each thread between barriers.
-        self.threads = self.tuning.threads(
-            min(self.tuning.together_threads, self.updates_per_run // self.run_cells // 4)
-        )
+        wanted = self.updates_per_run // self.run_cells // 4
+        self.threads = self.tuning.threads(min(self.tuning.together_threads, wanted))
         self.partials_bytes = round_up(self.threads // WARP * self.totals_bytes, 32)
-        self.table_is_shared = self.partials_bytes + self.table_bytes <= self.tuning.most_shared_bytes
+        room = self.partials_bytes + self.table_bytes <= self.tuning.most_shared_bytes
+        self.table_is_shared = room and not self.spans_launches
 
     @property
     def fits(self) -> bool:
@@ -220,6 +224,7 @@ class Together(Counter):
         constants: Constants = {
             "THREADS_ACROSS": min(2 ** (self.job.window[1] - 1).bit_length(), self.threads),
             "RUN_CELLS": self.run_cells,
+            "TURNS_PER_CELL": self.turns_per_cell,
             "HASHED": self.hashed,
             "CAPACITY": f"{self.capacity}u",
             "TABLE_IS_SHARED": self.table_is_shared,
@@ -239,9 +244,19 @@ class Together(Counter):
         at_once = min(blocks, multiprocessors) * max(self.tuning.updates_per_launch // updates, 1)
         for first in range(0, runs, at_once):
             stop = min(first + at_once, runs)
-            levels.schedule.add(
-                kernel, (min(blocks, stop - first),), [*shared_words, *tables, *int32(*cells), first, stop]
-            )
+            for turns in self._turns_by_launch(min(self.run_cells, cells[0])):
+                arguments = *shared_words, *tables, *int32(*cells, *turns), first, stop
+                levels.schedule.add(kernel, (min(blocks, stop - first),), arguments)
+
+    def _turns_by_launch(self, cells: int) -> list[Pair]:
+        """The (start, stop) of a run's turns in each launch. The first cell fills the window; the others move it."""
+        last = cells * self.turns_per_cell
+        if not self.spans_launches:
+            return [(0, last)]
+        (height, width), filled = self.job.window, self.turns_per_cell
+        rows = self.tuning.updates_per_launch // (len(self.keys) * width)
+        starts = *range(0, filled, max(rows // height, 1)), *range(filled, last, max(rows // (2 * self.job.step[0]), 1))
+        return list(pairwise([*starts, last]))
 
 
 def counter_for(device: Device, job: Job, counting: Counting) -> Counter:

@@ -93,10 +93,12 @@ class Pipeline:
 
     def _can_launch(self, tile: Tile, planes: int) -> bool:
         """Whether the grids and the 32-bit coordinates hold this much, and each launch is short."""
-        layers, (rows, columns) = planes * self._most_offsets, tile.shape
-        most_cells = self._device.tuning.cells_per_launch * self._device.limits.multiprocessors
-        sides = len(tile.rows.padded), len(tile.columns.padded)
-        return max(layers, rows) <= MOST_GRID_ROWS and max(sides) < 2**28 and layers * rows * columns <= most_cells
+        layers, spans = planes * self._most_offsets, (tile.rows, tile.columns)
+        pixels = math.prod(span.count * min(span.step, span.window) for span in spans)
+        short = layers * pixels <= self._device.tuning.pairs_per_launch * self._device.limits.multiprocessors
+        return (
+            short and max(layers, tile.rows.count) <= MOST_GRID_ROWS and max(len(span.padded) for span in spans) < 2**28
+        )
 
     def part_size(
         self, tile: Tile, planes: int, staged_bands: int, uploaded_bytes: int, budget: int

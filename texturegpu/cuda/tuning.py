@@ -25,7 +25,7 @@ class Tuning:
     most_shared_bytes: int = 2**20
     most_scratch_bytes: int = 2**30
     # Work in one launch for each multiprocessor, to stay far under a display's watchdog
-    cells_per_launch: int = 2**20  # times offsets
+    pairs_per_launch: int = 2**20  # pixels times offsets
     updates_per_launch: int = 2**23  # of a histogram, in `count_together`
     # Host output comes back in parts of this size, while the next part is computed
     download_bytes: int = 2**25

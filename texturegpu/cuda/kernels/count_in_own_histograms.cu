@@ -25,7 +25,8 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch reserves too little shared memory");
 
-template <int WIDTH> INLINE void exchange_row(const RingEntry* leaving, const RingEntry* entering, Counter* histogram, OwnTotals& totals) {
+template <int WIDTH>
+INLINE void exchange_row(const RingEntry* leaving, const RingEntry* entering, Counter* histogram, OwnTotals& totals) {
   // In batches, so that only the counters' own loads and stores wait for each other.
   constexpr int BATCH = 8;
 #pragma unroll
@@ -94,17 +95,20 @@ struct Strip {
       static_for<STREAMS>([&](auto stream) {
         const Offset offset = this->offset(stream.value / KEY_COUNT);
         const auto ring_row = [&](u32 y) { return shared.ring[stream.value][y % RING_ROWS] + threadIdx.x * STEP_X; };
-        const RingEntry *leaving = ring_row(row + RING_ROWS - WINDOW_H), *entering = ring_row(row + RING_ROWS - offset.height());
+        const RingEntry *leaving = ring_row(row + RING_ROWS - WINDOW_H),
+                        *entering = ring_row(row + RING_ROWS - offset.height());
         with_width(offset.pair_columns(),
                    [&](auto width) { exchange_row<width.value>(leaving, entering, shared.histograms.own(), totals); });
       });
       const int window_top = int(row) - (WINDOW_H - 1);
-      if (window_top >= 0 && window_top % STEP_Y == 0) totals.store(in.counts, plane, group, first_cell + window_top / STEP_Y, x);
+      if (window_top >= 0 && window_top % STEP_Y == 0)
+        totals.store(in.counts, plane, group, first_cell + window_top / STEP_Y, x);
     }
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS, RESIDENT_BLOCKS) count_in_own_histograms(const Arguments in) {
+extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS, RESIDENT_BLOCKS)
+    count_in_own_histograms(const Arguments in) {
   Shared& shared = shared_memory<Shared>();
   const Strip strip{in, shared, own_strip(in.cells.rows)};
   if (strip.cells.start == strip.cells.stop) return;

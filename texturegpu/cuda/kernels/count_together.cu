@@ -3,11 +3,17 @@
 // An atomic update returns the count that it found. The gains of those counts add up to the same totals in
 // whatever order the threads arrive. Where the bins outnumber the pairs of a run, they are hashed; a key stays
 // until the run ends, so nothing is ever deleted.
-// Given: THREADS, THREADS_ACROSS, RUN_CELLS, HASHED, CAPACITY, TABLE_IS_SHARED, TABLE_BYTES.
+//
+// Each cell takes TURNS_PER_CELL turns, which share out the offsets. A run too long for one launch keeps its table in
+// global memory, and each launch takes some of its turns.
+// Given: THREADS, THREADS_ACROSS, RUN_CELLS, TURNS_PER_CELL, HASHED, CAPACITY, TABLE_IS_SHARED, TABLE_BYTES.
 #include "histogram.cuh"
 #include "reduce.cuh"
 
+constexpr int MEMBERS_PER_TURN = MEMBERS / TURNS_PER_CELL;
+
 struct Table {
+  Totals totals;                    // between launches
   Bin keys[HASHED ? CAPACITY : 1];  // 0 marks a free place
   u32 counts[CAPACITY];
   u32 reached[REACHED_SIZE + 1];
@@ -44,10 +50,13 @@ struct Arguments {
   const u64* xlogx_table;
   Pitched<Table> tables;  // one for each block, unless they fit in shared memory
   Extent cells;
+  Range turns;
   i64 first_run, stop_run;
 };
 
-struct Run { int plane, group, x, top, bottom; };
+struct Run {
+  int plane, group, x, top, bottom;
+};
 
 INLINE Run run_at(i64 index, Extent cells) {
   const int runs_down = (cells.rows + RUN_CELLS - 1) / RUN_CELLS;
@@ -56,9 +65,10 @@ INLINE Run run_at(i64 index, Extent cells) {
   return {layer / GROUPS, layer % GROUPS, x, top, min(top + RUN_CELLS, cells.rows)};
 }
 
-// Counts this thread's share of the pairs that enter (SIGN 1) or leave (SIGN -1) on the way to `cell`.
-template <int SIGN> INLINE void update(const Arguments& in, const Run& run, int cell, Table& table, Totals& change) {
-  for (int member = 0; member < MEMBERS; ++member) {
+// Counts this thread's share of the pairs that enter (SIGN 1) or leave (SIGN -1) in one turn.
+template <int SIGN> INLINE void update(const Arguments& in, const Run& run, int turn, Table& table, Totals& change) {
+  const int cell = run.top + turn / TURNS_PER_CELL, first_member = turn % TURNS_PER_CELL * MEMBERS_PER_TURN;
+  for (int member = first_member; member < first_member + MEMBERS_PER_TURN; ++member) {
     const Offset offset = OFFSETS[run.group * MEMBERS + member];
     const Range rows = (SIGN > 0 ? rows_entering : rows_leaving)(cell, run.top, offset.pair_rows());
     for (int y = rows.start + threadIdx.x / THREADS_ACROSS; y < rows.stop; y += THREADS / THREADS_ACROSS) {
@@ -84,19 +94,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) count_together(const Argum
   Table& table = TABLE_IS_SHARED ? *reinterpret_cast<Table*>(shared.table) : *in.tables.row(blockIdx.x, 0);
   for (i64 index = in.first_run + blockIdx.x; index < in.stop_run; index += gridDim.x) {
     const Run run = run_at(index, in.cells);
-    table.clear();
-    Totals totals = {};
-    for (int cell = run.top; cell < run.bottom; ++cell) {
+    Totals totals = {};  // only thread 0's are used
+    if (in.turns.start == 0) table.clear();
+    else if (threadIdx.x == 0) totals = table.totals;
+    for (int turn = in.turns.start; turn < min(in.turns.stop, (run.bottom - run.top) * TURNS_PER_CELL); ++turn) {
       Totals change = {};
-      update<-1>(in, run, cell, table, change);
+      update<-1>(in, run, turn, table, change);
       __syncthreads();  // no count may pass the window's size
-      update<1>(in, run, cell, table, change);
+      update<1>(in, run, turn, table, change);
       totals = totals + block_sum(change, shared.partials);
-      if (threadIdx.x == 0) {
+      if (threadIdx.x == 0 && (turn + 1) % TURNS_PER_CELL == 0) {
         settle_peak(totals, static_cast<volatile u32*>(table.reached));
-        totals.store(in.counts, run.plane, run.group, cell, run.x);
+        totals.store(in.counts, run.plane, run.group, run.top + turn / TURNS_PER_CELL, run.x);
       }
       if (PEAK_SLOTS) __syncthreads();
     }
+    if (threadIdx.x == 0) table.totals = totals;
   }
 }

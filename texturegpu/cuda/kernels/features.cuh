@@ -28,7 +28,8 @@ INLINE void formulas(const Word (&sums)[WORDS], u32 pairs, const u32 (&counts)[S
 
 // Adds (SIGN 1) or takes away (SIGN -1) one pair. Unless CHECKED, the pair is known to be valid.
 // `terms_of(pair, terms)` is `pair_terms`, or a quicker way to the same words.
-template <int SIGN, bool CHECKED, class TermsOf> INLINE void add_pair(Pair pair, TermsOf terms_of, Word (&sums)[WORDS]) {
+template <int SIGN, bool CHECKED, class TermsOf>
+INLINE void add_pair(Pair pair, TermsOf terms_of, Word (&sums)[WORDS]) {
   const Word times = !CHECKED || pair.valid() ? Word(SIGN) : 0;
   Word terms[WORDS];
   terms_of(CHECKED ? Pair{max(pair.i, 0), max(pair.j, 0)} : pair, terms);
@@ -80,7 +81,8 @@ struct Bands {
   i64 alignment;  // in floats, of the start of every row
 
   INLINE f32* row(int plane, int feature, int group, int y) const {
-    return first[feature] + (plane * plane_stride + y * row_stride + (COMBINE == Combine::none ? group * band_stride : 0));
+    return first[feature] +
+           (plane * plane_stride + y * row_stride + (COMBINE == Combine::none ? group * band_stride : 0));
   }
 };
 

@@ -26,8 +26,12 @@ INLINE u32 kind_of(Bin bin) { return bin == 0 ? 0 : MIRRORED && bin <= LEVELS ? 
 
 // The unsigned integer that fills 1 or 2 slots.
 template <int N> struct Total;
-template <> struct Total<1> { typedef u32 Type; };
-template <> struct Total<2> { typedef u64 Type; };
+template <> struct Total<1> {
+  typedef u32 Type;
+};
+template <> struct Total<2> {
+  typedef u64 Type;
+};
 
 struct alignas(TOTALS_BYTES) Totals {
 #if LOGS_SLOTS
@@ -66,7 +70,8 @@ struct alignas(TOTALS_BYTES) Totals {
 
   INLINE void store(const Counts& counts, int plane, int group, int y, int x) const {
     const auto store_total = [&](u64 total, int first_slot, int slots) {
-      for (int half = 0; half < slots; ++half) counts.row(plane, group, first_slot + half, y)[x] = u32(total >> 32 * half);
+      for (int half = 0; half < slots; ++half)
+        counts.row(plane, group, first_slot + half, y)[x] = u32(total >> 32 * half);
     };
 #if LOGS_SLOTS
     store_total(logs, LOGS_SLOT, LOGS_SLOTS);

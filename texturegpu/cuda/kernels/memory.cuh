@@ -16,9 +16,15 @@ template <class T> struct Strided {
   T* base;
   i64 plane_stride, row_stride, column_stride;
 
-  INLINE T& at(i64 plane, i64 y, i64 x) const { return base[plane * plane_stride + y * row_stride + x * column_stride]; }
+  INLINE T& at(i64 plane, i64 y, i64 x) const {
+    return base[plane * plane_stride + y * row_stride + x * column_stride];
+  }
 };
 
-struct Extent { int rows, columns; };
+struct Extent {
+  int rows, columns;
+};
 
-struct Rectangle { int top, bottom, left, right; };
+struct Rectangle {
+  int top, bottom, left, right;
+};

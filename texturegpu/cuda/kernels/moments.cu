@@ -17,7 +17,9 @@ struct Powers {
   INLINE Powers operator+(const Powers& other) const { return {m2 + other.m2, m3 + other.m3, m4 + other.m4}; }
 };
 
-struct Moments { f64 count, mean, least, greatest, m2, m3, m4; };
+struct Moments {
+  f64 count, mean, least, greatest, m2, m3, m4;
+};
 
 struct Shared {
   Location locations[THREADS / WARP];
@@ -52,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) moments(const Arguments in
   });
   powers = block_sum(powers, shared.powers);
   if (threadIdx.x == 0) {
-    in.results[i64(blockIdx.x) * gridDim.y + blockIdx.y] =
-        {location.count, mean, location.least, location.greatest, powers.m2, powers.m3, powers.m4};
+    in.results[i64(blockIdx.x) * gridDim.y + blockIdx.y] = {
+        location.count, mean, location.least, location.greatest, powers.m2, powers.m3, powers.m4};
   }
 }

@@ -19,7 +19,9 @@ typedef double f64;
 constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffff;
 
-template <int N> struct Constant { static constexpr int value = N; };
+template <int N> struct Constant {
+  static constexpr int value = N;
+};
 
 // Calls body(Constant<0>{}) ... body(Constant<N - 1>{}).
 template <int N, class Body> INLINE void static_for(Body body) {
@@ -30,7 +32,9 @@ template <int N, class Body> INLINE void static_for(Body body) {
 }
 
 // N values that move in one load or store. The address must be a multiple of their size.
-template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
+template <class T, int N> struct alignas(N * sizeof(T)) Vector {
+  T at[N];
+};
 
 extern __shared__ Vector<u32, 4> block_memory[];
 template <class Layout> INLINE Layout& shared_memory() { return *reinterpret_cast<Layout*>(block_memory); }
@@ -55,6 +59,4 @@ template <class Real> INLINE Real if_positive(Real test, Real then, Real otherwi
 }
 
 // An integer from its value modulo 2^64 and a rough value.
-INLINE f64 unwrap(i64 wrapped, f64 roughly) {
-  return f64(wrapped) + rint((roughly - f64(wrapped)) * 0x1p-64) * 0x1p64;
-}
+INLINE f64 unwrap(i64 wrapped, f64 roughly) { return f64(wrapped) + rint((roughly - f64(wrapped)) * 0x1p-64) * 0x1p64; }

@@ -80,7 +80,8 @@ template <bool INSIDE> INLINE void quantize_patch(const Arguments& in, const f64
     Vector<Level, COLUMNS> levels;
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) levels.at[c] = level_at(in, rule, pixels[r][c], valid[r][c]);
-    if (INSIDE || top + r < in.padded.rows) *reinterpret_cast<decltype(levels)*>(in.levels.row(blockIdx.z, top + r) + left) = levels;
+    if (INSIDE || top + r < in.padded.rows)
+      *reinterpret_cast<decltype(levels)*>(in.levels.row(blockIdx.z, top + r) + left) = levels;
   }
 }
 

@@ -25,7 +25,8 @@ struct Arguments {
 
 // A thread slides down one column of one offset's pairs.
 extern "C" __global__ void __launch_bounds__(THREADS) sum_columns(const Arguments in) {
-  const int x = blockIdx.x * THREADS + threadIdx.x, plane = blockIdx.z / OFFSET_COUNT, index = blockIdx.z % OFFSET_COUNT;
+  const int x = blockIdx.x * THREADS + threadIdx.x, plane = blockIdx.z / OFFSET_COUNT,
+            index = blockIdx.z % OFFSET_COUNT;
   if (x >= in.width) return;
   const Offset offset = OFFSETS[index];
   const bool has_pairs = x < (in.cells.columns - 1) * STEP_X + offset.pair_columns();

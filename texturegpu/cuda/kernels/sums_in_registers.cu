@@ -1,8 +1,8 @@
 // Sums and features in one pass, for step 1, a narrow window and a few offsets.
 //
-// A block is one warp, which slides down a strip. Each lane keeps the running sums of COLUMNS adjacent columns of pairs in registers,
-// adding the row that enters and dropping the row that leaves; shuffles add the columns up across each window.
-// Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers),
+// A block is one warp, which slides down a strip. Each lane keeps the running sums of COLUMNS adjacent columns of pairs
+// in registers, adding the row that enters and dropping the row that leaves; shuffles add the columns up across each
+// window. Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers),
 // TABULATED_COUNT, TABULATED_LIST, TABLE_REACH, TABLE_ALIGNMENT.
 #include "features.cuh"
 
@@ -18,7 +18,9 @@ struct Arguments {
 // The words that depend only on i - j, in shared memory. A weight in global memory would be loaded behind the rows
 // that are on their way, and wait for them.
 struct TermTable {
-  struct alignas(TABLE_ALIGNMENT) Entry { Word words[TABULATED_COUNT ? TABULATED_COUNT : 1]; };
+  struct alignas(TABLE_ALIGNMENT) Entry {
+    Word words[TABULATED_COUNT ? TABULATED_COUNT : 1];
+  };
   Entry entries[2 * TABLE_REACH + 1];
 
   template <class Body> static INLINE void for_each_word(Body body) {
@@ -93,9 +95,9 @@ __device__ constexpr u32 pairs_in_group(int group) {
 template <bool CHECKED> struct Strip {
   const Arguments& in;
   const int plane;
-  const int x;         // of the lane's first column, kept within the plane
-  const int cell_x;    // the same, kept within the cells
-  const int outputs;   // how many of the lane's columns are cells of this warp
+  const int x;        // of the lane's first column, kept within the plane
+  const int cell_x;   // the same, kept within the cells
+  const int outputs;  // how many of the lane's columns are cells of this warp
   Word columns[OFFSET_COUNT][COLUMNS][WORDS] = {};
   Vector<u32, COLUMNS> totals[GROUPS][SLOTS + 1];  // of the histograms, for the row being written
 
@@ -116,14 +118,17 @@ template <bool CHECKED> struct Strip {
   }
 
   // One row of pairs for each offset. Offsets share most of their pixels, which the compiler loads once.
-  struct Rows { Pair pairs[OFFSET_COUNT][COLUMNS]; };
+  struct Rows {
+    Pair pairs[OFFSET_COUNT][COLUMNS];
+  };
 
   template <class RowOf> INLINE Rows load_rows(const Level* corner, RowOf row_of) const {
     Rows rows;
     static_for<OFFSET_COUNT>([&](auto index) {
       constexpr Offset offset = OFFSETS[index.value];
 #pragma unroll
-      for (int c = 0; c < COLUMNS; ++c) rows.pairs[index.value][c] = PairColumn{corner + c, in.levels.pitch(), offset}[row_of(offset)];
+      for (int c = 0; c < COLUMNS; ++c)
+        rows.pairs[index.value][c] = PairColumn{corner + c, in.levels.pitch(), offset}[row_of(offset)];
     });
     return rows;
   }
@@ -156,7 +161,8 @@ template <bool CHECKED> struct Strip {
   INLINE void load_totals(int group, int y) {
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-      totals[group][slot] = *reinterpret_cast<const Vector<u32, COLUMNS>*>(in.counts.row(plane, group, slot, y) + cell_x);
+      totals[group][slot] =
+          *reinterpret_cast<const Vector<u32, COLUMNS>*>(in.counts.row(plane, group, slot, y) + cell_x);
     }
   }
 

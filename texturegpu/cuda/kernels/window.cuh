@@ -40,7 +40,9 @@ struct Levels {
   INLINE u32 pitch() const { return planes.row_pitch / sizeof(Level); }
   INLINE const Level* address(int plane, int y, int x) const { return planes.row(plane, top + y) + left + x; }
   INLINE int at(int plane, int y, int x) const { return *address(plane, y, x); }
-  INLINE PairColumn column(int plane, int y, int x, Offset offset) const { return {address(plane, y, x), pitch(), offset}; }
+  INLINE PairColumn column(int plane, int y, int x, Offset offset) const {
+    return {address(plane, y, x), pitch(), offset};
+  }
   INLINE Pair pair(int plane, int y, int x, Offset offset) const { return column(plane, y, x, offset)[0]; }
 };
 
@@ -53,7 +55,9 @@ struct Counts {
   }
 };
 
-struct Range { int start, stop; };
+struct Range {
+  int start, stop;
+};
 
 // This block's rows of cells; it can be empty. Strips shrink from 7/4 of their mean length to 1/4 of it: long ones
 // repeat little warm-up, and the short ones, which start last, leave the card little idle at the end.
