@@ -131,6 +131,8 @@ def _types_and_levels():
         ("f8", 1e9, 1e9 + 1e-3),
     ]:
         yield Case(f"type-{np.dtype(dtype)}".replace(">", "big-endian-"), noise(shape, low, high, dtype), default)
+    yield Case("true-stored-as-255", (noise(shape, 0, 2) * np.uint8(255)).view(bool), Spec(value_range=(0, 4)))
+    yield Case("type-longdouble", noise(shape).astype(np.longdouble), default)
     yield Case("not-finite", not_finite(shape), default)
     skewed = noise(shape, 0, 8, np.float32) ** 4
     yield Case("explicit-range", skewed, Spec(value_range=(0.5, 4000)))

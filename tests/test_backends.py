@@ -1,5 +1,9 @@
 """Every fast back end against the reference, and against itself in other tiles and threads."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from cases import CASES, holes, noise, real
@@ -91,3 +95,15 @@ def test_the_planes_of_a_batch_are_independent(backend):
 def test_a_given_quantizer_is_used_in_place_of_a_fitted_one(backend):
     image = np.full((3, 5), 30.0)
     assert (Engine(tg.Spec(), backend).maps(image, quantizer=Quantizer(32, 0, 64))["mean"] == 15).all()
+
+
+def test_cpu_runs_where_nothing_can_be_cached(tmp_path):
+    (tmp_path / "file").touch()
+    settings = {"TEXTUREGPU_CACHE_DIR": str(tmp_path / "file" / "cache")}
+    script = """
+import numba.core.caching, numpy, texturegpu
+numba.core.caching.CacheImpl._locator_classes = []  # as when neither the package nor the home can be written
+stripes = numpy.tile(numpy.uint8([0, 8]), (8, 4))
+print(texturegpu.texture_maps(stripes, features="contrast", backend="cpu")["contrast"][4, 4])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings).strip() == b"0.75"

@@ -1,6 +1,7 @@
 """What only a real card can show: the same bits whatever the memory, the layout, the limits and the company."""
 
 import gc
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -155,6 +156,16 @@ def test_host_input_is_tiled_smaller_when_memory_is_short(cp, settings):
         assert_same_bits(on_card(spec, image), expected)
 
 
+def test_moments_and_batches_of_narrow_planes_also_fit_in_little_memory(cp):
+    engine, image, narrow = Engine(tg.Spec(), "cuda"), noise((1500, 1700)), noise((2000, 8, 8), 0, 999, np.uint16)
+    moments, maps, pool = engine.moments(image), engine.maps(narrow).array, cp.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + 3 * 2**20)
+    for found, expected in zip(engine.moments(image), moments, strict=True):
+        assert (found.count, found.max, found.mean) == (expected.count, expected.max, pytest.approx(expected.mean))
+    assert_same_bits(engine.maps(narrow).array, maps)
+
+
 def test_where_tiling_cannot_help_the_error_says_how_much_was_needed(cp):
     pool, image = cp.get_default_memory_pool(), cp.zeros((2000, 2000), np.uint8)
     pool.set_limit(size=pool.total_bytes() + 2**20)
@@ -185,6 +196,19 @@ def test_results_held_past_the_pinned_limit_stay_right(monkeypatch):
     plan, images = tg.Plan(backend="cuda"), noise((12, 200, 200))
     held = [plan(image)["entropy"] for image in images]  # views alone keep their memory
     assert_same_bits(np.stack(held), plan(images)["entropy"])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_forked_child_has_its_own_copy_of_a_result():
+    maps = on_card(tg.Spec(), noise((300, 300)))
+    expected = maps.copy()
+    if (child := os.fork()) == 0:
+        same = np.array_equal(maps, expected)
+        maps[:] = 0
+        os._exit(0 if same else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_same_bits(maps, expected)
 
 
 @pytest.mark.parametrize("non_blocking", [False, True])

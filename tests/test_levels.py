@@ -130,3 +130,9 @@ def test_levels_that_fit_poorly_are_warned_of_once(backend, values, settings, me
 def test_levels_that_fit_are_not_warned_of(backend, values, settings, recwarn):
     levels_of(values, backend, **settings)
     assert not [each for each in recwarn if each.category is tg.TextureWarning]
+
+
+def test_percentiles_near_the_limit_of_float64(backend):
+    maps = tg.texture_maps(np.array([[-1.6e308, 1.6e308]]), value_range="p25:p75", backend=backend)
+    assert maps.value_range == pytest.approx((-0.8e308, 0.8e308))
+    assert maps["contrast"].tolist() == [[31**2, 31**2]]

@@ -125,3 +125,12 @@ def test_band_names_are_distinct():
     for spec in {case.spec for case in CASES}:
         names = band_names(spec, spec.levels)
         assert len(set(names)) == len(names)
+
+
+def test_a_set_of_features_has_one_order():
+    assert Spec(features={"mean", "contrast", "asm"}).features == ("asm", "contrast", "mean")
+
+
+def test_more_bands_than_the_limit_are_refused():
+    with pytest.raises(ValueError, match="over 131072 bands"):
+        Spec(features="difference_histogram", levels=256, windows=range(40, 60), distances=range(1, 9), combine="none")

@@ -25,6 +25,8 @@ def as_planes(luma: Luma, mask: Any = None) -> Planes:
         )
     if 0 in given[-2:]:
         raise ValueError(f"image of shape {given} is not allowed: give a plane with at least one pixel")
+    if pixels.itemsize > 8:  # levels are found in float64
+        pixels = pixels.astype(np.float64)
     shape = (math.prod(given[:-2]), *given[-2:])
     if luma.valid is None and mask is None:
         return Planes(pixels.reshape(shape))

@@ -144,9 +144,9 @@ class Cooccurrence:
         """A histogram's total times its entropy, in its `log_unit`; exactly 0 with one occupied bin."""
         if self.symmetric and histogram == "y":
             histogram = "x"
-        bits = self._whole_log_bits + self.log_bits(histogram)
-        table_bits = self._whole_log_bits + self.log_bits()  # the matrix has the most
-        of_total = Int("xlogx", (self.total(histogram),), 0, 2**table_bits - 1).bits(table_bits - bits, bits)
+        # There is one table of count · ln count, with the matrix's fraction bits; a coarser histogram drops the last.
+        bits, dropped = self._whole_log_bits + self.log_bits(histogram), self.log_bits() - self.log_bits(histogram)
+        of_total = Int("xlogx", (self.total(histogram),), 0, 2 ** (bits + dropped) - 1).bits(dropped, bits)
         logs = Int("counted", (histogram, "logs"), 0, 2**bits - 1)  # Σ count · ln count
         return (of_total - logs).within(0, logs.high)
 
@@ -157,12 +157,16 @@ class Cooccurrence:
         return 2.0 ** -self.log_bits(histogram) / (math.log(2) if self.ibsi else 1)
 
     def log_bits(self, histogram: str = "joint") -> int:
-        """The fraction bits of count · ln count. An entropy is off by less than 2 ** -log_bits."""
+        """The fraction bits of count · ln count. An entropy is off by less than 2 ** -log_bits.
+
+        They are what one 32-bit slot leaves beside the whole part. Where that is too few, the total takes two slots.
+        """
         in_one_slot = 32 - self._whole_log_bits
         precise = self.precise_logs and histogram in ("joint", "x", "y")
         return min(40, 62 - self._whole_log_bits) if precise or in_one_slot < 18 else in_one_slot
 
     @property
     def _whole_log_bits(self) -> int:
+        """The bits of the whole part of the largest count · ln count."""
         most = self.total("joint").high
         return math.ceil(most * math.log(most) + 1).bit_length()

@@ -1,6 +1,5 @@
 """One Spec on one back end: check the arrays, fit the quantizers, compute, fill the border."""
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from texturegpu.arrays import as_planes, check_out, like
-from texturegpu.backend import Backend, Planes, is_on_device
+from texturegpu.backend import Backend, OutputTooLarge, Planes, is_on_device
 from texturegpu.bands import band_names, bands
 from texturegpu.errors import TextureWarning, wrong_argument
 from texturegpu.features import HISTOGRAM
@@ -130,9 +129,18 @@ class Engine:
     def _moments(self, planes: Planes, tile: Tile, quantizer: Quantizer) -> list[Moments]:
         pooled = [Moments()] * len(bands(self.spec, quantizer.levels))
         cells = _POOLED_VALUES // len(pooled)
-        for part in tile.split(cells // max(tile.columns.count, 1), cells):
-            maps = self._tile(planes[(slice(None), *part.source_in(tile))], part, quantizer, on_device=True)
+        pending = list(tile.split(cells // max(tile.columns.count, 1), cells))
+        while pending:
+            part = pending.pop()
+            try:
+                maps = self._tile(planes[(slice(None), *part.source_in(tile))], part, quantizer, on_device=True)
+            except OutputTooLarge:
+                if part.shape == (1, 1):
+                    raise
+                pending += part.split(*(side // 2 for side in part.shape))
+                continue
             pooled = [a + b for a, b in zip(pooled, self.backend.moments(maps), strict=True)]
+            del maps  # before the next part's are allocated
         return pooled
 
     def _compute(
@@ -180,7 +188,8 @@ def _open_backend(spec: Spec, name: str, device: int | None, threads: int | None
     if not isinstance(name, str) or name.lower() not in BACKENDS:
         raise wrong_argument("backend", name, f"give one of {', '.join(BACKENDS)}")
     for argument, value, least in ("device", device, 0), ("threads", threads, 1):
-        if value is not None and not (isinstance(value, int | np.integer) and least <= value < math.inf):
+        whole_number = isinstance(value, int | np.integer) and not isinstance(value, bool)
+        if value is not None and not (whole_number and value >= least):
             raise wrong_argument(argument, value, f"give a whole number from {least} up")
     name = name.lower()
     if name == "reference":

@@ -1,7 +1,8 @@
 """A Spec as the fast back ends see it: jobs that each sweep one window over the plane and write some bands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import groupby
 
 from texturegpu.bands import bands
 from texturegpu.cooccurrence import Cooccurrence
@@ -79,26 +80,41 @@ def level_bits(levels: int) -> int:
 @lru_cache(maxsize=64)
 def tasks_for(spec: Spec, levels: int) -> tuple[Task, ...]:
     """The tasks that together write each band once or more."""
-    first_of: dict[tuple[str, int | None], int] = {}
-    for index, band in enumerate(bands(spec, levels)):
-        first_of.setdefault((band.feature, band.bin), index)
-    bands_per_window = len(spec.all_offsets) if spec.combine == "none" else 1
-    pooled = spec.combine == "merged"
-    groups = (spec.all_offsets,) if pooled else tuple((offset,) for offset in spec.all_offsets)
+    groups = (spec.all_offsets,) if spec.combine == "merged" else tuple((offset,) for offset in spec.all_offsets)
     combine = "none" if len(groups) == 1 and spec.combine != "range" else spec.combine
-    settings = spec.step, groups, combine, level_bits(levels), spec.symmetric, spec.convention == "ibsi"
+    cooccurrence = tuple(name for name in spec.features if name in COOCCURRENCE_FEATURES)
+    directional = tuple(name for name in spec.features if name in DIRECTIONAL_FEATURES)
     tasks = []
     for position, window in enumerate(spec.all_windows):
-        skipped = position * bands_per_window
-        if names := tuple(name for name in spec.features if name in COOCCURRENCE_FEATURES):
-            tasks.append(Task(Job(names, window, *settings), tuple(first_of[name, None] + skipped for name in names)))
-        if names := tuple(name for name in spec.features if name in DIRECTIONAL_FEATURES):
-            job = Job(names, window, spec.step, (spec.directional_offsets,), "none", *settings[3:])
-            tasks.append(Task(job, tuple(first_of[name, None] + position for name in names)))
+        job = Job(
+            cooccurrence,
+            window,
+            spec.step,
+            groups,
+            combine,
+            level_bits(levels),
+            spec.symmetric,
+            spec.convention == "ibsi",
+        )
+        first_band = _first_bands(spec, levels, position)
+        if cooccurrence:
+            tasks.append(Task(job, tuple(first_band[name, None] for name in cooccurrence)))
+        if directional:
+            pooled = replace(job, features=directional, groups=(spec.directional_offsets,), combine="none")
+            tasks.append(Task(pooled, tuple(first_band[name, None] for name in directional)))
         if HISTOGRAM in spec.features:
             count = min(levels, _BINS_IN_A_JOB)
+            of_bins = replace(job, features=(HISTOGRAM,) * count)
             for start in range(0, levels, count):
-                bins = range(min(start, levels - count), min(start + count, levels))  # the last run overlaps
-                firsts = tuple(first_of[HISTOGRAM, k] + skipped for k in bins)
-                tasks.append(Task(Job((HISTOGRAM,) * count, window, *settings), firsts, bins.start))
+                first = min(start, levels - count)  # the last run of bins overlaps the one before
+                tasks.append(Task(of_bins, tuple(first_band[HISTOGRAM, first + k] for k in range(count)), first))
     return tuple(tasks)
+
+
+def _first_bands(spec: Spec, levels: int, window_position: int) -> dict[tuple[str, int | None], int]:
+    """Where one window's bands start, for each (feature, histogram bin)."""
+    firsts = {}
+    for key, members in groupby(enumerate(bands(spec, levels)), lambda each: (each[1].feature, each[1].bin)):
+        indices = [index for index, _ in members]
+        firsts[key] = indices[window_position * len(indices) // len(spec.all_windows)]
+    return firsts

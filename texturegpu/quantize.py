@@ -1,7 +1,6 @@
 """Values to gray levels. A `Quantizer` is fitted once to a whole plane, and then serves each of its tiles."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.errors import TextureWarning, wrong_argument
+from texturegpu.errors import wrong_argument
 from texturegpu.features import HISTOGRAM, MAX_HISTOGRAM_LEVELS
 from texturegpu.spec import MAX_LEVELS, Spec, percentiles
 
@@ -31,8 +30,7 @@ class Quantizer:
     @property
     def linear_terms(self) -> tuple[float, float, float]:
         """(shrink, times, over), for level = floor((v·shrink − lo·shrink) · times / over)."""
-        # A power of two changes no result, and keeps values near the limit of float64 from overflowing.
-        shrink = 2.0**-32 if max(abs(self.lo), abs(self.hi)) > 1e290 else 1.0
+        shrink = _shrink(self.lo, self.hi)
         if self.bin_width is not None:
             return shrink, 1.0, self.bin_width * shrink
         return (shrink, self.levels, self.hi * shrink - self.lo * shrink) if self.hi > self.lo else (shrink, 0.0, 1.0)
@@ -89,6 +87,11 @@ class Survey:
     def __add__(self, other: "Survey") -> "Survey":
         least, greatest = min(self.least, other.least), max(self.greatest, other.greatest)
         return Survey(self.count + other.count, least, greatest, self.clipped + other.clipped)
+
+
+def _shrink(*values: float) -> float:
+    """A power of two, which changes no result, that keeps values near the limit of float64 from overflowing."""
+    return 2.0**-32 if max(map(abs, values)) > 1e290 else 1.0
 
 
 def explicit_range(spec: Spec) -> Range | None:
@@ -157,7 +160,10 @@ def _percentile_range(wanted: Range, count: int, select: Select) -> Range:
     positions = np.array(wanted) / 100 * (count - 1)
     ranks, order = np.unique([np.floor(positions), np.ceil(positions)], return_inverse=True)
     below, above = select(ranks.astype(np.int64)).astype(np.float64)[order.reshape(2, 2)]
-    lo, hi = (float(np.quantile([below[end], above[end]], positions[end] % 1)) for end in (0, 1))
+    shrink = _shrink(*below, *above)
+    lo, hi = (
+        float(np.quantile([below[end] * shrink, above[end] * shrink], positions[end] % 1) / shrink) for end in (0, 1)
+    )
     return lo, hi
 
 
@@ -174,8 +180,3 @@ def poor_fit(quantizer: Quantizer, found: Survey) -> str | None:
             f"value_range={quantizer.range_text} clips {found.clipped / found.count:.1%} of the valid pixels"
         )
     return "; ".join(reasons) or None
-
-
-def warn_of_poor_fit(quantizer: Quantizer, found: Survey) -> None:
-    if reason := poor_fit(quantizer, found):
-        warnings.warn(reason, TextureWarning, stacklevel=2)

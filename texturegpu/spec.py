@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Integral, Real
@@ -25,6 +25,7 @@ MAX_WINDOW = 1024
 MAX_WINDOWS = 64
 MAX_LEVELS = 65536
 MAX_OFFSETS = 256
+MAX_BANDS = 2**17
 MAX_STEP = 2**20
 CHOICES = {
     "quantize": ("linear", "equal"),
@@ -113,6 +114,10 @@ class Spec:
         if len(self.all_offsets) > MAX_OFFSETS:
             allowed = f"with {len(self.angles)} angles they give over {MAX_OFFSETS} offsets, which is the most"
             raise wrong_argument("distances", self.distances, allowed)
+        bins = (self.levels if self.bin_width is None else MAX_HISTOGRAM_LEVELS) if HISTOGRAM in self.features else 0
+        apart = len(self.all_offsets) if self.combine == "none" else 1
+        if (len(self.features) + bins) * len(self.all_windows) * apart > MAX_BANDS:
+            raise wrong_argument("windows", self.windows, f"they would give over {MAX_BANDS} bands, which is the most")
         self._check_fit("offsets" if self.offsets else "distances", self.all_offsets)
         if DIRECTIONAL_FEATURES.keys() & set(self.features):
             self._check_fit("distances", self.directional_offsets)
@@ -140,13 +145,13 @@ class Spec:
         return _offsets_at(self.distances[:1], DIRECTIONAL_ANGLES)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every setting, ready for strict JSON. `from_dict` is the inverse."""
+        """Every setting, ready for strict JSON."""
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
         return settings if math.isfinite(self.fill_value) else {**settings, "fill_value": str(self.fill_value)}
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Spec":
-        """A Spec from settings by name. An unknown name is refused with the nearest known one."""
+        """The inverse of `to_dict`. An unknown name is refused with the nearest known one."""
         for name, value in settings.items():
             if name not in _NORMAL_FORMS:
                 hint = suggestion(str(name), _NORMAL_FORMS)
@@ -214,6 +219,8 @@ def _features(name: str, value: Any) -> tuple[str, ...]:
     words = value.split(",") if isinstance(value, str) else _items(value, 1000)
     if not words or not all(isinstance(word, str) for word in words):
         raise wrong_argument(name, value, "give one or more feature names")
+    if isinstance(value, Set):  # its order changes from one process to the next
+        words.sort()
     chosen: list[str] = []
     for word in words:
         feature = word.strip().lower()

@@ -22,6 +22,7 @@ _TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost lit
 _LEAST_TILE_ROWS = 32
 _TILE_PIXEL_COLUMNS = 2048
 _COUNT_BYTES = 2**24  # of histogram totals in a tile
+_MOST_UPDATES = 2**28  # of histograms in a tile: about a second, which is how long Ctrl-C may wait
 
 _weight_table = lru_cache(maxsize=16)(Program.weight_table)
 
@@ -57,7 +58,7 @@ class CpuBackend(Backend):
                 if centres.min() == INVALID:
                     np.copyto(out[index, :, rows, columns], np.nan, where=centres == INVALID)
 
-        # Down each column of tiles first: tiles side by side share pages of a new output, and would fault on them together.
+        # Down each column of tiles first: tiles side by side would fault on the same pages of a new output.
         parts = sorted(tile.split(*self._tile_shape(tasks, tile, len(out))), key=lambda part: part.columns.start)
         work = [(index, part) for part in parts for index in range(len(out))]
         if self.threads == 1 or len(work) == 1:
@@ -74,6 +75,8 @@ class CpuBackend(Backend):
         columns = _even_share(tile.columns.count, min(MOST_COLUMNS, _TILE_PIXEL_COLUMNS // tile.columns.step))
         totals = max(len(task.job.groups) * task.job.program.slots for task in tasks)
         rows = min(max(_TILE_ROWS, tile.rows.window) // tile.rows.step, _COUNT_BYTES // (4 * STRIDE * max(totals, 1)))
+        updates = max(len(task.job.program.countings) * len(task.job.offsets) for task in tasks) * 2 * tile.rows.window
+        rows = min(rows, _MOST_UPDATES // max(updates * (columns * tile.columns.step + tile.columns.window), 1))
         if self.threads > 1:  # a few tiles for each thread, so that none waits long at the end
             tiles_across = planes * -(-tile.columns.count // columns)
             rows = min(

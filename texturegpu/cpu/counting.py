@@ -51,12 +51,17 @@ def _count_group(
         stacked.slide_stacked(codes[0], kinds, grids[0], _gains(job, counting), slots, width, counts)
     else:
         places = np.array([(place.start, place.stop) for place in (counting.squares, counting.logs, counting.peak)])
-        logs = xlogx_table(job.program, counting.histogram), 2.0 ** job.program.window.log_bits(counting.histogram)
-        histogram = np.zeros(kinds.size, np.int32)
+        counters = np.zeros(kinds.size, np.int32)
         reached = np.zeros(2 * job.most_pairs * len(keys) + 1 if counting.peak else 0, np.int32)
-        histograms.slide(
-            codes, kinds, np.array(grids), job.step, mirrored, *logs, places, histogram, reached, width, counts
+        histogram = histograms.Histogram(
+            codes, np.array(grids), kinds, mirrored, *_logs(job, counting), counters, reached
         )
+        histograms.slide(histogram, job.step, places, width, counts)
+
+
+def _logs(job: Job, counting: Counting) -> tuple[np.ndarray, float]:
+    """The table of count · ln count, and its scale."""
+    return xlogx_table(job.program, counting.histogram), 2.0 ** job.program.window.log_bits(counting.histogram)
 
 
 def _kinds(codes: np.ndarray, level_bits: int, mirrored: bool) -> np.ndarray:
@@ -73,5 +78,4 @@ def _direct_kinds(bin_bits: int, level_bits: int, mirrored: bool) -> np.ndarray:
 def _gains(job: Job, counting: Counting) -> np.ndarray:
     mirrored = job.keys(counting.histogram) == ("unordered",)
     squares_shift = 32 * len(counting.logs) if counting.squares else 64
-    logs = xlogx_table(job.program, counting.histogram), 2.0 ** job.program.window.log_bits(counting.histogram)
-    return stacked.packed_gains(job.most_pairs, mirrored, *logs, squares_shift, bool(counting.logs))
+    return stacked.packed_gains(job.most_pairs, mirrored, *_logs(job, counting), squares_shift, bool(counting.logs))

@@ -4,13 +4,16 @@ A bin has a kind, which is how much a pair adds to its entry in the matrix: 0 fo
 2 on the diagonal of a symmetric matrix, and otherwise 1.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from texturegpu.cpu.primitives import inline, kernel, row_kernel, table_or_xlogx, u32, u64
+from texturegpu.cpu.primitives import inline, kernel, row_inline, row_kernel, table_or_xlogx, u32, u64
 from texturegpu.cpu.sweep import STRIDE, changes
 from texturegpu.jobs import KEYS
 
 _ORDERED, _UNORDERED, _SUM, _DIFFERENCE, _FIRST, _SECOND = range(len(KEYS))
+_LEAVING, _ENTERING, _ALL_LEAVING = range(3)  # the first two as `changes` orders them
 
 
 @kernel
@@ -39,9 +42,10 @@ def encode(levels: np.ndarray, dy: int, dx: int, key: int, level_bits: int, code
 @kernel
 def renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the codes that occur, where a bin for each possible one is too much. Gives (numbers, their codes)."""
-    bits = int(np.log2(codes.size)) + 2
+    most = np.count_nonzero(codes) + 1
+    bits = int(np.log2(most)) + 2
     table = np.full(1 << bits, -1, np.int32)
-    numbers, found = np.empty(codes.size, np.uint32), np.empty(codes.size, codes.dtype)
+    numbers, found = np.empty(codes.size, np.uint32), np.empty(most, codes.dtype)
     count = 0
     for index, code in enumerate(codes):
         slot = (u64(code) * u64(0x9E3779B97F4A7C15)) >> u64(64 - bits)  # Fibonacci hashing
@@ -63,52 +67,63 @@ def gain_of(count: int, kind: int, mirrored: bool, xlogx_table: np.ndarray, log_
     return entries * (after * after - before * before), entries * int(np.int64(logs))
 
 
-@row_kernel
-def slide(
-    codes: np.ndarray,
-    kinds: np.ndarray,
-    grids: np.ndarray,
-    step: tuple[int, int],
-    mirrored: bool,
-    xlogx_table: np.ndarray,
-    log_scale: float,
-    slots: np.ndarray,
-    histogram: np.ndarray,
-    reached: np.ndarray,
-    width: int,
-    counts: np.ndarray,
-) -> None:
-    """Any case: several planes of codes in one histogram, any step, wide totals and the peak.
+class Histogram(NamedTuple):
+    """Several planes of codes that feed one histogram, and its counters, which start at zero."""
 
-    `slots` holds the (start, stop) of the slots of the squares, the logs and the peak. `histogram` starts at zero, as
-    does `reached`, which is empty unless the peak is wanted: reached[e] is the number of bins that passed through the
-    entry e on their way up to where they are.
-    """
-    with_peak = reached.size > 0
+    codes: np.ndarray  # (plane, row, column)
+    grids: np.ndarray  # the rows and columns of each plane that a window holds
+    kinds: np.ndarray
+    mirrored: bool
+    xlogx_table: np.ndarray
+    log_scale: float
+    counters: np.ndarray
+    # reached[e] is the number of bins that passed through the entry e on their way up. Empty unless the peak is wanted.
+    reached: np.ndarray
+
+
+Totals = tuple[int, int, int]  # squares, logs, and the peak or more
+
+
+@row_kernel
+def slide(histogram: Histogram, step: tuple[int, int], slots: np.ndarray, width: int, counts: np.ndarray) -> None:
+    """For any step, wide totals and the peak. `slots` holds the (start, stop) of each total's slots."""
     for y in range(len(counts)):
-        squares = logs = peak = 0
-        for x in range(width + 1):  # the last turn only empties the histogram
-            for sign in (-1, 1):
-                for plane in range(len(grids)):
-                    rows, columns = grids[plane, 0], grids[plane, 1]
-                    leaving, entering = changes(x, step[1], columns)
-                    if x == width:
-                        leaving, entering = (leaving[0], leaving[0] + columns), (0, 0)
-                    start, stop = leaving if sign < 0 else entering
-                    for column in range(start, stop):
-                        for row in range(y * step[0], y * step[0] + rows):
-                            code = codes[u64(plane), u64(row), u64(column)]
-                            count, kind = histogram[code] - (sign < 0), int(np.int64(kinds[code]))
-                            histogram[code] += sign
-                            more_squares, more_logs = gain_of(count, kind, mirrored, xlogx_table, log_scale)
-                            squares += sign * more_squares
-                            logs += sign * more_logs
-                            if with_peak:
-                                reached[u64(kind * (count + 1))] += sign
-                                peak = max(peak, kind * (count + 1))
-            if x < width:
-                while peak > 0 and reached[peak] == 0:
-                    peak -= 1
-                for index, total in enumerate((squares, logs, peak)):
-                    for slot in range(slots[index, 0], slots[index, 1]):
-                        counts[y, slot * STRIDE + x] = u32(total >> 32 * (slot - slots[index, 0]))
+        totals = (0, 0, 0)
+        for x in range(width):
+            totals = _move(histogram, y * step[0], x, step[1], totals, _LEAVING)
+            squares, logs, peak = _move(histogram, y * step[0], x, step[1], totals, _ENTERING)
+            while peak > 0 and histogram.reached[peak] == 0:
+                peak -= 1
+            totals = squares, logs, peak
+            for index, total in enumerate(totals):
+                for slot in range(slots[index, 0], slots[index, 1]):
+                    counts[y, slot * STRIDE + x] = u32(total >> 32 * (slot - slots[index, 0]))
+        _move(histogram, y * step[0], width - 1, step[1], totals, _ALL_LEAVING)
+
+
+@row_inline
+def _move(histogram: Histogram, top: int, cell: int, step: int, totals: Totals, which: int) -> Totals:
+    """Count the columns that leave or enter on the way to `cell`, or empty its window."""
+    for plane in range(len(histogram.grids)):
+        rows, columns = histogram.grids[plane, 0], histogram.grids[plane, 1]
+        whole_window = cell * step, cell * step + columns
+        start, stop = whole_window if which == _ALL_LEAVING else changes(cell, step, columns)[which]
+        for column in range(start, stop):
+            for row in range(top, top + rows):
+                code = histogram.codes[u64(plane), u64(row), u64(column)]
+                totals = _count(histogram, code, 1 if which == _ENTERING else -1, totals)
+    return totals
+
+
+@row_inline
+def _count(histogram: Histogram, code: int, sign: int, totals: Totals) -> Totals:
+    squares, logs, peak = totals
+    without = histogram.counters[code] + min(sign, 0)  # the bin's count without this pair
+    histogram.counters[code] += sign
+    kind = int(np.int64(histogram.kinds[code]))
+    more_squares, more_logs = gain_of(without, kind, histogram.mirrored, histogram.xlogx_table, histogram.log_scale)
+    if histogram.reached.size:
+        entry = kind * (without + 1)
+        histogram.reached[u64(entry)] += sign
+        peak = max(peak, entry)
+    return squares + sign * more_squares, logs + sign * more_logs, peak

@@ -1,6 +1,7 @@
 """The casts and functions that printed formulas call, for Numba. `cuda/kernels/primitives.cuh` is the twin."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,22 @@ i32, u32, i64, u64, f32, f64 = np.int32, np.uint32, np.int64, np.uint64, np.floa
 sqrt, expm1, atan2 = math.sqrt, math.expm1, math.atan2
 not_a_number = math.nan
 
-# No fastmath: the vector and scalar forms of a loop must round alike, or the bits would depend on the tiling.
-_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy"}
-kernel: Any = njit(**_OPTIONS)
+
+def _compiler(**options: Any) -> Any:
+    def compile_lazily(function: Any) -> Any:
+        # No fastmath: the vector and scalar forms of a loop must round alike, or the bits would depend on the tiling.
+        compiled = njit(nogil=True, error_model="numpy", **options)(function)
+        with suppress(RuntimeError):  # nowhere to cache: compile in each process
+            compiled.enable_caching()
+        return compiled
+
+    return compile_lazily
+
+
+kernel = _compiler()
 # For kernels that allocate nothing: counting the references to each row that they slice would take much of their time.
-row_kernel: Any = njit(**{**_OPTIONS, "_nrt": False})
-row_inline: Any = njit(**{**_OPTIONS, "_nrt": False, "cache": False, "forceinline": True})
+row_kernel = _compiler(_nrt=False)
+row_inline = _compiler(_nrt=False, forceinline=True)
 inline: Any = njit(inline="always", error_model="numpy")
 
 

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,9 +13,9 @@ from cupy.cuda.memory import OutOfMemoryError
 
 from texturegpu.backend import Backend, OutputTooLarge, Planes, check_host_memory, is_on_device, to_host
 from texturegpu.cuda import pinned
-from texturegpu.cuda.device import MOST_GRID_ROWS
+from texturegpu.cuda.device import MOST_GRID_ROWS, pitch_for
 from texturegpu.cuda.levels import survey
-from texturegpu.cuda.pipeline import Pipeline, band_moments
+from texturegpu.cuda.pipeline import Part, Pipeline, band_moments
 from texturegpu.cuda.runtime import CupyDevice
 from texturegpu.cuda.transfer import Downloads, readable, to_device
 from texturegpu.errors import BackendError, wrong_argument
@@ -78,9 +78,11 @@ class CudaBackend(Backend):
         """Host planes that are read once, or would crowd the card, stay where they are and go up a part at a time."""
         planes = Planes(readable(planes.pixels), planes.valid)
         if not is_on_device(planes.pixels) and planes.pixels.size and not read_once:
-            size = planes.pixels.nbytes + (0 if planes.valid is None else planes.valid.size)
+            count, rows, columns = planes.pixels.shape
+            size = count * rows * pitch_for(columns * planes.pixels.itemsize) * (1 if planes.valid is None else 2)
             if size <= _SMALL_INPUT_BYTES or size <= self._card.device.free_bytes() // 4:
-                planes = self._uploaded(planes)
+                with suppress(OutOfMemoryError):
+                    planes = self._uploaded(planes)
         self._card.planes_ready.record()
         return planes
 
@@ -131,16 +133,16 @@ class CudaBackend(Backend):
         pipeline = card.pipeline(quantizers[0].levels)
         staged_bands = 0 if is_on_device(out) else out.shape[1]
         uploaded_bytes = 0 if is_on_device(planes.pixels) else planes.pixels.itemsize + 1
-        budget = card.device.tuning.most_scratch_bytes
+        budget = pipeline.usual_budget
         while True:
-            count, part, needed = card.part_size(pipeline, tile, len(out), staged_bands, uploaded_bytes, budget)
+            part = card.part_size(pipeline, tile, len(out), staged_bands, uploaded_bytes, budget)
             try:
-                return self._compute_in_parts(pipeline, planes, tile, quantizers, out, all_valid, count, part)
+                return self._compute_in_parts(pipeline, planes, tile, quantizers, out, all_valid, part)
             except OutOfMemoryError as error:
                 card.downloads.wait()
-                if count == 1 and part.shape == (1, 1):
-                    raise BackendError(f"even the smallest tile needs {self._shortfall(needed)}") from error
-            budget = min(needed, card.device.free_bytes()) // 2
+                if part.planes == 1 and part.cells == (1, 1):
+                    raise BackendError(f"even the smallest tile needs {self._shortfall(part.needed_bytes)}") from error
+            budget = min(part.needed_bytes, card.device.free_bytes()) // 2
 
     def _compute_in_parts(
         self,
@@ -150,16 +152,15 @@ class CudaBackend(Backend):
         quantizers: Sequence[Quantizer],
         out: Any,
         all_valid: bool,
-        count: int,
-        first_part: Tile,
+        size: Part,
     ) -> None:
-        if first_part.shape == tile.shape and count == len(out) and is_on_device(out) and is_on_device(planes.pixels):
+        if size.cells == tile.shape and size.planes == len(out) and is_on_device(out) and is_on_device(planes.pixels):
             pipeline.run(planes, tile, quantizers, out, all_valid)
             return
-        for first in range(0, len(out), count):
-            run = slice(first, first + count)
+        for first in range(0, len(out), size.planes):
+            run = slice(first, first + size.planes)
             rules = quantizers if len(quantizers) == 1 else quantizers[run]
-            for part in tile.split(*first_part.shape):
+            for part in tile.split(*size.cells):
                 source = self._uploaded(planes[(run, *part.source_in(tile))])
                 target = out[(run, slice(None), *part.cells_in(tile))]
                 if is_on_device(target):

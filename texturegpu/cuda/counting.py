@@ -15,7 +15,7 @@ from texturegpu.program import Counting
 from texturegpu.spec import Pair
 
 _RESERVED_SHARED_BYTES = 1024  # the system's share of each resident block
-_MOST_UNROLLED_WIDTH = 64
+_MOST_UNROLLED_COLUMNS = 320  # over all the widths of pairs; compiling takes long past this
 
 
 class Counter(ABC):
@@ -81,8 +81,12 @@ class _ThreadPerWindow(Counter):
         return np.min_scalar_type(self.most_count)
 
     @property
+    def widths(self) -> list[int]:
+        return sorted({self.job.pair_grid(offset)[1] for offset in self.job.offsets})
+
+    @property
     def can_unroll(self) -> bool:
-        return self.job.window[1] <= _MOST_UNROLLED_WIDTH and self.kinds * self.most_count < 2**16
+        return sum(self.widths) * self.streams <= _MOST_UNROLLED_COLUMNS and self.kinds * self.most_count < 2**16
 
     def own_bytes(self, counters: int) -> int:
         """For one thread's counters."""
@@ -93,11 +97,10 @@ class _ThreadPerWindow(Counter):
         return gains + threads * self.own_bytes(self.reached_size)
 
     def _own_code(self, threads: int, shared_bytes: int, constants: Constants, feeders: int = 0) -> KernelCode:
-        widths = sorted({self.job.pair_grid(offset)[1] for offset in self.job.offsets})
         own: Constants = {
             "Counter": c_type(self.counter_type),
-            "WIDTH_COUNT": len(widths),
-            "WIDTH_LIST": c_list(widths),
+            "WIDTH_COUNT": len(self.widths),
+            "WIDTH_LIST": c_list(self.widths),
         }
         return self._code(self.name, threads, shared_bytes, own | constants, feeders)
 

@@ -25,9 +25,9 @@ def readable_type(array: Any) -> Any:
     """The same values, in a type that pixels.cuh reads."""
     dtype = array.dtype
     if dtype.kind == "b":
-        return array.view(np.uint8)
-    if dtype.kind == "f" and dtype.itemsize not in (4, 8):
-        return array.astype(np.float32 if dtype.itemsize == 2 else np.float64)
+        return (array.view(np.uint8) != 0).view(np.uint8)  # Pillow stores True as 255
+    if dtype.kind == "f" and dtype.itemsize == 2:
+        return array.astype(np.float32)
     return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
 
 

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from texturegpu.backend import Planes
 from texturegpu.cuda.counting import counter_for
@@ -15,8 +15,16 @@ from texturegpu.cuda.sums import sums_for
 from texturegpu.jobs import Job, Task, tasks_for
 from texturegpu.moments import Moments
 from texturegpu.quantize import Quantizer
-from texturegpu.spec import Spec
-from texturegpu.tiling import Tile
+from texturegpu.spec import Pair, Spec
+from texturegpu.tiling import Tile, whole
+
+
+class Part(NamedTuple):
+    """How much is computed at a time."""
+
+    planes: int
+    cells: Pair
+    needed_bytes: int
 
 
 class JobKernels:
@@ -49,7 +57,7 @@ class Pipeline:
     """A Spec's kernels for one level count. Not for two threads at once."""
 
     def __init__(self, device: Device, spec: Spec, level_count: int) -> None:
-        self._device, self._level_count = device, level_count
+        self._device, self._spec, self._level_count = device, spec, level_count
         self._tasks = tasks_for(spec, level_count)
         self.jobs = {job: JobKernels(device, job, level_count) for job in {task.job for task in self._tasks}}
         self._most_offsets = max(len(job.offsets) for job in self.jobs)
@@ -100,32 +108,41 @@ class Pipeline:
             short and max(layers, tile.rows.count) <= MOST_GRID_ROWS and max(len(span.padded) for span in spans) < 2**28
         )
 
-    def part_size(
-        self, tile: Tile, planes: int, staged_bands: int, uploaded_bytes: int, budget: int
-    ) -> tuple[int, Tile, int]:
-        """Halve the work until it fits. Gives the planes in a part, the first part's tile, and the bytes it needs.
+    @cached_property
+    def usual_budget(self) -> int:
+        """Bytes of scratch for a part. Where one cell needs most of the tuned amount, smaller parts would not help."""
+        one_cell = whole(self._spec, self._spec.step)
+        return max(self._device.tuning.most_scratch_bytes, 2 * self._scratch_bytes(one_cell, 1))
+
+    def part_size(self, tile: Tile, planes: int, staged_bands: int, uploaded_bytes: int, budget: int) -> Part:
+        """Halve the work until it fits in `budget` bytes and in one set of launches.
 
         `staged_bands` is how many bands go back to the host, and `uploaded_bytes` how much comes up for each pixel.
         """
-        part = tile
         while True:
-            rows, columns = part.shape
-            staged = 4 * planes * staged_bands * rows * columns
-            uploaded = planes * len(part.rows.padded) * len(part.columns.padded) * uploaded_bytes
-            # Thin strips spend their time on halos, so overlap alone does not make them thinner than that.
-            thin = planes == 1 and rows * part.rows.step < 8 * part.rows.window
-            overlaps = thin or staged <= self._device.tuning.download_bytes
-            smallest = planes * rows * columns == 1
-            if smallest or (overlaps and self._can_launch(part, planes)):
-                needed = self._scratch_bytes(part, planes) + 2 * staged + uploaded
-                if smallest or needed <= budget:
-                    return planes, part, needed
-            if planes > 1:
-                planes = ceil_div(planes, 2)
-            elif rows > 1 and (rows > columns or not thin):
-                part = next(tile.split(ceil_div(rows, 2), columns))
-            else:
-                part = next(tile.split(rows, ceil_div(columns, 2)))
+            staged = 4 * planes * staged_bands * math.prod(tile.shape)
+            uploaded = planes * len(tile.rows.padded) * len(tile.columns.padded) * uploaded_bytes
+            is_one_cell = planes == 1 and tile.shape == (1, 1)
+            # A small part downloads while the next is computed, but that alone is no reason to cut a thin one.
+            downloads_well = staged <= self._device.tuning.download_bytes or (planes == 1 and _is_thin(tile))
+            if is_one_cell or (downloads_well and self._can_launch(tile, planes)):
+                needed = self._scratch_bytes(tile, planes) + 2 * staged + uploaded
+                if is_one_cell or needed <= budget:
+                    return Part(planes, tile.shape, needed)
+            planes, tile = (ceil_div(planes, 2), tile) if planes > 1 else (1, _first_half(tile))
+
+
+def _is_thin(tile: Tile) -> bool:
+    """Whether the halo would be much of a tile half as tall."""
+    return tile.rows.count * tile.rows.step < 8 * tile.rows.window
+
+
+def _first_half(tile: Tile) -> Tile:
+    """Whole rows copy best, so cut across them unless the tile is thin and wide."""
+    rows, columns = tile.shape
+    if rows > 1 and (rows > columns or not _is_thin(tile)):
+        return next(tile.split(ceil_div(rows, 2), columns))
+    return next(tile.split(rows, ceil_div(columns, 2)))
 
 
 def band_moments(device: Device, maps: Any) -> list[Moments]:

@@ -2,7 +2,9 @@
 //
 // A block is one warp, which slides down a strip. Each lane keeps the running sums of COLUMNS adjacent columns of pairs
 // in registers, adding the row that enters and dropping the row that leaves; shuffles add the columns up across each
-// window. Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers),
+// window.
+//
+// Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers),
 // TABULATED_COUNT, TABULATED_LIST, TABLE_REACH, TABLE_ALIGNMENT.
 #include "features.cuh"
 
