@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from cases import CASES, holes, noise, real
 from kernel_families import KERNEL_FAMILIES
-from test_backends import assert_same_bits
+from test_backends import assert_moments_of, assert_same_bits
 
 import texturegpu as tg
 from texturegpu.cuda import tuning
@@ -253,8 +253,4 @@ def test_device_picks_a_card(cp):
 def test_moments_reduced_on_the_card_are_those_of_the_maps():
     engine, image, mask = Engine(tg.Spec(), "cuda"), real("mosaic", 500, 490), holes((500, 490))
     for band, found in zip(engine.maps(image, mask).array, engine.moments(image, mask), strict=True):
-        cells = band[~np.isnan(band)].astype(np.float64)
-        scores = (cells - cells.mean()) / cells.std()
-        assert (found.count, found.min, found.max) == (cells.size, cells.min(), cells.max())
-        wanted = cells.mean(), cells.std(), np.mean(scores**3), np.mean(scores**4) - 3
-        np.testing.assert_allclose((found.mean, found.std, found.skewness, found.kurtosis), wanted, rtol=1e-9)
+        assert_moments_of(band, found)

@@ -8,7 +8,7 @@ import pytest
 from cases import CASES, holes, noise, real
 from kernel_families import KERNEL_FAMILIES
 from shim.client import KernelFault, Shim, sanitizer_library
-from test_backends import assert_same_bits
+from test_backends import assert_moments_of, assert_same_bits
 
 from texturegpu.cuda.tuning import DEFAULT
 from texturegpu.spec import Spec
@@ -71,11 +71,7 @@ def test_moments(shim):
     image, mask = real("grass", 200, 190), holes((200, 190))
     maps, moments = (shim.run(Spec(), image, mask, method=method).result for method in ("maps", "moments"))
     for band, found in zip(maps.array, moments, strict=True):
-        cells = band[~np.isnan(band)].astype(np.float64)
-        scores = (cells - cells.mean()) / cells.std()
-        assert (found.count, found.min, found.max) == (cells.size, cells.min(), cells.max())
-        wanted = cells.mean(), cells.std(), np.mean(scores**3), np.mean(scores**4) - 3
-        np.testing.assert_allclose((found.mean, found.std, found.skewness, found.kurtosis), wanted, rtol=1e-9)
+        assert_moments_of(band, found)
 
 
 def test_the_survey_counts_clipped_pixels(shim):

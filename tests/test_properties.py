@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 
 import texturegpu as tg
 from texturegpu.features import FEATURES
-from texturegpu.spec import CHOICES
+from texturegpu.settings import CHOICES
 from texturegpu.verify import check_maps, expect
 
 pytestmark = pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")

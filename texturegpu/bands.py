@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from texturegpu.features import DIRECTIONAL_FEATURES, HISTOGRAM
-from texturegpu.spec import Pair, Spec
+from texturegpu.settings import Pair
+from texturegpu.spec import Spec
 
 
 @dataclass(frozen=True)

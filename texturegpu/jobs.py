@@ -6,9 +6,10 @@ from itertools import groupby
 
 from texturegpu.bands import bands
 from texturegpu.cooccurrence import Cooccurrence
-from texturegpu.features import COOCCURRENCE_FEATURES, DIRECTIONAL_FEATURES, HISTOGRAM
+from texturegpu.features import DIRECTIONAL_FEATURES, HISTOGRAM
 from texturegpu.program import Program, program_for
-from texturegpu.spec import Pair, Spec
+from texturegpu.settings import Pair
+from texturegpu.spec import Spec
 
 _BINS_IN_A_JOB = 16
 
@@ -82,7 +83,7 @@ def tasks_for(spec: Spec, levels: int) -> tuple[Task, ...]:
     """The tasks that together write each band once or more."""
     groups = (spec.all_offsets,) if spec.combine == "merged" else tuple((offset,) for offset in spec.all_offsets)
     combine = "none" if len(groups) == 1 and spec.combine != "range" else spec.combine
-    cooccurrence = tuple(name for name in spec.features if name in COOCCURRENCE_FEATURES)
+    cooccurrence = tuple(name for name in spec.features if name not in (HISTOGRAM, *DIRECTIONAL_FEATURES))
     directional = tuple(name for name in spec.features if name in DIRECTIONAL_FEATURES)
     tasks = []
     for position, window in enumerate(spec.all_windows):

@@ -10,7 +10,8 @@ import numpy as np
 
 from texturegpu.errors import wrong_argument
 from texturegpu.features import HISTOGRAM, MAX_HISTOGRAM_LEVELS
-from texturegpu.spec import MAX_LEVELS, Spec, percentiles
+from texturegpu.settings import MAX_LEVELS, percentiles
+from texturegpu.spec import Spec
 
 INVALID = -1  # the level of a pixel that takes no part
 Range = tuple[float, float]

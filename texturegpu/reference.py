@@ -14,7 +14,8 @@ from skimage.feature import graycomatrix, graycoprops
 
 from texturegpu.backend import Backend, Planes
 from texturegpu.quantize import INVALID, Quantizer
-from texturegpu.spec import Pair, Spec
+from texturegpu.settings import Pair
+from texturegpu.spec import Spec
 from texturegpu.tiling import Span, Tile
 
 _MOST_ROWS = 256  # of a full matrix; with more levels in a window, only the entries that occur are listed

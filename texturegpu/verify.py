@@ -16,7 +16,8 @@ from texturegpu.luma import Luma
 from texturegpu.maps import Maps
 from texturegpu.quantize import Quantizer, fit_quantizer, fixed_quantizer
 from texturegpu.reference import ReferenceBackend, combine, measure
-from texturegpu.spec import Pair, Spec
+from texturegpu.settings import Pair
+from texturegpu.spec import Spec
 from texturegpu.tiling import Span, Tile, whole
 
 TOLERANCE = 1e-5  # times max(1, the size of the exact value)

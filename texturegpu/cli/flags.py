@@ -17,7 +17,8 @@ import typer
 
 from texturegpu.cli.values import parse_choice, parse_frames
 from texturegpu.config import parse_setting, presets, read_config, with_flags
-from texturegpu.spec import CHOICES, Spec
+from texturegpu.settings import CHOICES
+from texturegpu.spec import Spec
 
 if TYPE_CHECKING:
     from texturegpu.engine import Engine

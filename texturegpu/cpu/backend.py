@@ -15,7 +15,8 @@ from texturegpu.cpu.sweep import COMBINES, MOST_COLUMNS, STRIDE, Inputs, Outputs
 from texturegpu.jobs import Task, tasks_for
 from texturegpu.program import Program
 from texturegpu.quantize import INVALID, Quantizer
-from texturegpu.spec import Pair, Spec
+from texturegpu.settings import Pair
+from texturegpu.spec import Spec
 from texturegpu.tiling import Tile
 
 _TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost little

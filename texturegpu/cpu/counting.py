@@ -8,7 +8,7 @@ from texturegpu.cpu import histograms, stacked
 from texturegpu.cpu.sweep import STRIDE
 from texturegpu.jobs import KEYS, Job
 from texturegpu.program import Counting, Program
-from texturegpu.spec import Pair
+from texturegpu.settings import Pair
 
 _MOST_DIRECT_BITS = 18  # past this many bits of bin number, only the bins that occur get a counter
 

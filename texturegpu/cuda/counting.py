@@ -12,7 +12,7 @@ from texturegpu.cuda.schedule import Word, int32
 from texturegpu.cuda.source import Constants, c_list, c_type, job_constants, source
 from texturegpu.jobs import Job
 from texturegpu.program import Counting
-from texturegpu.spec import Pair
+from texturegpu.settings import Pair
 
 _RESERVED_SHARED_BYTES = 1024  # the system's share of each resident block
 _MOST_UNROLLED_COLUMNS = 320  # over all the widths of pairs; compiling takes long past this

@@ -12,7 +12,7 @@ from texturegpu.cuda.schedule import Address, Schedule, Word, float64, int32
 from texturegpu.cuda.source import Constants, c_type, level_type, source
 from texturegpu.jobs import level_bits
 from texturegpu.quantize import Quantizer, Range, Survey
-from texturegpu.spec import Pair
+from texturegpu.settings import Pair
 from texturegpu.tiling import Span, Tile
 
 # Invalid levels past the last window, which `sums_in_registers` reads to no effect.

@@ -15,7 +15,8 @@ from texturegpu.cuda.sums import sums_for
 from texturegpu.jobs import Job, Task, tasks_for
 from texturegpu.moments import Moments
 from texturegpu.quantize import Quantizer
-from texturegpu.spec import Pair, Spec
+from texturegpu.settings import Pair
+from texturegpu.spec import Spec
 from texturegpu.tiling import Tile, whole
 
 

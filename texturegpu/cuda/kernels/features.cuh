@@ -86,6 +86,15 @@ struct Bands {
   }
 };
 
+// What the arguments of every summing kernel start with.
+struct JobArguments {
+  Levels levels;
+  Counts counts;
+  Tables tables;
+  Bands bands;
+  Extent cells;
+};
+
 INLINE bool centre_valid(const Levels& levels, int plane, int y, int x) {
   return STEP_Y > 1 || STEP_X > 1 || levels.at(plane, y + WINDOW_H / 2, x + WINDOW_W / 2) >= 0;
 }

@@ -12,12 +12,7 @@ struct ColumnSums {
   }
 };
 
-struct Arguments {
-  Levels levels;
-  Counts counts;
-  Tables tables;
-  Bands bands;
-  Extent cells;
+struct Arguments : JobArguments {
   ColumnSums sums;
   int width;  // of the column sums
   int planes;

@@ -9,7 +9,8 @@ from typing import Any
 from texturegpu import __version__
 from texturegpu.io.georeference import GEOTIFF_TAGS, Georeference
 from texturegpu.quantize import Quantizer
-from texturegpu.spec import MAX_LEVELS, Spec
+from texturegpu.settings import MAX_LEVELS
+from texturegpu.spec import Spec
 
 FORMAT_NAME = "texturegpu-maps"
 FORMAT_VERSION = 1

@@ -1,0 +1,175 @@
+"""Each setting of a Spec by itself: its limits, and the normal form that its value is checked into."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Set
+from numbers import Integral, Real
+from typing import Any
+
+from texturegpu.errors import suggestion, wrong_argument
+from texturegpu.features import COOCCURRENCE_FEATURES, FEATURES
+
+Pair = tuple[int, int]
+
+MAX_WINDOW = 1024
+MAX_WINDOWS = 64
+MAX_LEVELS = 65536
+MAX_OFFSETS = 256
+MAX_STEP = 2**20
+CHOICES = {
+    "quantize": ("linear", "equal"),
+    "combine": ("mean", "max", "min", "range", "merged", "none"),
+    "border": ("clip", "reflect", "fill"),
+    "convention": ("skimage", "ibsi"),
+}
+_PERCENTILES = re.compile(r"p([0-9]{1,3}(?:\.[0-9]{1,12})?):p([0-9]{1,3}(?:\.[0-9]{1,12})?)")
+
+
+def percentiles(value_range: object) -> tuple[float, float] | None:
+    """The two numbers of a range such as "p2:p98"; None for any other kind of range."""
+    match = _PERCENTILES.fullmatch(value_range) if isinstance(value_range, str) else None
+    return (float(match[1]), float(match[2])) if match else None
+
+
+def _plain(value: Any) -> Any:
+    """Arrays and their scalars as Python lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _items(value: Any, most: int) -> list[Any]:
+    """The members of a sequence, or a lone value as one member; empty where there are over `most`."""
+    value = _plain(value)
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        return [value]
+    members = [_plain(member) for member, _ in zip(value, range(most + 1), strict=False)]
+    return members if len(members) <= most else []
+
+
+def _is_whole(value: Any, low: int, high: int) -> bool:
+    return _is_number(value) and low <= value <= high and value == int(value)
+
+
+def _is_number(value: Any) -> bool:
+    too_large = isinstance(value, Integral) and abs(int(value)) > 2**1023
+    return isinstance(value, Real) and not isinstance(value, bool) and not too_large
+
+
+def _features(name: str, value: Any) -> tuple[str, ...]:
+    words = value.split(",") if isinstance(value, str) else _items(value, 1000)
+    if not words or not all(isinstance(word, str) for word in words):
+        raise wrong_argument(name, value, "give one or more feature names")
+    if isinstance(value, Set):  # its order changes from one process to the next
+        words.sort()
+    chosen: list[str] = []
+    for word in words:
+        feature = word.strip().lower()
+        if feature != "all" and feature not in FEATURES:
+            raise wrong_argument(name, word, f"{suggestion(word, FEATURES)}The features: all, {', '.join(FEATURES)}")
+        chosen += COOCCURRENCE_FEATURES if feature == "all" else [feature]
+    return tuple(dict.fromkeys(chosen))
+
+
+def _size(name: str, value: Any, low: int, high: int) -> Pair:
+    sides = _items(value, 2) if isinstance(_plain(value), Iterable) else [_plain(value)] * 2
+    if len(sides) != 2 or not all(_is_whole(side, low, high) for side in sides):
+        raise wrong_argument(name, value, f"give a whole number, or (height, width), from {low} to {high}")
+    return int(sides[0]), int(sides[1])
+
+
+def _windows(name: str, value: Any) -> tuple[Pair, ...]:
+    if not (members := _items(value, MAX_WINDOWS)):
+        raise wrong_argument(name, value, f"give 1 to {MAX_WINDOWS} windows")
+    return tuple(_size(name, member, 2, MAX_WINDOW) for member in members)
+
+
+def _levels(name: str, value: Any) -> int:
+    if not _is_whole(_plain(value), 2, MAX_LEVELS):
+        raise wrong_argument(name, value, f"give a whole number from 2 to {MAX_LEVELS}")
+    return int(value)
+
+
+def _value_range(name: str, value: Any) -> str | tuple[float, float]:
+    if isinstance(value, str):
+        word = value.strip().lower()
+        ranks = percentiles(word)
+        if word in ("auto", "minmax") or (ranks and ranks[0] < ranks[1] <= 100):
+            return word
+    else:
+        ends = _items(value, 2)
+        if len(ends) == 2 and all(_is_number(end) and math.isfinite(end) for end in ends) and ends[0] <= ends[1]:
+            return float(ends[0]), float(ends[1])
+    allowed = "give finite (lo, hi) with lo ≤ hi, 'auto', 'minmax', or rising percentiles such as 'p2:p98'"
+    raise wrong_argument(name, value, allowed)
+
+
+def _bin_width(name: str, value: Any) -> float:
+    if not (_is_number(_plain(value)) and 0 < value < math.inf):
+        raise wrong_argument(name, value, "give a finite number above 0")
+    return float(value)
+
+
+def _distances(name: str, value: Any) -> tuple[int, ...]:
+    members = _items(value, MAX_OFFSETS)
+    if not members or not all(_is_whole(member, 1, MAX_WINDOW - 1) for member in members):
+        raise wrong_argument(name, value, f"give up to {MAX_OFFSETS} whole numbers from 1 to {MAX_WINDOW - 1}")
+    return tuple(map(int, members))
+
+
+def _angles(name: str, value: Any) -> tuple[int, ...]:
+    members = _items(value, MAX_OFFSETS)
+    if not members or not all(_is_whole(member, -360, 360) and member % 45 == 0 for member in members):
+        raise wrong_argument(name, value, "give multiples of 45 degrees, from -360 to 360")
+    return tuple(map(int, members))
+
+
+def _offsets(name: str, value: Any) -> tuple[Pair, ...]:
+    members = _items(value, MAX_OFFSETS)
+    pairs = [members] if all(map(_is_number, members)) else [_items(member, 2) for member in members]
+    for pair in pairs:
+        if len(pair) != 2 or not all(_is_whole(part, 1 - MAX_WINDOW, MAX_WINDOW - 1) for part in pair) or not any(pair):
+            allowed = f"give 1 to {MAX_OFFSETS} pairs (dy, dx) of whole numbers that fit the window, none (0, 0)"
+            raise wrong_argument(name, value, allowed)
+    return tuple((int(dy), int(dx)) for dy, dx in pairs)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(_plain(value), bool):
+        raise wrong_argument(name, value, "give true or false")
+    return bool(value)
+
+
+def _choice(name: str, value: Any) -> str:
+    if not (isinstance(value, str) and value.strip().lower() in CHOICES[name]):
+        raise wrong_argument(name, value, f"give one of {', '.join(CHOICES[name])}")
+    return value.strip().lower()
+
+
+def _fill_value(name: str, value: Any) -> float:
+    number = float(value) if isinstance(value, str) and value.lower() in ("nan", "inf", "-inf") else _plain(value)
+    if not _is_number(number) or 2.0**128 - 2.0**103 <= abs(number) < math.inf:
+        raise wrong_argument(name, value, "give a number that float32 can hold, or NaN")
+    return float(number)
+
+
+def _optional(normalize: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
+    return lambda name, value: None if value is None else normalize(name, value)
+
+
+NORMAL_FORMS: dict[str, Callable[[str, Any], Any]] = {
+    "features": _features,
+    "window": lambda name, value: _size(name, value, 2, MAX_WINDOW),
+    "windows": _optional(_windows),
+    "levels": _levels,
+    "value_range": _value_range,
+    "quantize": _choice,
+    "bin_width": _optional(_bin_width),
+    "distances": _distances,
+    "angles": _angles,
+    "offsets": _optional(_offsets),
+    "symmetric": _flag,
+    "combine": _choice,
+    "border": _choice,
+    "fill_value": _fill_value,
+    "step": lambda name, value: _size(name, value, 1, MAX_STEP),
+    "convention": _choice,
+}
