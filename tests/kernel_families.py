@@ -14,7 +14,7 @@ KERNEL_FAMILIES = {
     "own-histograms-merged-step": Spec(features=_WITH_PEAK, window=(6, 13), step=2, combine="merged", border="reflect"),
     "matching": Spec(features=_WITH_PEAK, levels=256, combine="none", quantize="equal"),
     "matching-wide-sums": Spec(levels=65536, symmetric=False, value_range=(0, 4000)),
-    "together-direct": Spec(features=_WITH_PEAK, window=(5, 70), combine="range"),
+    "together-direct": Spec(features=_WITH_PEAK, window=(5, 200), levels=16, combine="range"),
     "together-hashed": Spec(features=("asm", "imc1", "max_probability"), levels=4096, window=9, step=(3, 5)),
     "together-in-global-memory": Spec(features=_WITH_PEAK, levels=4096, window=120, step=(30, 50), angles=(45,)),
     "directional": Spec(features=("orientation", "anisotropy", "difference_histogram"), levels=20, window=(4, 9)),
