@@ -45,7 +45,7 @@ def _count_group(
 
     grids = [job.pair_grid(offset) for offset, _ in streams]
     halves = [*counting.logs, *counting.squares]
-    simple = len(streams) == 1 and job.step == (1, 1) and grids[0][0] >= stacked.LEAST_PAIR_ROWS and not counting.peak
+    simple = len(streams) == 1 and job.step == (1, 1) and not counting.peak
     if simple and len(halves) <= 2 and job.most_pairs <= stacked.MOST_PAIRS:
         slots = (halves[0], halves[1] if len(halves) > 1 else -1)
         stacked.slide_stacked(codes[0], kinds, grids[0], _gains(job, counting), slots, width, counts)

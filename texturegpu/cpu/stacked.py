@@ -12,7 +12,6 @@ from texturegpu.cpu.primitives import kernel, row_inline, u32, u64
 from texturegpu.cpu.sweep import STRIDE
 
 WINDOWS = 4
-LEAST_PAIR_ROWS = WINDOWS - 1
 MOST_PAIRS = 2**16 // 3 - 1  # a 16-bit counter indexes three rows of gains
 
 Totals = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
@@ -75,6 +74,11 @@ def _column(
     enters: bool,
 ) -> Totals:
     """One column of pairs enters or leaves. Its first and last three pairs are in only some of the windows."""
+    if rows < WINDOWS - 1:  # those two sets overlap
+        for row in range(rows + WINDOWS - 1):
+            first, stop = max(row - rows + 1, 0), min(row + 1, WINDOWS)
+            totals = _pair(histogram, code[at + u64(row) * stride], gain, totals, enters, first, stop)
+        return totals
     totals = _pair(histogram, code[at], gain, totals, enters, 0, 1)
     totals = _pair(histogram, code[at + stride], gain, totals, enters, 0, 2)
     totals = _pair(histogram, code[at + u64(2) * stride], gain, totals, enters, 0, 3)
