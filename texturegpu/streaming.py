@@ -41,10 +41,16 @@ Progress = Callable[[float], None]  # takes the share of the plane that is done,
 ReadRegion = Callable[[slice, slice], Region]
 
 
+def maps_shape(plane: Plane, spec: Spec, levels: int) -> tuple[int, int, int]:
+    """The shape of a plane's maps, before it is read. `levels` stands in for the count that a bin width will give."""
+    band_count = len(band_names(spec, spec.levels if spec.bin_width is None else levels))
+    return band_count, *whole(spec, plane.shape).shape
+
+
 def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> bool:
     """Whether a plane and its maps are too large to be computed in one piece, in a process of `budget` bytes."""
-    band_count = len(band_names(spec, spec.levels if spec.bin_width is None else MAX_HISTOGRAM_LEVELS))
-    needed = math.prod(plane.shape) * _pixel_bytes(plane) + 4 * band_count * math.prod(whole(spec, plane.shape).shape)
+    maps_bytes = 4 * math.prod(maps_shape(plane, spec, MAX_HISTOGRAM_LEVELS))
+    needed = math.prod(plane.shape) * _pixel_bytes(plane) + maps_bytes
     return needed > min(working_bytes(budget), _WHOLE_BYTES)
 
 
@@ -97,8 +103,7 @@ class Stream:
         `found` is the plane's survey, where the caller has made it on a pass of its own.
         """
         spec, cells = engine.spec, whole(engine.spec, self.plane.shape).shape
-        fewest_bands = len(band_names(spec, spec.levels if spec.bin_width is None else 1))
-        check_room(path, (fewest_bands, *cells), compress)  # before the passes that find the levels
+        check_room(path, maps_shape(self.plane, spec, levels=1), compress)  # before the passes that find the levels
         quantizer = self._fit(spec, quantizer, warn, found)
         names = band_names(spec, quantizer.levels)
         header = Header(spec, (quantizer,), names, (len(names), *cells), self.plane.georeference, provenance or {})

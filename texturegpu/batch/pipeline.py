@@ -17,7 +17,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
-from texturegpu.bands import band_names
 from texturegpu.batch.discovery import Input
 from texturegpu.batch.engines import EngineChoice
 from texturegpu.batch.frames import Frame, Reader
@@ -25,8 +24,7 @@ from texturegpu.errors import BackendError
 from texturegpu.features import MAX_HISTOGRAM_LEVELS
 from texturegpu.quantize import fixed_quantizer
 from texturegpu.spec import Spec
-from texturegpu.streaming import Stream, needs_streaming, working_bytes
-from texturegpu.tiling import whole
+from texturegpu.streaming import Stream, maps_shape, needs_streaming, working_bytes
 
 _LEAST_THREADS, _MOST_THREADS = 3, 16  # at least one for each stage
 _SCRATCH_BYTES_A_PIXEL = 8  # for decoding or for the levels, which a frame never needs at once
@@ -76,16 +74,12 @@ class Task(ABC):
         """Whether the frame must be taken a tile at a time, from its stream."""
         return needs_streaming(frame.plane, self.spec, self.memory)
 
-    def maps_shape(self, frame: Frame, levels: int) -> tuple[int, int, int]:
-        """The shape of the frame's maps. `levels` stands in for the count that a bin width will give."""
-        band_count = len(band_names(self.spec, self.spec.levels if self.spec.bin_width is None else levels))
-        return band_count, *whole(self.spec, frame.plane.shape).shape
-
     def bytes_needed(self, frame: Frame) -> int:
         if self.is_large(frame):
             return self.memory
         pixel_bytes = 2 * (frame.plane.dtype.itemsize + 1) + _SCRATCH_BYTES_A_PIXEL
-        return math.prod(frame.plane.shape) * pixel_bytes + 4 * math.prod(self.maps_shape(frame, MAX_HISTOGRAM_LEVELS))
+        maps_bytes = 4 * math.prod(maps_shape(frame.plane, self.spec, MAX_HISTOGRAM_LEVELS))
+        return math.prod(frame.plane.shape) * pixel_bytes + maps_bytes
 
 
 def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambda frame, share: None) -> Outcomes:

@@ -16,7 +16,7 @@ from texturegpu.luma import Luma
 from texturegpu.preview import save_preview, save_stored_preview
 from texturegpu.quantize import Survey, survey
 from texturegpu.spec import Spec
-from texturegpu.streaming import Stream
+from texturegpu.streaming import Stream, maps_shape
 
 _REMEDY = "add --overwrite to replace it, or choose another --out"
 
@@ -43,7 +43,7 @@ class StoreMaps(Task):
 
     def _read_and_store(self, frame: Frame, stream: Stream, path: Path, outcome: Outcome) -> None:
         if not (existed := path.exists()):  # now, since reading a large plane takes long
-            check_room(path, self.maps_shape(frame, levels=1), self.compress)
+            check_room(path, maps_shape(frame.plane, self.spec, levels=1), self.compress)
         read, digest = self._read(frame, stream)
         outcome.skipped = existed and self._is_done(path, digest)
         if not outcome.skipped:
