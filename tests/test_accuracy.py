@@ -75,3 +75,13 @@ def test_samples_take_in_the_corners_and_each_edge():
 def test_maps_of_another_shape_are_refused():
     with pytest.raises(ValueError, match=r"\(8, 5, 7\).*\(8, 5, 8\)"):
         expect(tg.Spec(), X).check(np.zeros((8, 5, 7)))
+
+
+def test_a_large_shade_does_not_widen_its_own_tolerance():
+    # Two of 930 pairs hold the speck, so the shade is about √465 times the tendency^1.5 that it is judged on.
+    image = np.zeros((31, 31), np.uint8)
+    image[15, 15] = 255
+    maps = tg.texture_maps(image, features="cluster_shade", window=31, step=31, angles=0, backend="reference")
+    assert check_maps(maps, image).passed
+    maps.array[...] *= 1 + 5e-6
+    assert not check_maps(maps, image).passed

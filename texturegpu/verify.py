@@ -192,8 +192,9 @@ def _exact_cell(spec: Spec, plane: Planes, cell: Tile, quantizer: Quantizer) -> 
     measured = replace(spec, features=(*spec.features, "cluster_tendency")) if needs_tendency else spec
     found = measure(measured, plane, cell, quantizer)
     sizes = {feature: np.abs(found[feature]) for feature in spec.features}
-    if has_shade:  # a sum of terms of this size, which cancel; but float32 must also be able to hold the result
-        sizes["cluster_shade"] = np.maximum(sizes["cluster_shade"], found["cluster_tendency"] ** 1.5)
+    if has_shade:  # a sum of terms of this size, which cancel; but no tolerance can be under one step of float32
+        one_step = sizes["cluster_shade"] * float(np.finfo(np.float32).eps)
+        sizes["cluster_shade"] = np.maximum(found["cluster_tendency"] ** 1.5, one_step / TOLERANCE)
     exact = np.concatenate([combine(spec, feature, found[feature]) for feature in spec.features])
     size = np.concatenate([combine(spec, feature, sizes[feature], "max") for feature in spec.features])
     return exact.ravel(), TOLERANCE * np.fmax(1, size.ravel())
