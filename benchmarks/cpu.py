@@ -11,10 +11,10 @@ import sys
 from pathlib import Path
 
 import texturegpu as tg
-from texturegpu.bench import Keeping, processor_name
-from texturegpu.mosaic import mosaic
-from texturegpu.timing import Timing, by_clock
-from texturegpu.verify import check_maps
+from texturegpu.checks.bench import Keeping, processor_name
+from texturegpu.checks.mosaic import mosaic
+from texturegpu.checks.timing import Timing, by_clock
+from texturegpu.checks.verify import check_maps
 
 
 def in_turns(runs, repeats):

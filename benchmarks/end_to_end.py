@@ -21,8 +21,8 @@ import numpy as np
 from PIL import Image
 
 import texturegpu as tg
-from texturegpu.mosaic import mosaic
-from texturegpu.verify import check_maps
+from texturegpu.checks.mosaic import mosaic
+from texturegpu.checks.verify import check_maps
 
 COMMAND = [sys.executable, "-m", "texturegpu"]
 DISTINCT = 4  # pictures; the other files and frames repeat them

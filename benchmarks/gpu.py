@@ -12,11 +12,11 @@ import cupyx
 import numpy as np
 
 import texturegpu as tg
-from texturegpu.bench import Keeping, deepened
-from texturegpu.cuda import card
-from texturegpu.mosaic import mosaic
-from texturegpu.timing import by_clock, by_events
-from texturegpu.verify import check_maps
+from texturegpu.backends.cuda import card
+from texturegpu.checks.bench import Keeping, deepened
+from texturegpu.checks.mosaic import mosaic
+from texturegpu.checks.timing import by_clock, by_events
+from texturegpu.checks.verify import check_maps
 
 SIDE = 4096
 SIX = ("contrast", "dissimilarity", "homogeneity", "mean", "variance", "correlation")

@@ -26,7 +26,7 @@ from skimage import data
 from skimage.feature import graycomatrix, graycoprops
 
 import texturegpu as tg
-from texturegpu.config import read_config
+from texturegpu.spec.config import read_config
 
 Claims = Iterator[tuple[str, bool]]
 

@@ -23,7 +23,7 @@ import numpy as np
 from peers_tools import PEERS, Call, Work
 
 import texturegpu as tg
-from texturegpu.mosaic import mosaic
+from texturegpu.checks.mosaic import mosaic
 
 _SIDES = {"cpu": 1024, "cuda": 4096}
 _OWN_CALLS = 5  # of texturegpu, for each of a peer

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from texturegpu.cuda import card
+from texturegpu.backends.cuda import card
 from texturegpu.features import DEFAULT_FEATURES
 
 _GRASS_METHODS = "asm,contrast,corr,var,idm,entr,sa"

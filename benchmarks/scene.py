@@ -28,7 +28,7 @@ def write_scene(path: Path, rows: int, columns: int, layout: str) -> None:
     import numpy as np
     import rasterio
 
-    from texturegpu.mosaic import mosaic
+    from texturegpu.checks.mosaic import mosaic
 
     textures, rng = mosaic(1024), np.random.default_rng(0)
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(15, 0, 400_000, 0, -15, 5_000_000), "nodata": np.nan}

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from texturegpu.cuda import card
+from texturegpu.backends.cuda import card
 
 ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
@@ -20,7 +20,7 @@ if not shutil.which("compute-sanitizer"):
 
 tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--numprocesses=auto", "--maxprocesses=8", *sys.argv[1:]]
 statuses = {"tests": subprocess.call(tests, cwd=ROOT)}
-every_kernel = [sys.executable, "tests/kernel_families.py"]
+every_kernel = [sys.executable, "tests/helpers/kernel_families.py"]
 runs = {
     tool: subprocess.Popen(["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *every_kernel], cwd=ROOT)
     for tool in TOOLS

@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 def cuda_extras():
     """The newest cuda extra that this machine's driver and first card can run, if there is one."""
     sys.path.insert(0, str(ROOT))
-    from texturegpu.cuda import card
+    from texturegpu.backends.cuda import card
 
     driver = card.driver()
     versions = card.fitting_versions(driver, driver.cards[0]) if driver and driver.cards else ()

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from texturegpu.cuda import card
+from texturegpu.backends.cuda import card
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)

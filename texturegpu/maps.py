@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from texturegpu.bands import bands
 from texturegpu.errors import suggestion
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
+from texturegpu.spec.bands import bands
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from texturegpu.batch.streaming import Stream
 from texturegpu.interop.convert import as_luma, as_numpy
 from texturegpu.io.store import PREVIEW_SOFTWARE, atomic_files, read_header, read_thinned
 from texturegpu.maps import Maps
-from texturegpu.streaming import Stream
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from texturegpu.batch.discovery import Input, comparable
 from texturegpu.batch.identity import stamp_of
+from texturegpu.batch.streaming import masked
 from texturegpu.errors import InputError
 from texturegpu.io import Plane, ReadOptions, is_image, open_source
 from texturegpu.luma import Luma
-from texturegpu.streaming import masked
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,11 @@ from typing import Any, ClassVar
 from texturegpu.batch.discovery import Input
 from texturegpu.batch.engines import EngineChoice
 from texturegpu.batch.frames import Frame, Reader
+from texturegpu.batch.streaming import Stream, maps_shape, needs_streaming, working_bytes
 from texturegpu.errors import BackendError
 from texturegpu.features import MAX_HISTOGRAM_LEVELS
 from texturegpu.quantize import fixed_quantizer
 from texturegpu.spec import Spec
-from texturegpu.streaming import Stream, maps_shape, needs_streaming, working_bytes
 
 _LEAST_THREADS, _MOST_THREADS = 3, 16  # at least one for each stage
 _SCRATCH_BYTES_A_PIXEL = 8  # for decoding or for the levels, which a frame never needs at once

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu import ranks
 from texturegpu.batch.engines import EngineChoice
 from texturegpu.batch.frames import Frame, Reader
 from texturegpu.batch.pipeline import Outcome, Outcomes, Task
-from texturegpu.quantize import Survey, fit_quantizer, survey
-from texturegpu.streaming import Stream
+from texturegpu.batch.streaming import Stream
+from texturegpu.quantize import Survey, fit_quantizer, ranks, survey
 
 
 class _SurveyValues(Task):

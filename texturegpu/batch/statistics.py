@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from texturegpu.bands import band_names
 from texturegpu.batch.discovery import Input
 from texturegpu.batch.frames import Frame
 from texturegpu.batch.pipeline import Outcome, Task
+from texturegpu.batch.streaming import Stream
 from texturegpu.features import HISTOGRAM
 from texturegpu.io.store import atomic_files, remove_stale_files
-from texturegpu.streaming import Stream
+from texturegpu.spec.bands import band_names
 
 STANDARD_OUTPUT = "-"
 _MOMENTS = ("count", "mean", "std", "min", "max", "skewness", "kurtosis")

@@ -10,13 +10,13 @@ from texturegpu.batch.frames import Frame
 from texturegpu.batch.identity import Digest, has_stamp, put_stamp
 from texturegpu.batch.naming import maps_path
 from texturegpu.batch.pipeline import Outcome, Task
+from texturegpu.batch.streaming import Stream, maps_shape
 from texturegpu.errors import InputError
 from texturegpu.io.store import OutputExists, check_room, is_own_output, output_files, read_header, save_maps
 from texturegpu.luma import Luma
 from texturegpu.preview import save_preview, save_stored_preview
 from texturegpu.quantize import Survey, survey
 from texturegpu.spec import Spec
-from texturegpu.streaming import Stream, maps_shape
 
 _REMEDY = "add --overwrite to replace it, or choose another --out"
 

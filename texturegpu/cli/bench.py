@@ -11,7 +11,7 @@ from texturegpu.cli.flags import BackendFlags, SpecFlags
 from texturegpu.cli.status import FAILED
 
 if TYPE_CHECKING:
-    from texturegpu.bench import Measurement
+    from texturegpu.checks.bench import Measurement
 
 _SIDES = {"cuda": 4096, "cpu": 1024, "reference": 32}
 _LABELS = {"call": "NumPy in, NumPy out", "upload": "upload", "kernels": "kernels", "download": "download"}
@@ -28,7 +28,7 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Measure this machine on a mosaic of real textures, and check the output that was timed."""
-    from texturegpu.bench import measure
+    from texturegpu.checks.bench import measure
     from texturegpu.plan import Plan
 
     plan = Plan(spec_flags.spec(), backend_flags.backend, device=backend_flags.device, threads=backend_flags.threads)

@@ -16,8 +16,8 @@ def doctor(
 
     Exits 1 if a self-test fails or a card is present but unusable. Having no card is not a failure.
     """
-    from texturegpu.cuda import card
-    from texturegpu.doctor import inventory, self_test
+    from texturegpu.backends.cuda import card
+    from texturegpu.checks.doctor import inventory, self_test
 
     def show(name: str, state: str, style: str | None = None) -> None:
         console.console(stderr=False).print(f"{name:12}{console.plain(state)}", style=style, soft_wrap=True)

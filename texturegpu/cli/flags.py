@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from texturegpu.cli.values import parse_choice, parse_frames
-from texturegpu.config import parse_setting, presets, read_config, with_flags
-from texturegpu.settings import CHOICES
 from texturegpu.spec import Spec
+from texturegpu.spec.config import parse_setting, presets, read_config, with_flags
+from texturegpu.spec.settings import CHOICES
 
 if TYPE_CHECKING:
     from texturegpu.engine import Engine

@@ -15,6 +15,7 @@ from texturegpu.batch.engines import CannotStart, EngineChoice
 from texturegpu.batch.frames import Reader
 from texturegpu.batch.pipeline import Outcomes, Task, process
 from texturegpu.batch.ranges import with_common_levels
+from texturegpu.batch.streaming import DEFAULT_BUDGET
 from texturegpu.cli import console
 from texturegpu.cli.flags import BACKENDS, BackendFlags, BatchFlags, InputFlags, SpecFlags
 from texturegpu.cli.progress import show_progress
@@ -23,7 +24,6 @@ from texturegpu.cli.tally import Tally
 from texturegpu.cli.values import parse_bytes, parse_choice, parse_shard
 from texturegpu.errors import BackendError, InputError
 from texturegpu.io import ReadOptions, open_source
-from texturegpu.streaming import DEFAULT_BUDGET
 
 _LEAST_MEMORY = 10**6
 

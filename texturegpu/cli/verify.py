@@ -14,8 +14,8 @@ from texturegpu.cli.status import FAILED
 from texturegpu.errors import InputError
 
 if TYPE_CHECKING:
+    from texturegpu.checks.verify import Report
     from texturegpu.engine import Engine
-    from texturegpu.verify import Report
 
 Checked = tuple[str, "Report"]  # an image's name, and how its maps compare
 
@@ -47,8 +47,8 @@ def verify(
 
 
 def _check_mosaic(engine: "Engine", samples: int) -> Checked:
-    from texturegpu.mosaic import mosaic
-    from texturegpu.verify import check_maps
+    from texturegpu.checks.mosaic import mosaic
+    from texturegpu.checks.verify import check_maps
 
     image = mosaic(1024)
     return "the mosaic", check_maps(engine.maps(image), image, samples=samples)
@@ -58,8 +58,8 @@ def _check_files(engine: "Engine", path: Path, flags: InputFlags, samples: int, 
     """An input that fails is named at once, and added to `unread`."""
     from texturegpu.batch.discovery import find_inputs
     from texturegpu.batch.frames import Reader
-    from texturegpu.streaming import needs_streaming
-    from texturegpu.verify import check_in_tiles, check_maps
+    from texturegpu.batch.streaming import needs_streaming
+    from texturegpu.checks.verify import check_in_tiles, check_maps
 
     reader = Reader(flags.read_options(), flags.mask)
     inputs = find_inputs([path], reader.options, [flags.mask] if flags.mask else [])

@@ -23,7 +23,7 @@ def maps_of(engine: Engine, options: dict[str, Any], image: Any, mask: Any, out:
         return replace(maps, _labels=labelled.labels_of_cells(image, engine.spec))
 
     if is_instance(image, "dask.array", "Array"):
-        from texturegpu.interop.chunked import lazy_maps
+        from texturegpu.engine.chunked import lazy_maps
 
         if out is not None:
             raise ValueError("out is not allowed with a Dask image: the maps are lazy, so use dask.array.store")

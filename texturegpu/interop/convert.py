@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.backend import to_host
-from texturegpu.cuda import card
+from texturegpu.backends.base import to_host
+from texturegpu.backends.cuda import card
 from texturegpu.errors import wrong_argument
 from texturegpu.interop import tensors
 from texturegpu.luma import Luma

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.cuda import card
+from texturegpu.backends.cuda import card
 
 
 def is_tensor(value: Any) -> bool:

@@ -21,7 +21,7 @@ _HEAD_BYTES = 512
 @dataclass(frozen=True)
 class _Format:
     name: str
-    reader: str | None  # "module.Class" in this package, imported on first use; None for a format that is refused
+    reader: str | None  # "module.Class" in readers/, imported on first use; None for a format that is refused
     signature: bytes  # a pattern for the file's first bytes
     extensions: str
     needs_extension: bool = False  # the signature is too weak to go by alone
@@ -83,7 +83,7 @@ def open_source(path: str | os.PathLike, options: ReadOptions | None = None) -> 
         file = InputFile(name)
         on_failure.callback(file.close)
         module, reader = _reader_of(file, options).split(".")
-        source = getattr(import_module(f"{__package__}.{module}"), reader)(file, options)
+        source = getattr(import_module(f"{__package__}.readers.{module}"), reader)(file, options)
         on_failure.pop_all()
         return source
 

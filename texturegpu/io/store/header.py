@@ -9,8 +9,8 @@ from typing import Any
 from texturegpu import __version__
 from texturegpu.io.georeference import GEOTIFF_TAGS, Georeference
 from texturegpu.quantize import Quantizer
-from texturegpu.settings import MAX_LEVELS
 from texturegpu.spec import Spec
+from texturegpu.spec.settings import MAX_LEVELS
 
 FORMAT_NAME = "texturegpu-maps"
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from texturegpu.backend import check_host_memory
+from texturegpu.backends.base import check_host_memory
 from texturegpu.errors import InputError
 from texturegpu.io.store import npy, tiff
 from texturegpu.io.store.header import Header, UnusableHeader, is_header

@@ -1,0 +1,256 @@
+"""What only a real card can show: the same bits whatever the memory, the layout, the limits and the company."""
+
+import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from assertions import assert_moments_of, assert_same_bits
+from cases import CASES, holes, noise, real
+from kernel_families import KERNEL_FAMILIES
+
+import texturegpu as tg
+from texturegpu.backends.cuda import tuning
+from texturegpu.checks.verify import check_maps
+from texturegpu.engine import Engine
+
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")]
+each_family = pytest.mark.parametrize("spec", KERNEL_FAMILIES.values(), ids=KERNEL_FAMILIES)
+
+
+@pytest.fixture
+def cp():
+    import cupy
+
+    cupy.get_default_memory_pool().free_all_blocks()
+    yield cupy
+    cupy.get_default_memory_pool().set_limit(size=0)
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.fixture
+def retune(cp, monkeypatch):
+    """Changes this card's row of the tuning table, for the Plans made afterwards."""
+    capability = divmod(int(cp.cuda.Device().compute_capability), 10)
+    row = tuning.TABLE.get(capability, tuning.DEFAULT)
+    return lambda **changes: monkeypatch.setitem(tuning.TABLE, capability, replace(row, **changes))
+
+
+def on_card(spec, image, mask=None):
+    return tg.Plan(spec, "cuda")(image, mask).array
+
+
+@each_family
+def test_the_first_run_the_hundredth_and_one_on_garbage_have_the_same_bits(cp, spec):
+    plan, image = tg.Plan(spec, "cuda"), cp.asarray(real("mosaic", 131, 517))
+    first = plan(image).array.get()
+    for _ in range(99):
+        last = plan(image).array
+    assert_same_bits(last.get(), first)
+    for byte in 0xFF, 0x5B:
+
+        def full_of_garbage(size, byte=byte):
+            memory = cp.get_default_memory_pool().malloc(size)
+            memory.memset_async(byte, size, cp.cuda.get_current_stream())
+            return memory
+
+        with cp.cuda.using_allocator(full_of_garbage):
+            assert_same_bits(plan(image).array.get(), first)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "f4", "f8"])
+def test_views_equal_their_contiguous_copies(cp, dtype):
+    host, host_mask = noise((70, 150), 0, 200, dtype), holes((70, 150))
+    image, mask, plan = cp.asarray(host), cp.asarray(host_mask), tg.Plan(backend="cuda")
+    indices = np.s_[3:61, 1:130], np.s_[::-1, ::-1], np.s_[:, ::2], np.s_[::-3, 5::2], np.s_[7:8], np.s_[:, 7:8]
+    for view in lambda a: a.T, *(lambda a, index=index: a[index] for index in indices):
+        expected = plan(view(host).copy(), view(host_mask).copy()).array
+        assert_same_bits(plan(view(image), view(mask)).array.get(), expected)
+        assert_same_bits(plan(view(host), view(host_mask)).array, expected)
+    shifted = cp.asarray(np.frombuffer(b"\0" + host.tobytes(), np.uint8))
+    at_odd_byte = cp.ndarray(host.shape, dtype, shifted.data + 1)
+    assert_same_bits(plan(at_odd_byte).array.get(), plan(host).array)
+    repeated = cp.broadcast_to(image[0], image.shape)
+    assert_same_bits(plan(repeated).array.get(), plan(repeated.get()).array)
+
+
+@pytest.mark.parametrize("floats", [0, 1, 2, 3])
+def test_out_can_start_at_any_float_and_nothing_around_it_is_touched(cp, floats):
+    image = cp.asarray(noise((20, 132)))
+    room = cp.full(8 * image.size + 8, -7, np.float32)
+    out = room[floats:][: 8 * image.size].reshape(8, *image.shape)
+    tg.Plan(backend="cuda")(image, out=out)
+    assert_same_bits(out.get(), on_card(tg.Spec(), image).get())
+    assert int((room == -7).sum()) == 8
+
+
+def test_subnormal_floats_are_not_flushed():
+    image = noise((9, 21)).astype(np.float32) * np.float32(2.0**-149)
+    for spec in tg.Spec(), tg.Spec(quantize="equal"):
+        assert check_maps(tg.Plan(spec, "cuda")(image), image).passed
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_smaller_card_gives_the_same_bits(retune, case):
+    expected = on_card(case.spec, case.image, case.mask)
+    for kilobytes, threads in (48, 64), (64, 256):
+        retune(most_shared_bytes=kilobytes * 1024, most_threads=threads)
+        assert_same_bits(on_card(case.spec, case.image, case.mask), expected)
+
+
+@each_family
+def test_work_split_into_short_launches_has_the_same_bits(cp, retune, spec):
+    images, mask = noise((3, 70, 300), 0, 4000, np.uint16), holes((70, 300))
+    expected = on_card(spec, images, mask)
+    retune(pairs_per_launch=16, updates_per_launch=1000)
+    assert_same_bits(on_card(spec, images, mask), expected)
+    assert_same_bits(on_card(spec, cp.asarray(images), mask).get(), expected)
+
+
+@pytest.mark.parametrize(("change", "stage"), [({"shared_bytes": 2**20}, "built"), ({"block": (2048,)}, "launched")])
+def test_a_launch_that_fails_names_the_kernel_and_the_cause(monkeypatch, change, stage):
+    from texturegpu.backends.cuda.runtime import CupyDevice
+
+    load = CupyDevice.load
+    monkeypatch.setattr(
+        CupyDevice, "load", lambda self, code: load(self, replace(code, **change) if "count" in code.name else code)
+    )
+    with pytest.raises(tg.BackendError, match=f"count_in_own_histograms could not be {stage}.*CUDA_ERROR_INVALID"):
+        on_card(tg.Spec(), noise((20, 20)))
+
+
+def test_far_corners_past_2_to_the_31_pixels_and_2_to_the_32_results(cp):
+    side, patch, spec = 46400, 24, tg.Spec(features=("contrast", "entropy"))
+    if cp.cuda.runtime.memGetInfo()[0] < 30e9:
+        pytest.skip("needs 30 GB free on the card")
+    image = cp.zeros((side, side), np.uint8)
+    corners = [(rows, columns) for rows in np.s_[:patch, -patch:] for columns in np.s_[:patch, -patch:]]
+    for seed, corner in enumerate(corners):
+        image[corner] = cp.asarray(noise((patch, patch), seed=seed))
+    maps = on_card(spec, image)
+    assert image.size > 2**31
+    assert maps.size > 2**32
+    for corner in corners:
+        inner = (slice(None), *(np.s_[: patch - 3] if span.start is None else np.s_[3 - patch :] for span in corner))
+        exact = tg.Plan(spec, "reference")(image[corner].get()).array
+        np.testing.assert_allclose(maps[inner].get(), exact[inner], rtol=1e-5, atol=1e-5)
+    del maps
+    coarse, host = replace(spec, step=16, window=16, value_range="minmax"), image.get()
+    from_host = on_card(coarse, host)
+    assert_same_bits(from_host, on_card(coarse, image).get())
+    last_block = tg.Plan(replace(coarse, value_range=(0, int(host.max()))), "reference")(host[-16:, -16:]).array
+    np.testing.assert_allclose(from_host[:, -1:, -1:], last_block, rtol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"quantize": "equal", "border": "reflect"}, {"window": 80, "step": 3}])
+def test_host_input_is_tiled_smaller_when_memory_is_short(cp, settings):
+    image, spec = noise((1500, 1700), 0, 1, np.float32), tg.Spec(**settings)
+    expected = on_card(spec, image)
+    pool = cp.get_default_memory_pool()
+    for limit in 48 * 2**20, 4 * 2**20:
+        gc.collect()
+        pool.free_all_blocks()
+        pool.set_limit(size=pool.total_bytes() + limit)
+        assert_same_bits(on_card(spec, image), expected)
+
+
+def test_moments_and_batches_of_narrow_planes_also_fit_in_little_memory(cp):
+    engine, image, narrow = Engine(tg.Spec(), "cuda"), noise((1500, 1700)), noise((2000, 8, 8), 0, 999, np.uint16)
+    moments, maps, pool = engine.moments(image), engine.maps(narrow).array, cp.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + 3 * 2**20)
+    for found, expected in zip(engine.moments(image), moments, strict=True):
+        assert (found.count, found.max, found.mean) == (expected.count, expected.max, pytest.approx(expected.mean))
+    assert_same_bits(engine.maps(narrow).array, maps)
+
+
+def test_where_tiling_cannot_help_the_error_says_how_much_was_needed(cp):
+    pool, image = cp.get_default_memory_pool(), cp.zeros((2000, 2000), np.uint8)
+    pool.set_limit(size=pool.total_bytes() + 2**20)
+    with pytest.raises(MemoryError, match=r"need 128\.00 MB on the card"):
+        on_card(tg.Spec(), image)
+    with pytest.raises(tg.BackendError, match=r"smallest tile needs [\d.,]+ MB on the card"):
+        on_card(tg.Spec(window=1024), noise((30, 30)))
+
+
+def test_500_calls_on_growing_images_leak_nothing(cp):
+    from texturegpu.backends.cuda import pinned
+
+    plan, pool, image = tg.Plan(backend="cuda"), cp.get_default_memory_pool(), noise((1100, 1100))
+    plan(image[:8, :8])
+    gc.collect()
+    used, pinned_before, largest = pool.used_bytes(), pinned.pinned_bytes(), 8 * 4 * image.size
+    for side in range(100, 1100, 2):
+        plan(image[:side, :side])
+    assert pool.used_bytes() == used
+    assert pool.total_bytes() < used + 16 * largest
+    assert pinned.pinned_bytes() <= pinned_before + 2 * largest
+
+
+def test_results_held_past_the_pinned_limit_stay_right(monkeypatch):
+    from texturegpu.backends.cuda import pinned
+
+    monkeypatch.setattr(pinned, "MOST_HELD_BYTES", 2**23)
+    plan, images = tg.Plan(backend="cuda"), noise((12, 200, 200))
+    held = [plan(image)["entropy"] for image in images]  # views alone keep their memory
+    assert_same_bits(np.stack(held), plan(images)["entropy"])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_forked_child_has_its_own_copy_of_a_result():
+    maps = on_card(tg.Spec(), noise((300, 300)))
+    expected = maps.copy()
+    if (child := os.fork()) == 0:
+        same = np.array_equal(maps, expected)
+        maps[:] = 0
+        os._exit(0 if same else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_same_bits(maps, expected)
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_work_queued_on_the_callers_stream_is_waited_for(cp, non_blocking):
+    slow_fill = cp.ElementwiseKernel(
+        "uint8 value", "uint8 out", "for (auto start = clock64(); clock64() - start < 200000000;); out = value;"
+    )
+    plan, source = tg.Plan(backend="cuda"), cp.asarray(noise((64, 64)))
+    expected, image = plan(source).array.get(), cp.zeros_like(source)
+    cp.cuda.Device().synchronize()
+    with cp.cuda.Stream(non_blocking=non_blocking):
+        slow_fill(source, image)
+        maps = plan(image)
+    assert_same_bits(maps.array.get(), expected)
+
+
+def test_calls_from_several_threads(cp):
+    shared, images = tg.Plan(backend="cuda"), [noise((200 + seed, 300), seed=seed) for seed in range(48)]
+    expected = [shared(image).array for image in images]
+
+    def run(index):
+        plan = shared if index % 3 else tg.Plan(backend="cuda")
+        with cp.cuda.Stream(non_blocking=True):
+            return cp.asnumpy(plan(cp.asarray(images[index]) if index % 2 else images[index]).array)
+
+    with ThreadPoolExecutor(8) as threads:
+        for found, wanted in zip(threads.map(run, range(48)), expected, strict=True):
+            assert_same_bits(found, wanted)
+
+
+def test_device_picks_a_card(cp):
+    count, image = cp.cuda.runtime.getDeviceCount(), noise((20, 20))
+    for index in range(count):
+        plan = tg.Plan(backend="cuda", device=index)
+        assert check_maps(plan(image), image).passed
+        with cp.cuda.Device(index):
+            assert plan(cp.asarray(image)).array.device.id == index
+    with pytest.raises(tg.BackendError, match=f"there is no device {count}"):
+        tg.Plan(backend="cuda", device=count)
+
+
+def test_moments_reduced_on_the_card_are_those_of_the_maps():
+    engine, image, mask = Engine(tg.Spec(), "cuda"), real("mosaic", 500, 490), holes((500, 490))
+    for band, found in zip(engine.maps(image, mask).array, engine.moments(image, mask), strict=True):
+        assert_moments_of(band, found)

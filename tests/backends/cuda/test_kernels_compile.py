@@ -1,0 +1,87 @@
+"""Every kernel compiles with NVRTC, without a warning, for every supported generation of card."""
+
+import os
+
+import numpy as np
+import nvrtc
+import pytest
+from kernel_families import KERNEL_FAMILIES
+
+from texturegpu.backends.base import Planes
+from texturegpu.backends.cuda.device import Device
+from texturegpu.backends.cuda.levels import survey
+from texturegpu.backends.cuda.pipeline import Pipeline, band_moments
+from texturegpu.backends.cuda.tuning import Limits, tuning_for
+from texturegpu.grid import whole
+from texturegpu.quantize import Quantizer
+
+# The shared memory that a block can have, in KiB.
+ARCHITECTURES = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+KERNELS = {
+    "survey",
+    "quantize",
+    "count_in_own_histograms",
+    "count_by_matching",
+    "count_together",
+    "sums_in_registers",
+    "sum_columns",
+    "scan_rows",
+    "finish_cells",
+    "moments",
+}
+# Between them these use every kernel; the other families differ only in constants, and are compiled for one card.
+ON_EVERY_CARD = ("own-histograms", "matching", "together-hashed")
+
+
+class Recorder(Device):
+    """A card that only notes which kernels it is asked for."""
+
+    ptr = 0
+    resident_blocks = 1
+
+    def __init__(self, architecture):
+        shared = ARCHITECTURES[architecture] * 1024
+        self.limits = Limits(divmod(architecture, 10), 40, 1024, shared, shared + 1024, 2**33)
+        self.tuning = tuning_for(self.limits)
+        self.codes = set()
+
+    def load(self, code):
+        self.codes.add(code)
+        return self
+
+    def __call__(self, grid, arguments):
+        pass
+
+    def allocate(self, size):
+        return self
+
+    upload = allocate
+
+    def download(self, buffer, shape):
+        return np.zeros(shape)
+
+    def address(self, values):
+        return 0
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_kernels_compile(architecture):
+    if not nvrtc.library():
+        assert not os.environ.get("CI"), "CI must compile the kernels: install the test extra"
+        pytest.skip("needs the nvidia-cuda-nvrtc wheel")
+    device, out = Recorder(architecture), np.zeros((1, 1, 60, 60), np.float32)
+    for family in KERNEL_FAMILIES if architecture == 75 else ON_EVERY_CARD:
+        spec = KERNEL_FAMILIES[family]
+        planes = Planes(out[0], out[0] > 0) if family == "matching" else Planes(out[0].astype(np.uint8))
+        edges = (0.5,) * (spec.levels - 1) if spec.quantize == "equal" else None
+        survey(device, planes, None)
+        quantizer = Quantizer(spec.levels, 0, 1, edges=edges)
+        Pipeline(device, spec, spec.levels).run(planes, whole(spec, (60, 60)), [quantizer], out, all_valid=False)
+    band_moments(device, out[0])
+
+    assert {code.name for code in device.codes} == KERNELS
+    assert max(code.shared_bytes for code in device.codes) <= device.limits.shared_per_block
+    for source in {code.source for code in device.codes}:
+        machine_code, log = nvrtc.compile_cubin(source, architecture)
+        assert machine_code, log
+        assert not log

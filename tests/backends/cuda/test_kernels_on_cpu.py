@@ -1,0 +1,100 @@
+"""The real .cu sources and their launchers, run on the CPU under AddressSanitizer and UBSan. No card is needed."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from assertions import assert_moments_of, assert_same_bits
+from cases import CASES, holes, noise, real
+from kernel_families import KERNEL_FAMILIES
+from shim.client import KernelFault, Shim, sanitizer_library
+
+from texturegpu.backends.cuda.tuning import DEFAULT
+from texturegpu.checks.verify import check_maps
+from texturegpu.spec import Spec
+
+
+@pytest.fixture(scope="module")
+def shim():
+    if not sanitizer_library():
+        assert not os.environ.get("CI"), "CI must run the kernels: install g++"
+        pytest.skip("needs Linux, and g++ with AddressSanitizer")
+    shim = Shim()
+    yield shim
+    shim.close()
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.heavy], ids=lambda case: case.name)
+def test_agrees_with_the_reference(shim, case):
+    report = case.expected.check(shim.run(case.spec, case.image, case.mask).result.array)
+    assert report.passed, str(report)
+
+
+@pytest.mark.parametrize("family", KERNEL_FAMILIES)
+def test_each_kernel_family_agrees_with_the_reference(shim, family):
+    image = real("gravel", 33, 131)
+    reply = shim.run(KERNEL_FAMILIES[family], image)
+    counter = {"own": "count_in_own_histograms", "matching": "count_by_matching", "together": "count_together"}
+    assert counter.get(family.split("-")[0], "sums_in_registers") in reply.kernels
+    report = check_maps(reply.result, image, samples=40)
+    assert report.passed, str(report)
+
+
+def test_the_three_counting_kernels_give_the_same_bits(shim):
+    tunings = {
+        "count_in_own_histograms": replace(DEFAULT, most_shared_bytes=48 * 1024, most_threads=64),
+        "count_by_matching": replace(DEFAULT, most_own_histogram_bytes=0),
+        "count_together": replace(DEFAULT, most_own_histogram_bytes=0, most_matching_area=0, updates_per_launch=9000),
+    }
+    image, mask = real("brick", 20, 70), holes((20, 70))
+    expected = shim.run(Spec(), image, mask).result.array
+    for kernel, tuning in tunings.items():
+        reply = shim.run(Spec(), image, mask, tuning=tuning)
+        assert kernel in reply.kernels
+        assert_same_bits(reply.result.array, expected)
+
+
+def test_a_run_that_spans_launches_has_the_same_bits(shim):
+    spec, image = KERNEL_FAMILIES["own-histograms-merged-step"], real("brick", 40, 30)
+    in_turns = replace(DEFAULT, most_own_histogram_bytes=0, updates_per_launch=200)
+    assert_same_bits(shim.run(spec, image, tuning=in_turns).result.array, shim.run(spec, image).result.array)
+
+
+def test_strips_known_to_be_valid_have_the_bits_of_checked_ones(shim):
+    image = real("grass", 90, 260)
+    unmasked, masked = (shim.run(Spec(), image, mask).result.array for mask in (None, np.ones(image.shape, bool)))
+    assert_same_bits(unmasked, masked)
+
+
+def test_moments(shim):
+    image, mask = real("grass", 200, 190), holes((200, 190))
+    maps, moments = (shim.run(Spec(), image, mask, method=method).result for method in ("maps", "moments"))
+    for band, found in zip(maps.array, moments, strict=True):
+        assert_moments_of(band, found)
+
+
+def test_the_survey_counts_clipped_pixels(shim):
+    (warning,) = shim.run(Spec(value_range=(0, 149)), np.arange(200, dtype=np.uint8).reshape(10, 20)).warnings
+    assert "clips 25.0%" in warning
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "report"),
+    [
+        ("if (left >= in.padded.columns) return;", "", "heap-buffer-overflow"),
+        ("in.bands.alignment >= COLUMNS", "true", "misaligned address"),
+    ],
+)
+def test_a_planted_bad_access_is_caught(shim, right, wrong, report):
+    with pytest.raises(KernelFault, match=report):
+        shim.run(Spec(), noise((9, 33)), planted=(right, wrong))
+
+
+def test_a_planted_missing_barrier_is_caught(shim):
+    image, barrier = noise((20, 70)), ("    __syncthreads();\n    if (feeds)", "    if (feeds)")
+    try:
+        passed = check_maps(shim.run(Spec(), image, planted=barrier).result, image, samples=40).passed
+    except KernelFault:
+        passed = False
+    assert not passed

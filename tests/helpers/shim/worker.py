@@ -1,0 +1,49 @@
+"""The sanitized process: it reads pickled requests, runs them through the real launchers, and writes the replies."""
+
+import pickle
+import sys
+
+import numpy as np
+
+from shim.device import ShimDevice
+from texturegpu.backends.base import Backend, Planes
+from texturegpu.backends.cuda.levels import readable_type, survey
+from texturegpu.backends.cuda.pipeline import Pipeline, band_moments
+from texturegpu.engine import Engine
+from texturegpu.quantize import explicit_range
+
+
+class ShimBackend(Backend):
+    name = "shim"
+
+    def __init__(self, spec, device):
+        super().__init__(spec)
+        self.device = device
+
+    def adopt(self, planes, read_once=False):
+        return Planes(readable_type(planes.pixels), planes.valid)
+
+    def empty(self, shape, on_device=False):
+        return np.full(shape, -12345, np.float32)
+
+    def survey(self, planes):
+        return survey(self.device, planes, explicit_range(self.spec))
+
+    def moments(self, maps):
+        return band_moments(self.device, maps)
+
+    def compute(self, planes, tile, quantizers, out, *, all_valid=False):
+        Pipeline(self.device, self.spec, quantizers[0].levels).run(planes, tile, quantizers, out, all_valid)
+
+
+def serve(method, spec, image, mask, limits, tuning, planted):
+    device = ShimDevice(limits, tuning, planted)
+    engine = Engine(spec, ShimBackend(spec, device))
+    warnings = []
+    return getattr(engine, method)(image, mask, warn=warnings.append), device.launched, warnings
+
+
+if __name__ == "__main__":
+    while sys.stdin.buffer.peek(1):
+        pickle.dump(serve(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+        sys.stdout.flush()

@@ -1,0 +1,102 @@
+"""The text of a kernel: constants for one job, then its .cu file with the headers inlined.
+
+Only numbers, names of our own and printed formulas go into the text. CuPy's disk cache hashes the text and does not
+see included files, which is why they are inlined.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from importlib import resources
+
+import numpy as np
+
+from texturegpu.compiler.jobs import Job
+from texturegpu.compiler.printer import Listing
+from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Program
+
+COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
+
+Constants = dict[str, int | float | bool | str]
+
+
+def source(file: str, constants: Constants) -> str:
+    """A constant whose name has a lower-case letter is a type."""
+    lines = []
+    for name, value in constants.items():
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        lines.append(f"#define {name} {text}" if name.isupper() else f"typedef {text} {name};")
+    return "\n".join([_inlined("primitives.cuh"), _inlined("memory.cuh"), *lines, _inlined(file)])
+
+
+@cache
+def _inlined(file: str) -> str:
+    text = (resources.files(__package__) / "kernels" / file).read_text(encoding="utf-8")
+
+    def include(match: re.Match[str]) -> str:
+        return f'{_inlined(match[1])}#line {text.count(chr(10), 0, match.end()) + 2} "{file}"'
+
+    return f'#line 1 "{file}"\n' + re.sub(r'^#include "(.+)"$', include, text, flags=re.MULTILINE)
+
+
+def c_type(dtype: np.dtype) -> str:
+    return f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def c_list(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
+@cache
+def level_type(level_bits: int) -> np.dtype:
+    """Signed, since -1 marks an invalid pixel."""
+    return np.min_scalar_type(-(2**level_bits))
+
+
+def job_constants(job: Job) -> Constants:
+    """For window.cuh and xlogx.cuh."""
+    window = job.program.window
+    return {
+        "Level": c_type(level_type(job.level_bits)),
+        "WINDOW_H": job.window[0],
+        "WINDOW_W": job.window[1],
+        "STEP_Y": job.step[0],
+        "STEP_X": job.step[1],
+        "GROUPS": len(job.groups),
+        "MEMBERS": len(job.groups[0]),
+        "OFFSET_LIST": c_list(map(c_list, job.offsets)),
+        "SLOTS": job.program.slots,
+        "MOST_TOTAL": window.total("joint").high,
+        "XLOGX_TABLE_SIZE": XLOGX_TABLE_SIZE,
+        "LOG_SCALE": 2.0 ** window.log_bits(),
+    }
+
+
+def feature_constants(job: Job) -> Constants:
+    """For features.cuh."""
+    program = job.program
+    return {
+        **job_constants(job),
+        "Word": f"u{program.word_bits}",
+        "real": f"f{program.real_bits}",
+        "WORDS": program.words,
+        "FEATURES": len(job.features),
+        "COMBINE": f"Combine::{job.combine}",
+        "PAIR_TERMS": _body([], program.terms, "terms"),
+        "PAIR_COUNT": " ".join([*_sum_names(program), f"return {program.pairs};"]),
+        "FORMULAS": _body([*_sum_names(program), *_count_names(program)], program.formulas, "values"),
+    }
+
+
+def _sum_names(program: Program) -> list[str]:
+    return [f"[[maybe_unused]] const Word sum{word} = sums[{word}];" for word in range(program.words)]
+
+
+def _count_names(program: Program) -> list[str]:
+    return [f"const u32 count{slot} = counts[{slot}];" for slot in range(program.slots)]
+
+
+def _body(opening: list[str], listing: Listing, target: str) -> str:
+    lines = [f"const auto {name} = {expression};" for name, expression in listing.lines]
+    results = [f"{target}[{index}] = {result};" for index, result in enumerate(listing.results)]
+    return " \\\n  ".join(["", *opening, *lines, *results])

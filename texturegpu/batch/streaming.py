@@ -1,0 +1,245 @@
+"""A plane too large for memory, tile by tile: into stored maps, or into pooled moments."""
+
+import ctypes
+import math
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from texturegpu.backends.moments import Moments
+from texturegpu.engine import Engine, Warn
+from texturegpu.engine.inputs import as_planes
+from texturegpu.errors import InputError
+from texturegpu.features import MAX_HISTOGRAM_LEVELS
+from texturegpu.grid import Tile, whole
+from texturegpu.io.source import Plane, Region
+from texturegpu.io.store import Header, check_room, tile_writer
+from texturegpu.luma import Luma
+from texturegpu.quantize import Quantizer, Survey, poor_fit, survey
+from texturegpu.quantize.ranks import fit_streaming
+from texturegpu.spec import Spec
+from texturegpu.spec.bands import band_names
+
+DEFAULT_BUDGET = 1500 * 10**6  # bytes, for the whole process; the maps of three 4K frames can overlap in it
+_PROGRAM_BYTES = 300 * 2**20  # Python, the libraries and the compiled code
+_TILE_BYTES = 2**28  # larger tiles are no faster, and would delay progress and Ctrl-C
+_WHOLE_BYTES = 2**30  # likewise for a plane that is computed in one piece
+_WORK_BYTES_A_PIXEL = 24  # of masks, levels and temporaries, in a back end or in the search for ranks
+_CHUNK_PIXELS = 2**21
+_READING_WEIGHT = 0.1  # how many passes the levels will take is not known, so each counts for this much of what is left
+_SMALL_BLOCK_ROWS = 16  # such strips cost little to decode twice
+
+Progress = Callable[[float], None]  # takes the share of the plane that is done, from 0 to 1
+ReadRegion = Callable[[slice, slice], Region]
+
+
+def maps_shape(plane: Plane, spec: Spec, levels: int) -> tuple[int, int, int]:
+    """The shape of a plane's maps, before it is read. `levels` stands in for the count that a bin width will give."""
+    band_count = len(band_names(spec, spec.levels if spec.bin_width is None else levels))
+    return band_count, *whole(spec, plane.shape).shape
+
+
+def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> bool:
+    """Whether a plane and its maps are too large to be computed in one piece, in a process of `budget` bytes."""
+    maps_bytes = 4 * math.prod(maps_shape(plane, spec, MAX_HISTOGRAM_LEVELS))
+    needed = math.prod(plane.shape) * _pixel_bytes(plane) + maps_bytes
+    return needed > min(working_bytes(budget), _WHOLE_BYTES)
+
+
+@dataclass
+class Stream:
+    """One plane, read a part at a time. Its results have the same bits as those of the whole plane.
+
+    A pixel is invalid where `mask` is 0, NaN or itself invalid. Once `cancel` is set, a running method raises
+    `concurrent.futures.CancelledError` within a tile, and leaves no file.
+    """
+
+    plane: Plane
+    mask: Plane | None = None
+    budget: int = DEFAULT_BUDGET
+    progress: Progress = lambda share: None
+    cancel: threading.Event = field(default_factory=threading.Event)
+    _done: float = field(default=0.0, init=False)
+
+    def __post_init__(self) -> None:
+        if self.mask is not None and self.mask.shape != self.plane.shape:
+            raise InputError(f"the mask's shape is {self.mask.shape}, and the image's is {self.plane.shape}")
+
+    @property
+    def _room(self) -> int:
+        """The bytes to plan with. The other half is for the file's decoded blocks and the allocator's slack."""
+        return working_bytes(self.budget) // 2
+
+    def chunks(self, weight: float = _READING_WEIGHT) -> Iterator[Region]:
+        """One pass over the plane, in strips. In the progress, it counts for `weight` of the work that is left."""
+        height, width = self.plane.shape
+        pixels = min(self._room // _pixel_bytes(self.plane), _CHUNK_PIXELS)
+        rows = max(pixels // width, 1)
+        strips = [(slice(top, min(top + rows, height)), slice(0, width)) for top in range(0, height, rows)]
+        return self._read_ahead(strips, weight)
+
+    def save_maps(
+        self,
+        engine: Engine,
+        path: Path,
+        *,
+        warn: Warn,
+        quantizer: Quantizer | None = None,
+        found: Survey | None = None,
+        compress: str | None = None,
+        provenance: Mapping[str, Any] | None = None,
+        overwrite: bool = True,
+    ) -> Header:
+        """Store the maps, as `store.save_maps` would. One tile is read and one written while another is computed.
+
+        `found` is the plane's survey, where the caller has made it on a pass of its own.
+        """
+        spec, cells = engine.spec, whole(engine.spec, self.plane.shape).shape
+        check_room(path, maps_shape(self.plane, spec, levels=1), compress)  # before the passes that find the levels
+        quantizer = self._fit(spec, quantizer, warn, found)
+        names = band_names(spec, quantizer.levels)
+        header = Header(spec, (quantizer,), names, (len(names), *cells), self.plane.georeference, provenance or {})
+        with (
+            tile_writer(path, header, compress=compress, overwrite=overwrite) as write,
+            ThreadPoolExecutor(1) as writer,
+            closing(self._tiles(spec, len(names), whole_rows=compress is not None)) as tiles,
+        ):
+            writing = writer.submit(lambda: None)
+            for tile, region in tiles:
+                maps = engine.tile(*region, tile, quantizer)
+                writing.result()
+                writing = writer.submit(write, maps, tile.rows.start, tile.columns.start)
+                del maps  # so that it is freed as soon as it is written
+            writing.result()
+        return header
+
+    def moments(self, engine: Engine, *, warn: Warn, quantizer: Quantizer | None = None) -> dict[str, Moments]:
+        """The moments of each band, by its name."""
+        quantizer = self._fit(engine.spec, quantizer, warn)
+        names = band_names(engine.spec, quantizer.levels)
+        pooled = [Moments()] * len(names)
+        with closing(self._tiles(engine.spec, len(names))) as tiles:
+            for tile, region in tiles:
+                pooled = [a + b for a, b in zip(pooled, engine.tile_moments(*region, tile, quantizer), strict=True)]
+        return dict(zip(names, pooled, strict=True))
+
+    def _fit(self, spec: Spec, given: Quantizer | None, warn: Warn, found: Survey | None = None) -> Quantizer:
+        if given is None:
+            quantizer, found = fit_streaming(spec, self.chunks, self.plane.dtype, self.plane.full_scale, found)
+        else:
+            quantizer, found = given, found or survey(spec, self.chunks())
+        if reason := poor_fit(quantizer, found):
+            warn(reason)
+        return quantizer
+
+    def _tiles(
+        self, spec: Spec, band_count: int, whole_rows: bool = False
+    ) -> Generator[tuple[Tile, Region], None, None]:
+        everything = whole(spec, self.plane.shape)
+        shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, self._room, whole_rows)
+        tiles = list(everything.split(*shape))
+        with closing(self._read_ahead([tile.source for tile in tiles], weight=1)) as regions:
+            for tile, region in zip(tiles, regions, strict=True):
+                _return_freed_memory()
+                yield tile, region
+        _return_freed_memory()
+
+    def _read_ahead(self, areas: list[tuple[slice, slice]], weight: float) -> Generator[Region, None, None]:
+        """The regions of these areas, each read while the one before is in use."""
+        start, self._done = self._done, 1 - (1 - self._done) * (1 - weight)
+        room = self._room
+        read = partial(_read_masked, _reader_of(self.plane, room), _reader_of(self.mask, room) if self.mask else None)
+        with ThreadPoolExecutor(1) as reader:
+            reads = (reader.submit(read, *area) for area in areas)
+            following = next(reads, None)
+            for share in np.linspace(start, self._done, len(areas), endpoint=False).tolist():
+                assert following is not None
+                self.progress(share)
+                region, following = following.result(), next(reads, None)
+                if self.cancel.is_set():
+                    raise CancelledError
+                yield region
+        self.progress(self._done)
+
+
+def masked(pixels: np.ndarray, valid: np.ndarray | None, mask: Region) -> Region:
+    """A region, with its pixels also invalid where the mask is 0, NaN or itself invalid."""
+    for layer in mask:
+        if layer is not None:
+            valid = as_planes(Luma(pixels, valid), layer).valid[0]
+    return pixels, valid
+
+
+def _read_masked(read_pixels: ReadRegion, read_mask: ReadRegion | None, rows: slice, columns: slice) -> Region:
+    region = read_pixels(rows, columns)
+    return masked(*region, read_mask(rows, columns)) if read_mask else region
+
+
+def _reader_of(plane: Plane, room: int) -> ReadRegion:
+    """`read_region` for one pass down a plane, which decodes a file's tiles once though several regions cut them."""
+    height, block = plane.shape[0], plane.block_shape[0]
+    if not _SMALL_BLOCK_ROWS < block < height or 2 * block * plane.shape[1] * (plane.dtype.itemsize + 1) > room:
+        return plane.read_region
+
+    @lru_cache(maxsize=2)
+    def block_row(top: int) -> Region:
+        return plane.read_region(slice(top, min(top + block, height)), slice(None))
+
+    def read(rows: slice, columns: slice) -> Region:
+        pixels = np.empty((rows.stop - rows.start, columns.stop - columns.start), plane.dtype)
+        valid = np.ones(pixels.shape, bool)
+        for top in range(rows.start - rows.start % block, rows.stop, block):
+            taken = np.s_[max(rows.start - top, 0) : rows.stop - top, columns]
+            for target, source in zip((pixels, valid), block_row(top), strict=True):
+                if source is not None:
+                    target[max(top - rows.start, 0) : top + block - rows.start] = source[taken]
+        return pixels, None if valid.all() else valid
+
+    return read
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what each thread has freed for that thread alone, which adds up to hundreds of megabytes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+def working_bytes(budget: int) -> int:
+    """What a budget for the whole process leaves for pixels and maps."""
+    return max(budget - _PROGRAM_BYTES, budget // 4)
+
+
+def _pixel_bytes(plane: Plane) -> int:
+    """Two regions are in memory at a time, and the reader holds a decoded copy of one."""
+    return 3 * (plane.dtype.itemsize + 1) + _WORK_BYTES_A_PIXEL
+
+
+def _tile_shape(everything: Tile, pixel_bytes: int, band_count: int, room: int, whole_rows: bool) -> tuple[int, int]:
+    """The rows and columns of cells in a tile: the widest that fits, unless a narrower wastes much less on halos."""
+    down, across = everything.rows, everything.columns
+    halo_rows, halo_columns = (max(span.window - span.step, 0) / span.step for span in (down, across))  # in cells
+
+    def rows_within(limit: int, columns: int) -> int:
+        source_row = pixel_bytes * down.step * min((columns + halo_columns) * across.step, across.size)
+        cell_row = 2 * 4 * band_count * columns  # one tile is written while the next is computed
+        return min(int((limit - halo_rows * source_row) / (source_row + cell_row)), down.count)
+
+    def useful_share(shape: tuple[int, int]) -> float:
+        return shape[0] / (shape[0] + halo_rows) * shape[1] / (shape[1] + halo_columns)
+
+    widths = [max(across.count, 1)]
+    while not whole_rows and widths[-1] * across.step > across.window + across.step:
+        widths.append(math.ceil(widths[-1] / 2))
+    fewest_rows = int(halo_rows / 8) + 1  # rather pass the budget than spend nearly all the time on halos
+    shapes = [(rows, width) for width in widths if (rows := rows_within(room, width)) >= fewest_rows]
+    best = max(map(useful_share, shapes), default=0)
+    rows, columns = next((shape for shape in shapes if useful_share(shape) >= 0.7 * best), (fewest_rows, widths[-1]))
+    return min(rows, max(rows_within(_TILE_BYTES, columns), int(4 * halo_rows) + 1)), columns

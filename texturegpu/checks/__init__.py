@@ -1,0 +1,1 @@
+"""Checks on this machine: its results against the reference, its health and its speed."""

@@ -1,0 +1,49 @@
+"""What this machine has, and a small test of each back end that it can run."""
+
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+
+import numpy as np
+
+from texturegpu import __version__
+from texturegpu.backends.cuda import card
+from texturegpu.checks.verify import Report, check_maps
+from texturegpu.engine import Engine
+from texturegpu.spec import Spec
+
+_SELF_TESTS = {
+    "cpu": [Spec()],
+    "cuda": [Spec(), Spec(levels=256), Spec(levels=256, window=16, step=8)],  # between them, each kind of kernel
+}
+
+
+def inventory() -> Iterator[tuple[str, str]]:
+    """(what, its state)"""
+    yield "texturegpu", f"{__version__} on Python {platform.python_version()}, {platform.platform()}"
+    yield "Numba", metadata.version("numba")
+    driver = card.driver()
+    yield "driver", "not found" if driver is None else "supports CUDA {}.{}".format(*driver.cuda_version)
+    for index, each in enumerate(card.cards()):
+        yield f"card {index}", "{}, compute capability {}.{}".format(each.name, *each.capability)
+    if not card.cards():
+        yield "card", "not found"
+    yield "CuPy", ", ".join(map(" ".join, card.cupy_packages().items())) or "not installed"
+    try:
+        yield "NVRTC", "{}.{}".format(*card.nvrtc_version())
+    except Exception:  # CuPy, which finds it, can fail in any way
+        yield "NVRTC", "not found"
+
+
+def self_test(backend: str, device: int | None = None) -> Report:
+    """The worst of a few comparisons with the reference, on an image with flat, noisy and masked parts."""
+    random = np.random.default_rng(0)
+    image = random.integers(0, 256, (48, 200), np.uint8)
+    image[:, :40] = 77
+    mask = random.random(image.shape) > 0.1
+    reports = [
+        check_maps(Engine(spec, backend, device).maps(image, valid), image, valid, samples=30)
+        for spec in _SELF_TESTS[backend]
+        for valid in (None, mask)
+    ]
+    return max(reports, key=lambda report: report.worst_error)

@@ -1,0 +1,109 @@
+"""Prints recorded formulas as assignments whose right-hand sides are both C++ and Python.
+
+Integers are computed modulo 2³² or 2⁶⁴, whichever the *result* needs, so an intermediate may wrap harmlessly.
+A result past 64 bits is computed twice: modulo 2⁶⁴, and roughly in float64, which tells how often it wrapped.
+Each back end defines the casts (`u32`, `real`, ...) and the functions that the text calls.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from texturegpu.features.expressions import Int, Real
+
+_TYPES = (("i32", -(2**31), 2**31), ("u32", 0, 2**32), ("i64", -(2**63), 2**63), ("u64", 0, 2**64))
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Assignments (name, expression) in order, and the expressions of the results."""
+
+    lines: tuple[tuple[str, str], ...]
+    results: tuple[str, ...]
+
+
+class Printer:
+    def __init__(self, resolve: Callable[[Int], Int]) -> None:
+        """`resolve` replaces a sum, a histogram total or a weight by the variables that hold it."""
+        self._resolve = resolve
+        self._names: dict[str, str] = {}
+        self._printed: dict[tuple[int, str], tuple[Int | Real, str]] = {}
+
+    def listing(self, results: list[str]) -> Listing:
+        return Listing(tuple((name, text) for text, name in self._names.items()), tuple(results))
+
+    def wrapped(self, node: Int, bits: int) -> str:
+        """The value modulo 2 ** bits, unsigned."""
+        return self._once(node, f"u{bits}", lambda: self._wrapped(self._resolve(node), bits))
+
+    def real(self, node: Real) -> str:
+        return self._once(node, "real", lambda: self._real(node))
+
+    def _once(self, node: Int | Real, kind: str, write: Callable[[], str]) -> str:
+        if (id(node), kind) not in self._printed:
+            text = write()
+            if not text.isidentifier() and node.op != "constant":
+                text = self._names.setdefault(text, f"t{len(self._names)}")
+            self._printed[id(node), kind] = node, text  # the node is kept so that its id stays its own
+        return self._printed[id(node), kind][1]
+
+    def _exact(self, node: Int) -> str:
+        """The value, in a type that holds it."""
+        kind = _narrowest_type(node)
+        assert kind, "only a conversion to Real can take an integer of over 64 bits"
+        text = self.wrapped(node, int(kind[1:]))
+        return text if kind[0] == "u" else f"{kind}({text})"
+
+    def _wrapped(self, node: Int, bits: int) -> str:
+        cast = f"u{bits}"
+        if node.op == "constant":
+            return f"{cast}({node.low % 2**bits})"
+        if bits == 64 and _narrowest_type(node) in ("i32", "u32"):  # narrow arithmetic is cheaper
+            return f"u64({self._exact(node) if node.low < 0 else self.wrapped(node, 32)})"
+        match node.op, node.args:
+            case (("+" | "-" | "*"), (left, right)):
+                return f"{cast}({self.wrapped(left, bits)} {node.op} {self.wrapped(right, bits)})"
+            case "variable", (name,):
+                return f"{cast}({name})"
+            case "abs", (value,):
+                return f"{cast}(abs({self._exact(value)}))"
+            case "equals", (left, right):
+                return f"{cast}({self._exact(left)} == {self._exact(right)})"
+            case "bits", (value, first, count):
+                own = 32 if value.high < 2**32 else 64
+                shifted = f"{self.wrapped(value, own)} >> u{own}({first})"
+                return (
+                    f"{cast}(({shifted}) & u{own}({2**count - 1}))"
+                    if value.high >> first + count
+                    else f"{cast}({shifted})"
+                )
+            case "truncate", (value,):
+                return f"{cast}(i32({self.real(value)}))"
+            case "lookup", (index,):
+                return f"{cast}(weights[{self.wrapped(index, 32)}])"
+            case "xlogx", (count,):
+                return f"{cast}(xlogx(xlogx_table, {self.wrapped(count, 32)}))"
+        raise AssertionError(f"cannot print {node.op}")
+
+    def _roughly(self, node: Int) -> str:
+        if _narrowest_type(node):
+            return f"f64({self._exact(node)})"
+        left, right = node.args
+        return self._once(node, "f64", lambda: f"{self._roughly(left)} {node.op} {self._roughly(right)}")
+
+    def _real(self, node: Real) -> str:
+        match node.op, node.args:
+            case "constant", (value,):
+                return "real(not_a_number)" if math.isnan(value) else f"real({value!r})"
+            case "convert", (value,) if _narrowest_type(value):
+                return f"real({self._exact(value)})"
+            case "convert", (value,):
+                return f"real(unwrap(i64({self.wrapped(value, 64)}), {self._roughly(value)}))"
+            case "call", (function, *arguments):
+                return f"{function}({', '.join(map(self.real, arguments))})"
+        left, right = node.args
+        return f"{self.real(left)} {node.op} {self.real(right)}"
+
+
+def _narrowest_type(node: Int) -> str | None:
+    return next((name for name, low, limit in _TYPES if low <= node.low and node.high < limit), None)

@@ -1,0 +1,172 @@
+"""The pairs of one window, as a feature's formula sees them: exact sums and exact histogram totals."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from texturegpu.features.expressions import Int, Real, nearest, real, sqrt, variable
+
+Weight = Callable[[Any, int], Any]  # (array of differences k, level count) -> weights from 0 to 1
+
+
+@dataclass(frozen=True)
+class Cooccurrence:
+    """A symbolic window. Its methods name the sums that a formula needs; the back ends compute only those."""
+
+    most_pairs: int
+    top_level: int
+    symmetric: bool
+    ibsi: bool
+    precise_logs: bool
+
+    @property
+    def i(self) -> Int:
+        """The level of a pair's first pixel, counted from 0."""
+        return variable("i", self.top_level)
+
+    @property
+    def j(self) -> Int:
+        """The level of a pair's second pixel, counted from 0."""
+        return variable("j", self.top_level)
+
+    @property
+    def k(self) -> Int:
+        return abs(self.i - self.j)
+
+    @property
+    def first_level(self) -> int:
+        """The number that the convention gives to the lowest level."""
+        return int(self.ibsi)
+
+    @property
+    def n(self) -> Int:
+        """The number of valid pairs."""
+        return Int("pairs", (), 0, self.most_pairs)
+
+    # Sums over pairs
+
+    def sum(self, term: Int) -> Int:
+        """The sum of a non-negative term over the valid pairs, each taken one way."""
+        if term.high * self.most_pairs < 2**64:
+            return Int("sum", (term,), 0, term.high * self.most_pairs)
+        # Too wide for one accumulator: split the product's larger factor, and sum each half.
+        smaller, larger = sorted(term.args, key=lambda factor: factor.high)
+        half = (larger.high.bit_length() + 1) // 2
+        return self.sum(larger.bits(half, half) * smaller) * 2**half + self.sum(larger.bits(0, half) * smaller)
+
+    def mean(self, term: Int) -> Real:
+        return self.sum(term) / self.n
+
+    def mean_weight(self, weight: Weight) -> Real:
+        """The mean of a function of k, which is tabulated in fixed point so that its sum is exact."""
+        scale = 2**self.weight_bits
+        return self.mean(Int("weight", (weight, self.k), 0, scale)) * (1 / scale)
+
+    @property
+    def weight_bits(self) -> int:
+        # With many levels, differences are large and weights are tiny.
+        return 20 if self.top_level < 256 else 31
+
+    def spread(self, term: Int) -> Int:
+        """n² times the variance of a term."""
+        return (self.n * self.sum(term**2) - self.sum(term) ** 2).within(0, (self.most_pairs * term.high) ** 2 // 4)
+
+    def variance(self, term: Int) -> Real:
+        return self.spread(term) / self.n**2
+
+    def central_moment(self, term: Int, order: int) -> Real:
+        """Moments about the integer nearest the mean are exact; what is left to shift in floats is under 1."""
+        pivot = nearest(self.mean(term), term.high + 1)
+        about_pivot = []
+        for power in range(1, order + 1):
+            total = self.n
+            for lower in range(1, power + 1):  # Horner's rule on the binomial expansion
+                total = math.comb(power, lower) * self.sum(term**lower) - total * pivot
+            bound = self.most_pairs * pivot.high**power
+            about_pivot.append(total.within(-bound, bound) / self.n)
+        shift = about_pivot[0]
+        moment = shift * (order - 1)
+        for power in range(2, order + 1):
+            moment = about_pivot[power - 1] * math.comb(order, power) - moment * shift
+        return moment
+
+    # The marginals of the matrix. A symmetric matrix has two equal ones, which i + j and k determine.
+
+    @property
+    def mean_x(self) -> Real:
+        return self.mean(self.i + self.j) * 0.5 if self.symmetric else self.mean(self.i)
+
+    @property
+    def spread_x(self) -> Int:
+        """σx² times the squared total of the matrix."""
+        if not self.symmetric:
+            return self.spread(self.i)
+        total = self.spread(self.i + self.j) + self.n * self.sum(self.k**2)
+        return total.within(0, (self.most_pairs * self.top_level) ** 2)
+
+    @property
+    def cospread(self) -> Int:
+        """The covariance, scaled like `spread_x`."""
+        if self.symmetric:
+            total = self.spread(self.i + self.j) - self.n * self.sum(self.k**2)
+        else:
+            total = self.n * self.sum(self.i * self.j) - self.sum(self.i) * self.sum(self.j)
+        return total.within(-self.spread_x.high, self.spread_x.high)
+
+    @property
+    def deviation_product(self) -> Real:
+        """σx·σy, scaled like `spread_x`."""
+        return real(self.spread_x) if self.symmetric else sqrt(self.spread_x) * sqrt(self.spread(self.j))
+
+    # Histograms: "joint" (the matrix), "sum" (of i + j), "difference" (of k), "x" and "y" (the marginals)
+
+    def total(self, histogram: str) -> Int:
+        """The sum of a histogram's counts."""
+        return self.n * self._entries_per_pair(histogram)
+
+    def per_total(self, value: Int | Real, histogram: str = "joint", power: int = 1) -> Real:
+        """`value` over a power of the histogram's total."""
+        return value / self.n**power * self._entries_per_pair(histogram) ** -power
+
+    def _entries_per_pair(self, histogram: str) -> int:
+        return 2 if self.symmetric and histogram in ("joint", "x", "y") else 1
+
+    def squares(self, histogram: str) -> Int:
+        """The sum of a histogram's squared counts."""
+        return Int("counted", (histogram, "squares"), 0, self.total(histogram).high ** 2)
+
+    def peak(self, histogram: str) -> Int:
+        """A histogram's greatest count."""
+        return Int("counted", (histogram, "peak"), 0, self.total(histogram).high)
+
+    def information(self, histogram: str) -> Int:
+        """A histogram's total times its entropy, in its `log_unit`; exactly 0 with one occupied bin."""
+        if self.symmetric and histogram == "y":
+            histogram = "x"
+        # There is one table of count · ln count, with the matrix's fraction bits; a coarser histogram drops the last.
+        bits, dropped = self._whole_log_bits + self.log_bits(histogram), self.log_bits() - self.log_bits(histogram)
+        of_total = Int("xlogx", (self.total(histogram),), 0, 2 ** (bits + dropped) - 1).bits(dropped, bits)
+        logs = Int("counted", (histogram, "logs"), 0, 2**bits - 1)  # Σ count · ln count
+        return (of_total - logs).within(0, logs.high)
+
+    def entropy(self, histogram: str) -> Real:
+        return self.per_total(self.information(histogram), histogram) * self.log_unit(histogram)
+
+    def log_unit(self, histogram: str = "joint") -> float:
+        return 2.0 ** -self.log_bits(histogram) / (math.log(2) if self.ibsi else 1)
+
+    def log_bits(self, histogram: str = "joint") -> int:
+        """The fraction bits of count · ln count. An entropy is off by less than 2 ** -log_bits.
+
+        They are what one 32-bit slot leaves beside the whole part. Where that is too few, the total takes two slots.
+        """
+        in_one_slot = 32 - self._whole_log_bits
+        precise = self.precise_logs and histogram in ("joint", "x", "y")
+        return min(40, 62 - self._whole_log_bits) if precise or in_one_slot < 18 else in_one_slot
+
+    @property
+    def _whole_log_bits(self) -> int:
+        """The bits of the whole part of the largest count · ln count."""
+        most = self.total("joint").high
+        return math.ceil(most * math.log(most) + 1).bit_length()

@@ -1,0 +1,167 @@
+"""TIFF, BigTIFF and GeoTIFF: which pages are frames, and what their samples mean."""
+
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import tifffile
+from tifffile import EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffPage
+
+from texturegpu.io.channels import Channels, Model, scale_of_depth
+from texturegpu.io.faults import CutShort, Unreadable
+from texturegpu.io.georeference import GEOTIFF_TAGS, georeference_of
+from texturegpu.io.raster import UPRIGHT, Frame, FrameSource
+from texturegpu.io.readers.tiff_segments import TiffRaster
+
+_PHOTOMETRIC, _ORIENTATION, _INK_SET, _NODATA = 262, 274, 332, 42113
+# tifffile skips a tag that it cannot read. Without one of these, the pixels or their place would be wrong.
+_VITAL_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339}
+_VITAL_TAGS |= {347, 530, _NODATA, *(code for code, _ in GEOTIFF_TAGS.values())}
+_MODELS: dict[int, Model] = {
+    PHOTOMETRIC.MINISWHITE: Model.MIN_IS_WHITE,
+    PHOTOMETRIC.RGB: Model.RGB,
+    PHOTOMETRIC.PALETTE: Model.PALETTE,
+    PHOTOMETRIC.SEPARATED: Model.CMYK,
+}
+
+
+@dataclass(slots=True)
+class _Place:
+    """Where a frame is. Pages are parsed again when they are read, so that a long stack takes little memory."""
+
+    page: int
+    layer: int = 0  # of a page that holds a volume
+    shift: int = 0  # bytes after the page's own samples, in a stack that has one page for all its frames
+    mask_page: int | None = None
+
+
+class TiffSource(FrameSource):
+    def _open(self) -> None:
+        # The flags turn off short cuts that give pages without their tags.
+        self._tiff = tifffile.TiffFile(self.file.stream, is_lsm=False, is_ndpi=False, is_scanimage=False)
+        self._places: list[_Place] = []
+        try:
+            self._find_frames()
+        except (Unreadable, tifffile.TiffFileError) as fault:
+            if self._places and self._may_have_lost_mask(self._places[-1]):
+                self._places.pop()
+            if not self._places:
+                raise
+            self._break = Unreadable(f"after {len(self._places)} frame(s): {fault}")
+        if not self._places:
+            if self._tiff.pages.first.subifds:
+                raise Unreadable("its pages are only previews, as in a camera's raw file; convert it to a plain TIFF")
+            self._places = [_Place(0)]  # an overview or a mask that was saved by itself
+        elif len(self._places) == 1:
+            self._find_unlisted_frames(self._page(self._places[0].page))
+        self._count = len(self._places)
+
+    def _may_have_lost_mask(self, place: _Place) -> bool:
+        """In a GeoTIFF, the page that could not be read is more likely this frame's mask than another frame."""
+        return place.mask_page is None and georeference_of(self._page(place.page)) is not None
+
+    def _find_frames(self) -> None:
+        shape = None
+        for number, page in self._pages():
+            if page.subfiletype & FILETYPE.REDUCEDIMAGE:
+                continue
+            if not (page.subfiletype & FILETYPE.MASK or page.photometric == PHOTOMETRIC.MASK):
+                if page.imagedepth > self.file.size:
+                    raise Unreadable(f"its header claims {page.imagedepth:,} layers, more than it has bytes")
+                self._places += [_Place(number, layer) for layer in range(page.imagedepth)]
+                shape = page.imagelength, page.imagewidth
+            elif shape == (page.imagelength, page.imagewidth):
+                self._places[-1].mask_page = number
+
+    def _pages(self) -> Iterator[tuple[int, TiffPage]]:
+        """Each page. The chain is followed here too, since tifffile only logs a break in it and misses long loops."""
+        form, seen = self._tiff.tiff, set[int]()
+        link = form.offsetsize  # the header's link to the first page lies as far in as it is long
+        while offset := self._unpack(form.offsetformat, link):
+            if offset in seen:
+                return
+            count = self._unpack(form.tagnoformat, offset)
+            link = offset + form.tagnosize + count * form.tagsize
+            if link > self.file.size:
+                raise CutShort("it ends within the tags of a page")
+            page = self._page(len(seen))
+            entries = self.file.read(offset + form.tagnosize, count * form.tagsize)
+            codes = np.frombuffer(entries, f"{form.byteorder}u2")[:: form.tagsize // 2].tolist()
+            if lost := [code for code in codes if code in _VITAL_TAGS and code not in page.tags]:
+                raise Unreadable(f"it is truncated or damaged: the TIFF tag {lost[0]} cannot be read")
+            yield len(seen), page
+            seen.add(offset)
+        if not seen:
+            raise Unreadable("it is a TIFF without pages")
+
+    def _unpack(self, form: str, offset: int) -> int:
+        if offset + struct.calcsize(form) > self.file.size:
+            raise CutShort("it ends before the tags of a page")
+        return struct.unpack(form, self.file.read(offset, struct.calcsize(form)))[0]
+
+    def _page(self, number: int) -> TiffPage:
+        return self._tiff.pages[number].aspage()
+
+    def _find_unlisted_frames(self, page: TiffPage) -> None:
+        """ImageJ, MetaMorph and tifffile can store a stack as one page, with the other frames right after its own."""
+        declared = 1
+        if page.is_imagej:
+            declared = (self._tiff.imagej_metadata or {}).get("images", 1)
+        elif page.is_stk:
+            declared = (self._tiff.stk_metadata or {}).get("NumberPlanes", 1)
+        elif page.is_shaped and '"truncated": true' in page.description:
+            declared = math.prod((self._tiff.shaped_metadata or [{}])[0]["shape"]) // page.size
+        if not (isinstance(declared, int) and declared > 1 and page.is_final):
+            return
+        count = min(declared, (self.file.size - page.dataoffsets[0]) // page.nbytes)
+        if count > 1 and not page.dataoffsets[0] < page.offset < page.dataoffsets[0] + count * page.nbytes:
+            self._places = [_Place(self._places[0].page, shift=index * page.nbytes) for index in range(count)]
+            self._break = CutShort(f"it holds {count} whole frames of {declared}") if count < declared else None
+
+    def _frame(self, index: int) -> Frame:
+        place = self._places[index]
+        page = self._page(place.page)
+        nodata = _nodata(page)
+        # The bands of JPEG-compressed YCbCr are red, green and blue, as GDAL counts them.
+        takes_y = page.photometric == PHOTOMETRIC.YCBCR and self.options.band is None
+        raster = TiffRaster(self.file, page, place.layer, place.shift, nodata, takes_y)
+        mask = None if place.mask_page is None else TiffRaster(self.file, self._page(place.mask_page))
+        georeference = georeference_of(page)
+        # A georeference places the pixels as they are stored, so turning them would move them on the ground.
+        orientation = UPRIGHT if georeference else page.tags.valueof(_ORIENTATION, UPRIGHT)
+        return Frame(raster, _channels(page, raster.dtype, nodata, takes_y), orientation, georeference, mask)
+
+
+def _channels(page: TiffPage, dtype: np.dtype, nodata: float | None, takes_y: bool) -> Channels:
+    count, extras, bits = page.samplesperpixel, page.extrasamples, page.bitspersample
+    model = _MODELS.get(page.photometric, Model.GRAY) if _PHOTOMETRIC in page.tags else Model.GRAY
+    if model is Model.CMYK and (page.tags.valueof(_INK_SET, 1) != 1 or count < 4):
+        model = Model.GRAY  # other inks are bands
+    alphas = [place for place, kind in enumerate(extras, count - len(extras)) if kind != EXTRASAMPLE.UNSPECIFIED]
+    alpha = alphas[0] if alphas and alphas[0] > 0 else None
+    depth = 8 if isinstance(bits, tuple) else bits  # tifffile brings fields such as 5-6-5 to 8 bits
+    full_scale = scale_of_depth(depth) if dtype.kind in "bu" else None
+    palette = _palette(page) if model is Model.PALETTE else None
+    return Channels(
+        Model.Y_FIRST if takes_y else model, count, alpha, full_scale, palette, () if nodata is None else (nodata,)
+    )
+
+
+def _palette(page: TiffPage) -> np.ndarray | None:
+    if page.colormap is None:
+        return None
+    colours = np.asarray(page.colormap).reshape(3, -1).T
+    return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)  # some writers store only 8 bits
+
+
+def _nodata(page: TiffPage) -> float | None:
+    """From the tag's own text, since tifffile gives 0 where there is none or it does not fit the type."""
+    text = page.tags.valueof(_NODATA)
+    for parse in int, float:  # 64-bit integers do not survive a float
+        try:
+            return parse(str(text).replace(",", "."))
+        except ValueError:
+            continue
+    return None

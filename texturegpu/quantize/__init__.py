@@ -1,0 +1,183 @@
+"""Values to gray levels. A `Quantizer` is fitted once to a whole plane, and then serves each of its tiles."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, reduce
+from typing import Any
+
+import numpy as np
+
+from texturegpu.errors import wrong_argument
+from texturegpu.features import HISTOGRAM, MAX_HISTOGRAM_LEVELS
+from texturegpu.spec import Spec
+from texturegpu.spec.settings import MAX_LEVELS, percentiles
+
+INVALID = -1  # the level of a pixel that takes no part
+Range = tuple[float, float]
+Select = Callable[[np.ndarray], np.ndarray]  # ranks, from 0 and rising -> the valid values of those ranks
+
+
+@dataclass(frozen=True)
+class Quantizer:
+    """A rule from values to levels, with nothing left to find from the data."""
+
+    levels: int
+    lo: float
+    hi: float
+    bin_width: float | None = None
+    edges: tuple[float, ...] | None = None  # equal probability: a value's level is the number of edges below it
+
+    @property
+    def linear_terms(self) -> tuple[float, float, float]:
+        """(shrink, times, over), for level = floor((v·shrink − lo·shrink) · times / over)."""
+        shrink = _shrink(self.lo, self.hi)
+        if self.bin_width is not None:
+            return shrink, 1.0, self.bin_width * shrink
+        return (shrink, self.levels, self.hi * shrink - self.lo * shrink) if self.hi > self.lo else (shrink, 0.0, 1.0)
+
+    def __call__(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+        """The int32 level of each pixel; `INVALID` where `valid` is false or the value is not finite."""
+        if pixels.dtype == np.uint8:
+            levels = self._levels_of_bytes[pixels]
+        else:
+            levels = self._levels_of(pixels.astype(np.float64))
+        if valid is not None:
+            np.putmask(levels, ~valid, INVALID)
+        return levels
+
+    @property
+    def range_text(self) -> str:
+        return f"({self.lo:g}, {self.hi:g})"
+
+    def share_a_level(self, least: float, greatest: float) -> bool:
+        # Most planes span many levels. Seeing that without NumPy keeps a batch of small ones quick.
+        width = self.bin_width or (self.hi - self.lo) / self.levels
+        if self.edges is None and min(greatest, self.hi) - max(least, self.lo) > 2 * width:
+            return False
+        return bool(np.ptp(self._levels_of(np.array([least, greatest]))) == 0)
+
+    @cached_property
+    def _levels_of_bytes(self) -> np.ndarray:
+        return self._levels_of(np.arange(256.0))
+
+    @cached_property
+    def edge_array(self) -> np.ndarray:
+        return np.array(self.edges, np.float64)
+
+    def _levels_of(self, values: np.ndarray) -> np.ndarray:
+        if self.edges is not None:
+            levels = np.searchsorted(self.edge_array, values)
+        else:
+            shrink, times, over = self.linear_terms
+            with np.errstate(invalid="ignore"):
+                scaled = (values.clip(self.lo, self.hi) * shrink - self.lo * shrink) * times / over
+                levels = np.minimum(np.floor(scaled), self.levels - 1)
+        return np.where(np.isfinite(values), levels, INVALID).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over a plane, or over a part of one, finds out about its valid pixels."""
+
+    count: int = 0
+    least: float = math.inf
+    greatest: float = -math.inf
+    clipped: int = 0  # outside the Spec's explicit range
+
+    def __add__(self, other: "Survey") -> "Survey":
+        least, greatest = min(self.least, other.least), max(self.greatest, other.greatest)
+        return Survey(self.count + other.count, least, greatest, self.clipped + other.clipped)
+
+
+def _shrink(*values: float) -> float:
+    """A power of two, which changes no result, that keeps values near the limit of float64 from overflowing."""
+    return 2.0**-32 if max(map(abs, values)) > 1e290 else 1.0
+
+
+def explicit_range(spec: Spec) -> Range | None:
+    return spec.value_range if isinstance(spec.value_range, tuple) and spec.quantize == "linear" else None
+
+
+def valid_values(pixels: Any, valid: Any = None) -> Any:
+    """The values of the valid pixels, in any shape. Takes NumPy and CuPy arrays."""
+    if pixels.dtype.kind == "f":
+        finite = np.isfinite(pixels)
+        valid = finite if valid is None else finite & valid
+    return pixels if valid is None or valid.all() else pixels[valid]
+
+
+def survey(spec: Spec, chunks: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Survey:
+    """Survey (pixels, valid) chunks in host memory."""
+    return reduce(Survey.__add__, (_survey_values(spec, valid_values(*chunk)) for chunk in chunks), Survey())
+
+
+def _survey_values(spec: Spec, values: np.ndarray) -> Survey:
+    if values.size == 0:
+        return Survey()
+    least, greatest = float(values.min()), float(values.max())
+    lo, hi = np.array(explicit_range(spec) or (least, greatest))  # float64 scalars, so that nothing is rounded
+    clipped = np.count_nonzero((values < lo) | (values > hi)) if least < lo or greatest > hi else 0
+    return Survey(values.size, least, greatest, int(clipped))
+
+
+def _given_range(spec: Spec, dtype: np.dtype, full_scale: int | None) -> Range | None:
+    if spec.value_range == "auto" and spec.bin_width is None and (full_scale or dtype == np.uint8):
+        return 0.0, float(full_scale or 256)
+    return explicit_range(spec)
+
+
+@lru_cache(maxsize=64)
+def fixed_quantizer(spec: Spec, dtype: np.dtype, full_scale: int | None = None) -> Quantizer | None:
+    """The quantizer, where it does not depend on the values. `full_scale` is a file's declared 2 ** depth."""
+    given = _given_range(spec, dtype, full_scale)
+    return Quantizer(spec.levels, *given) if given and spec.quantize == "linear" and spec.bin_width is None else None
+
+
+def fit_quantizer(spec: Spec, found: Survey, select: Select) -> Quantizer:
+    """The quantizer for a plane that has no fixed one. `select` is called only for percentiles and equal levels."""
+    if found.count == 0:
+        return Quantizer(spec.levels if spec.bin_width is None else 1, *(explicit_range(spec) or (0.0, 0.0)))
+    if spec.quantize == "equal":
+        # floor(L · below / count) reaches `level` just above the value of rank ceil(level · count / L) − 1.
+        ranks = -(-np.arange(1, spec.levels) * found.count // spec.levels) - 1
+        return Quantizer(spec.levels, found.least, found.greatest, edges=tuple(map(float, select(ranks))))
+    if wanted := percentiles(spec.value_range):
+        lo, hi = _percentile_range(wanted, found.count, select)
+    else:
+        lo, hi = explicit_range(spec) or (found.least, found.greatest)
+    if spec.bin_width is None:
+        return Quantizer(spec.levels, lo, hi)
+    top = (min(max(found.greatest, lo), hi) - lo) / spec.bin_width
+    most = MAX_HISTOGRAM_LEVELS if HISTOGRAM in spec.features else MAX_LEVELS
+    if top >= most:
+        allowed = f"values from {lo:g} to {hi:g} would take over {most} levels; widen the bins or narrow value_range"
+        raise wrong_argument("bin_width", spec.bin_width, allowed)
+    return Quantizer(math.floor(top) + 1, lo, hi, bin_width=spec.bin_width)
+
+
+def _percentile_range(wanted: Range, count: int, select: Select) -> Range:
+    """As `numpy.percentile`: linear between the two nearest values."""
+    positions = np.array(wanted) / 100 * (count - 1)
+    ranks, order = np.unique([np.floor(positions), np.ceil(positions)], return_inverse=True)
+    below, above = select(ranks.astype(np.int64)).astype(np.float64)[order.reshape(2, 2)]
+    shrink = _shrink(*below, *above)
+    lo, hi = (
+        float(np.quantile([below[end] * shrink, above[end] * shrink], positions[end] % 1) / shrink) for end in (0, 1)
+    )
+    return lo, hi
+
+
+def poor_fit(quantizer: Quantizer, found: Survey) -> str | None:
+    """Why these levels probably do not suit the surveyed plane, if so."""
+    reasons = []
+    if found.least < found.greatest and quantizer.share_a_level(found.least, found.greatest):
+        reasons.append(
+            f"values from {found.least:g} to {found.greatest:g} all fall into one level of the range "
+            f"{quantizer.range_text}, so the maps are flat; use value_range='minmax' or more levels"
+        )
+    if found.clipped > 0.05 * found.count:
+        reasons.append(
+            f"value_range={quantizer.range_text} clips {found.clipped / found.count:.1%} of the valid pixels"
+        )
+    return "; ".join(reasons) or None
