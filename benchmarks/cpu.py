@@ -1,17 +1,15 @@
-"""The cpu back end in ratios from one run: against threads, against image size, and against another script.
+"""The cpu back end in ratios from one run: against threads, and against image size.
 
 The calls that are compared take turns, so that a busy machine slows them alike.
 """
 
 import argparse
 import os
-import re
-import subprocess
 import sys
-from pathlib import Path
+from functools import partial
 
 import texturegpu as tg
-from texturegpu.checks.bench import Keeping, processor_name
+from texturegpu.checks.bench import processor_name
 from texturegpu.checks.mosaic import mosaic
 from texturegpu.checks.timing import Timing, by_clock
 from texturegpu.checks.verify import check_maps
@@ -19,14 +17,11 @@ from texturegpu.checks.verify import check_maps
 
 def in_turns(runs, repeats):
     """`runs` are (side, threads). Prints and gives the median seconds of each."""
-    calls = {}
-    for side, threads in runs:
-        plan, image = tg.Plan(backend="cpu", threads=threads), mosaic(side)
-        calls[side, threads] = Keeping(lambda plan=plan, image=image: plan(image))
-    seconds = [[by_clock(call, 1, warm_up=0).median for call in calls.values()] for _ in range(1 + repeats)][1:]
+    calls = {(side, threads): partial(tg.Plan(backend="cpu", threads=threads), mosaic(side)) for side, threads in runs}
+    seconds = [[by_clock(call, 1, warm_up=0)[0].median for call in calls.values()] for _ in range(1 + repeats)][1:]
     medians = {}
     for ((side, threads), call), column in zip(calls.items(), zip(*seconds, strict=True), strict=True):
-        if not (report := check_maps(call.last, mosaic(side), samples=40)).passed:
+        if not (report := check_maps(call(), mosaic(side), samples=40)).passed:
             sys.exit(f"the timed output is wrong: {report}")
         timing = Timing.of(column)
         print(f"{side}², {threads} threads: {timing.rate(side**2 / 1e6, 'Mpx/s')}")
@@ -37,7 +32,6 @@ def in_turns(runs, repeats):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--probe", type=Path, help='a script that prints its one-thread Mpx/s as "all eight N"')
     options = parser.parse_args()
     counts = [count for count in (1, 2, 16) if count <= os.cpu_count()]
     print(f"{processor_name()}, {os.cpu_count()} cores; eight features, window 7; median (slowest to fastest)")
@@ -46,8 +40,3 @@ if __name__ == "__main__":
     for count in counts[1:]:
         print(f"{count} threads are {took[4096, 1] / took[4096, count]:.2f} times as fast as one")
     print(f"ten times the pixels take {took[4096, 1] / took[tenth, 1]:.2f} times as long")
-    if options.probe:
-        rate = float(
-            re.search(r"all eight ([\d.]+)", subprocess.check_output([sys.executable, options.probe], text=True))[1]
-        )
-        print(f"one thread is {4096**2 / 1e6 / took[4096, 1] / rate:.0%} of {options.probe.name}, at {rate} Mpx/s")

@@ -13,8 +13,7 @@ import numpy as np
 
 import texturegpu as tg
 from texturegpu.backends.cuda import card
-from texturegpu.checks.bench import Keeping, deepened
-from texturegpu.checks.mosaic import mosaic
+from texturegpu.checks.mosaic import deepened, mosaic
 from texturegpu.checks.timing import by_clock, by_events
 from texturegpu.checks.verify import check_maps
 
@@ -62,9 +61,8 @@ def checked(maps, image, mask=None):
 def on_card(name, spec, image, mask):
     plan = tg.Plan(spec, "cuda")
     arrays = cp.asarray(image), None if mask is None else cp.asarray(mask)
-    call = Keeping(lambda: plan(*arrays))
-    timing = by_events(call, repeats=21, warm_up=5)
-    checked(call.last, image, mask)
+    timing, maps = by_events(lambda: plan(*arrays), repeats=21, warm_up=5)
+    checked(maps, image, mask)
     print(f"{name:32}{timing.rate(image.size / 1e9, 'Gpx/s')}", flush=True)
     return {"name": name, "window": spec.window[0], "levels": spec.levels, "rate": image.size / timing.median}
 
@@ -73,10 +71,9 @@ def host_to_host():
     plan, image = tg.Plan(backend="cuda"), mosaic(SIDE)
     maps = cp.zeros((8, SIDE, SIDE), np.float32)
     pinned = cupyx.empty_pinned(maps.shape, np.float32)
-    link = by_events(lambda: maps.get(out=pinned), repeats=9)
-    call = Keeping(lambda: plan(image))
-    timing = by_clock(call, repeats=9, warm_up=2)
-    checked(call.last, image)
+    link, _ = by_events(lambda: maps.get(out=pinned), repeats=9)
+    timing, result = by_clock(lambda: plan(image), repeats=9, warm_up=2)
+    checked(result, image)
     print(f"{'the pinned link':32}{link.rate(maps.nbytes / 1e9, 'GB/s')}")
     share = f"{link.median / timing.median:.0%} of the link"
     print(f"{'NumPy in, NumPy out':32}{timing.rate(image.size / 1e9, 'Gpx/s')}, {share}")

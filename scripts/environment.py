@@ -1,6 +1,7 @@
 """Set-up for demo.py and test.py. It needs only Python's standard library."""
 
 import os
+import runpy
 import subprocess
 import sys
 import venv
@@ -9,13 +10,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def cuda_extras():
-    """The newest cuda extra that this machine's driver and first card can run, if there is one."""
-    sys.path.insert(0, str(ROOT))
-    from texturegpu.backends.cuda import card
+def find_driver():
+    """By the file's path, since the package cannot be imported until it is installed."""
+    return runpy.run_path(str(ROOT / "texturegpu/backends/cuda/driver.py"))["find_driver"]()
 
-    driver = card.driver()
-    versions = card.fitting_versions(driver, driver.cards[0]) if driver and driver.cards else ()
+
+def cuda_extras(driver):
+    """The newest cuda extra that this driver and its first card can run, if there is one."""
+    versions = driver.fitting_versions(driver.cards[0]) if driver and driver.cards else ()
     return [f"cuda{max(versions)}"] if versions else []
 
 
@@ -26,7 +28,7 @@ def run_in(folder, extras, module, arguments):
     python = ROOT / folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not any(python.parent.glob("pip*")):  # also where an earlier try stopped half way
         venv.create(ROOT / folder, with_pip=True, symlinks=os.name != "nt")
-    extras = [*extras, *cuda_extras()]
+    extras = [*extras, *cuda_extras(find_driver())]
     project = f".[{','.join(extras)}]" if extras else "."
     print(f"Installing {project} in {folder}", file=sys.stderr)
     status = subprocess.call([python, "-m", "pip", "install", "--quiet", "--editable", project], cwd=ROOT)

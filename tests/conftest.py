@@ -1,6 +1,8 @@
+import os
 from pathlib import Path
 
 import pytest
+from shim.client import Shim, sanitizer_library
 
 from texturegpu.backends.cuda import card
 
@@ -31,3 +33,13 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the folder ../shared, beside the checkout")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def shim():
+    if not sanitizer_library():
+        assert not os.environ.get("CI"), "CI must run the kernels: install g++"
+        pytest.skip("needs Linux, and g++ with AddressSanitizer")
+    shim = Shim()
+    yield shim
+    shim.close()

@@ -1,8 +1,10 @@
-"""The exceptions and the warning that texturegpu raises."""
+"""The exceptions and the warning that texturegpu raises, and the wording that they share."""
 
 import difflib
 import reprlib
 from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -13,22 +15,44 @@ class BackendError(RuntimeError):
     """A back end cannot run, or failed. The message gives the cause and, where there is one, the remedy."""
 
 
+class CannotStart(Exception):
+    """A back end or a cluster cannot start. That is no fault of one input, so it ends a batch."""
+
+
 class TextureWarning(UserWarning):
     """The maps are right for the given settings, but the settings are probably not what was meant."""
 
 
-def wrong_argument(name: str, value: object, allowed: str) -> ValueError:
-    """The error for a bad argument: its name, its value and what is allowed."""
-    printer = reprlib.Repr()
-    printer.maxstring = printer.maxother = 80
-    try:
-        shown = printer.repr(value)
-    except ValueError:  # an integer with more digits than Python will print
-        shown = "<a huge number>"
-    return ValueError(f"{name}={shown} is not allowed: {allowed}")
+class WrongArgument(ValueError):
+    """The message gives the argument's name, its value and what is allowed."""
+
+    def __init__(self, name: str, value: object, allowed: str) -> None:
+        printer = reprlib.Repr()
+        printer.maxstring = printer.maxother = 80
+        try:
+            shown = printer.repr(value)
+        except ValueError:  # an integer with more digits than Python will print
+            shown = "<a huge number>"
+        super().__init__(f"{name}={shown} is not allowed: {allowed}")
+        self.name = name
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return ValueError, self.args  # the value itself may not be fit to pickle
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A "did you mean" clause with the known word nearest to `word`, or nothing if none is near."""
     nearest = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.5)
     return f"did you mean {nearest[0]!r}? " if nearest else ""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module that this extra of texturegpu installs. `purpose` is what needs it, as in "reading MP4"."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs the {extra} extra, texturegpu[{extra}] ({error}). "
+            f'In the texturegpu source folder, run: python -m pip install ".[{extra}]"',
+            name=module,
+        ) from error

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.errors import wrong_argument
+from texturegpu.spec.settings import as_choice
 
 Weights = tuple[int, int, int]  # of red, green and blue, in parts of _WHOLE
 _WHOLE = 10_000
@@ -78,9 +78,7 @@ def to_luma(rgb: Any, luma: str = "bt601") -> Any:
 
 
 def luma_weights(name: str) -> Weights:
-    if not isinstance(name, str) or name.lower() not in LUMA_WEIGHTS:
-        raise wrong_argument("luma", name, f"give one of {', '.join(LUMA_WEIGHTS)}")
-    return LUMA_WEIGHTS[name.lower()]
+    return LUMA_WEIGHTS[as_choice("luma", name, tuple(LUMA_WEIGHTS))]
 
 
 def _array_luma(rgb: Any, weights: Weights) -> Any:

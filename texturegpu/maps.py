@@ -1,20 +1,27 @@
-"""The result of a call."""
+"""The result of a call, and its way to a file and back."""
 
 import io
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from texturegpu.arrays import to_host
 from texturegpu.errors import suggestion
+from texturegpu.interop import labelled
+from texturegpu.interop.convert import as_luma, as_numpy, is_lazy
+from texturegpu.io.store.header import Header
+from texturegpu.io.store.reading import read_values
+from texturegpu.io.store.writing import tile_writer
+from texturegpu.preview import contact_sheet, thinned_image
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
-from texturegpu.spec.bands import bands
+from texturegpu.spec.bands import common_bands
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,8 +70,8 @@ class Maps:
         key = name.lower() if isinstance(name, str) else repr(name)
         if key in self.names:
             return self.array[..., self.names.index(key), :, :]
-        levels = max((each.levels for each in self._quantizers), default=self.spec.levels)
-        found = [index for index, band in enumerate(bands(self.spec, levels)) if band.feature == key]
+        bands = common_bands(self.spec, [each.levels for each in self._quantizers])
+        found = [index for index, band in enumerate(bands) if band.feature.name == key]
         if not found:
             raise KeyError(f"no band {name!r}; {suggestion(key, self.names)}The features: {self.spec.features}")
         return self.array[..., found[0] if len(found) == 1 else slice(found[0], found[-1] + 1), :, :]
@@ -99,8 +106,6 @@ class Maps:
             It keeps the dimensions and coordinates of a DataArray input; under `step`, a cell has those of the pixel
             whose window it is. Its attributes hold the Spec, as JSON, and the value range. Dask maps stay lazy.
         """
-        from texturegpu.interop import labelled
-
         attrs = {
             "spec": json.dumps(self.spec.to_dict()),
             "value_range": np.stack(self.value_range, -1).ravel().tolist(),
@@ -121,8 +126,6 @@ class Maps:
         -------
         Path
         """
-        from texturegpu.io.store import save_maps
-
         return save_maps(self, path, compress=compress)
 
     def plot(self, image: Any = None) -> "Figure":
@@ -138,13 +141,62 @@ class Maps:
         matplotlib.figure.Figure
             A notebook shows it; elsewhere, call its `savefig`.
         """
-        from texturegpu.interop.convert import as_numpy
-        from texturegpu.preview import contact_sheet
-
-        figure = contact_sheet(replace(self, array=as_numpy(self.array)), image)  # Dask maps are computed once
+        if image is not None:
+            luma = as_luma(image)
+            image = thinned_image([(to_host(luma.pixels), to_host(luma.valid))], luma.pixels.shape)
+        figure = contact_sheet(as_numpy(self.array), header_of(self), image)
         # Without this, a notebook draws a figure only after pyplot has been used.
         figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
         return figure
+
+
+def header_of(maps: Maps, provenance: Mapping[str, Any] | None = None) -> Header:
+    shape = tuple(map(int, maps.array.shape))
+    return Header(maps.spec, maps._quantizers, tuple(maps.names), shape, maps._georeference, provenance or {})
+
+
+def save_maps(
+    maps: Maps,
+    path: str | os.PathLike[str],
+    *,
+    compress: str | None = None,
+    provenance: Mapping[str, Any] | None = None,
+    overwrite: bool = True,
+) -> Path:
+    """`Maps.save`, with what the command adds. A Dask array is computed a row of chunks at a time."""
+    array, top = maps.array, 0
+    with tile_writer(Path(path), header_of(maps, provenance), compress=compress, overwrite=overwrite) as write:
+        for rows in array.chunks[-2] if is_lazy(array) else [array.shape[-2]]:
+            write(as_numpy(array[..., top : top + rows, :]), top, 0)
+            top += rows
+    return Path(path)
+
+
+def read_maps(path: str | os.PathLike[str]) -> Maps:
+    """Read the maps that `texturegpu run` or `Maps.save` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        A TIFF, or either file of a .npy and .json pair.
+
+    Returns
+    -------
+    Maps
+        With a NumPy array, and the band names, Spec and value range that were stored.
+
+    Raises
+    ------
+    InputError
+        The file is missing, damaged, cut short, not stored maps, or of a newer format version.
+
+    Examples
+    --------
+    >>> read_maps("out/brick.texture.tif")["contrast"].shape  # doctest: +SKIP
+    (512, 512)
+    """
+    array, header = read_values(Path(path))
+    return Maps(array, list(header.names), header.spec, header.quantizers, header.georeference)
 
 
 def _png(figure: "Figure") -> bytes:

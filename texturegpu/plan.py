@@ -4,10 +4,12 @@ import warnings
 from functools import lru_cache
 from typing import Any
 
-from texturegpu.engine import Engine
+from texturegpu.engine import Engine, Warn
 from texturegpu.errors import TextureWarning
-from texturegpu.interop import maps_of
+from texturegpu.interop import labelled, tensors
+from texturegpu.interop.convert import as_luma, as_mask, as_out, is_instance, is_lazy
 from texturegpu.maps import Maps
+from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
 
 _DEFAULT_SPEC = Spec()
@@ -54,7 +56,6 @@ class Plan:
         threads: int | None = None,
     ) -> None:
         self._engine = Engine(spec, backend, device, threads)
-        self._options: dict[str, Any] = {"backend": backend, "device": device, "threads": threads}
 
     @property
     def spec(self) -> Spec:
@@ -64,7 +65,7 @@ class Plan:
     @property
     def backend(self) -> str:
         """The back end in use: "cuda", "cpu" or "reference"."""
-        return self._engine.backend_name
+        return self._engine.backend.name
 
     def __call__(self, image: Any, mask: Any = None, *, out: Any = None) -> Maps:
         """The maps of an image. The arguments and the result are those of `texture_maps`."""
@@ -72,13 +73,13 @@ class Plan:
 
     def _run(self, image: Any, mask: Any, out: Any) -> Maps:
         reasons: list[str] = []
-        maps = maps_of(self._engine, self._options, image, mask, out, reasons.append)
+        maps = maps_of(self._engine, image, mask, out=out, warn=reasons.append)
         for reason in reasons:
             warnings.warn(reason, TextureWarning, stacklevel=3)  # at the caller's own line
         return maps
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"spec": self.spec, **self._options}
+        return {"spec": self.spec, **self._engine.options}
 
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         Plan.__init__(self, **arguments)
@@ -150,3 +151,34 @@ def texture_maps(
 
 
 _recent_plan = lru_cache(_RECENT_PLANS)(Plan)
+
+
+def _warn(reason: str) -> None:
+    warnings.warn(reason, TextureWarning, stacklevel=2)
+
+
+def maps_of(
+    engine: Engine,
+    image: Any,
+    mask: Any = None,
+    *,
+    out: Any = None,
+    quantizer: Quantizer | None = None,
+    warn: Warn = _warn,
+) -> Maps:
+    """The maps of any kind of image. Its arrays are converted here, once on the way in and once on the way out."""
+    out, labels = out.array if isinstance(out, Maps) else out, None
+    if is_instance(image, "xarray", "DataArray"):
+        labels = labelled.labels_of_cells(image, engine.spec)
+        image, mask = labelled.pixels_of(image), labelled.mask_for(image, mask)
+    if is_lazy(image):
+        from texturegpu.engine.chunked import lazy_maps
+
+        if out is not None:
+            raise ValueError("out is not allowed with a Dask image: the maps are lazy, so use dask.array.store")
+        array, names, quantizers = lazy_maps(engine, image, as_mask(mask, may_stay_lazy=True), warn)
+        return Maps(array, names, engine.spec, quantizers, None, labels)
+    with tensors.on_stream_of(image):
+        luma = as_luma(image)
+        array, names, quantizers = engine.maps(luma, as_mask(mask), warn, quantizer, as_out(out))
+        return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers, luma.georeference, labels)

@@ -2,21 +2,23 @@
 
 import math
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from texturegpu.batch.streaming import Stream
-from texturegpu.interop.convert import as_luma, as_numpy
-from texturegpu.io.store import PREVIEW_SOFTWARE, atomic_files, read_header, read_thinned
-from texturegpu.maps import Maps
+from texturegpu.arrays import Patch
+from texturegpu.features.family import Feature
+from texturegpu.io.store.atomic import atomic_files
+from texturegpu.io.store.header import Header
+from texturegpu.io.store.reading import PREVIEW_SOFTWARE
+from texturegpu.spec.bands import bands
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_PANELS = 36
-_IMAGE = "image"
 _DPI = 100
 _PANEL_AREA, _LONGEST_SIDE, _SHORTEST_SIDE = 3.6**2, 9.0, 0.8  # inches
 _MARGIN, _HEADING, _LABEL, _SCALE, _NARROWEST_SLOT = 0.25, 0.8, 0.3, 0.55, 2.0  # inches
@@ -27,81 +29,67 @@ _QUIET_COLOR, _FAINT_COLOR = "#555555", "#c4c4c4"
 _drawing = threading.Lock()  # matplotlib's text layout is not safe across threads
 
 
-def contact_sheet(maps: Maps, image: Any = None, *, title: str = "", columns: int | None = None) -> "Figure":
-    """A figure of the maps of one plane, after the `image` (a 2-D array or a `Luma`) if there is one.
-
-    Colour scales span percentiles 1 to 99. Of more than `MAX_PANELS` bands, an even selection is shown.
-    """
-    return _draw(maps, image, maps.array.shape[-2:], title, columns)
-
-
-def save_preview(path: Path, maps: Maps, image: Any = None, *, title: str = "") -> None:
+def save_preview(path: Path, maps: np.ndarray, header: Header, image: np.ndarray | None, title: str = "") -> None:
     """Write the contact sheet as a PNG, whole or not at all. Any thread can call this."""
     with _drawing:
-        _save(contact_sheet(maps, image, title=title), path)
+        figure = contact_sheet(maps, header, image, title)
+        with atomic_files(path) as (file,):
+            figure.savefig(file, format="png", dpi=_DPI, metadata={"Software": PREVIEW_SOFTWARE})
+        for axes in figure.axes:  # a figure is all cycles, and its pictures should not wait for the garbage collector
+            for picture in axes.images:
+                picture.set_data([[0]])
 
 
-def save_stored_preview(path: Path, stored: Path, stream: Stream, *, title: str = "") -> None:
-    """`save_preview` for maps on disk and the stream of their input, in little memory however large they are."""
-    shape = read_header(stored).shape
-    maps = read_thinned(stored, _stride(shape[-2:], shape[-3]))
-    image = _thinned_image(stream)
-    with _drawing:
-        _save(_draw(maps, image, shape[-2:], title, None), path)
-
-
-def _save(figure: "Figure", path: Path) -> None:
-    with atomic_files(path) as (file,):
-        figure.savefig(file, format="png", dpi=_DPI, metadata={"Software": PREVIEW_SOFTWARE})
-    for axes in figure.axes:  # a figure is all cycles, and its pictures should not wait for the garbage collector
-        for picture in axes.images:
-            picture.set_data([[0]])
-
-
-def _stride(shape: tuple[int, ...], planes: int = 1) -> int:
+def stride(shape: tuple[int, ...], planes: int = 1) -> int:
     """The spacing of the rows and columns to keep, from each of so many planes."""
     most = min(_PANEL_SAMPLES, _SHEET_SAMPLES / planes)
     return max(math.ceil(math.sqrt(math.prod(shape) / most)), math.ceil(max(shape) / 2**14), 1)
 
 
-def _thinned_image(stream: Stream) -> np.ndarray:
-    every, top, parts = _stride(stream.plane.shape), 0, []
-    for pixels, valid in stream.chunks():
+def thinned_image(strips: Iterable[Patch], shape: tuple[int, ...]) -> np.ndarray:
+    """As much of an image as its panel can show, from its strips."""
+    every, top, parts = stride(shape), 0, []
+    for pixels, valid in strips:
         parts.append(_samples(pixels, valid, every, first_row=-top % every))
         top += len(pixels)
     return np.concatenate(parts)
 
 
-def _samples(values: Any, valid: Any, every: int, first_row: int = 0) -> np.ndarray:
-    """A thinned copy in host memory, as floats that are NaN where invalid."""
+def _samples(values: np.ndarray, valid: np.ndarray | None, every: int, first_row: int = 0) -> np.ndarray:
+    """A thinned copy, as floats that are NaN where invalid."""
     kept = np.s_[first_row::every, ::every]
-    samples = as_numpy(values[kept])
-    usable = np.isfinite(samples) & (True if valid is None else as_numpy(valid[kept]) != 0)
-    return np.where(usable, samples.astype(np.float64).clip(-_LARGEST, _LARGEST), np.nan)
+    samples = np.ma.filled(values[kept].astype(np.float64), np.nan)
+    usable = np.isfinite(samples) & (True if valid is None else valid[kept] != 0)
+    return np.where(usable, samples.clip(-_LARGEST, _LARGEST), np.nan)
 
 
-def _draw(maps: Maps, image: Any, shape: tuple[int, ...], title: str, columns: int | None) -> "Figure":
+def contact_sheet(maps: np.ndarray, header: Header, image: np.ndarray | None = None, title: str = "") -> "Figure":
+    """A figure of one plane's maps, which can have been thinned, after the `thinned_image` if there is one.
+
+    Colour scales span percentiles 1 to 99. Of more than `MAX_PANELS` bands, an even selection is shown.
+    """
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    if maps.array.ndim != 3:
-        raise ValueError(f"maps of shape {tuple(maps.array.shape)} are not allowed: give those of one plane")
-    shown = np.linspace(0, len(maps.names) - 1, min(len(maps.names), MAX_PANELS - 1)).round().astype(int).tolist()
-    every = _stride(maps.array.shape[-2:], len(shown))
-    panels = [(maps.names[band], _samples(maps.array[band], None, every)) for band in shown]
+    if maps.ndim != 3:
+        raise ValueError(f"maps of shape {maps.shape} are not allowed: give those of one plane")
+    shown = np.linspace(0, len(maps) - 1, min(len(maps), MAX_PANELS - 1)).round().astype(int).tolist()
+    every = stride(maps.shape[-2:], len(shown))
+    panels = [(header.names[band], _samples(maps[band], None, every)) for band in shown]
     if image is not None:
-        luma = as_luma(image)
-        panels.insert(0, (_IMAGE, _samples(luma.pixels, luma.valid, _stride(luma.pixels.shape))))
+        panels.insert(0, ("image", image))
+    features = {band.name: band.feature for band in bands(header.spec, header.quantizers[0].levels)}
 
-    width, height = _panel_size(max(shape[0], 1) * maps.spec.step[0], max(shape[1], 1) * maps.spec.step[1], len(panels))
+    covered = np.maximum(header.shape[-2:], 1) * header.spec.step[-2:]
+    width, height = _panel_size(covered[0], covered[1], len(panels))
     slot_width = max(width, _NARROWEST_SLOT) + _MARGIN
     slot_height = _LABEL + height + _SCALE
-    columns = columns or _column_count(len(panels), slot_width, slot_height)
+    columns = _column_count(len(panels), slot_width, slot_height)
     rows = math.ceil(len(panels) / columns)
     figure = Figure((max(_MARGIN + columns * slot_width, 7), _HEADING + rows * slot_height), _DPI, facecolor="white")
     FigureCanvasAgg(figure)
 
-    caption = _caption(maps, shape, len(shown))
+    caption = _caption(header, len(shown))
     sheet_width = figure.get_figwidth() - 2 * _MARGIN
     _write(figure, _MARGIN, 0.38, title or "Texture maps", sheet_width, fontsize=14, fontweight="bold")
     _write(figure, _MARGIN, 0.64, caption, sheet_width, fontsize=10, color=_QUIET_COLOR)
@@ -110,7 +98,7 @@ def _draw(maps: Maps, image: Any, shape: tuple[int, ...], title: str, columns: i
         _write(figure, left, top - 0.08, label, slot_width - 0.1, fontsize=11)
         picture = _axes(figure, left, top, width, height, label)
         scale = _axes(figure, left, top + height + 0.08, max(width, _NARROWEST_SLOT), 0.1, f"{label} scale")
-        _draw_panel(picture, scale, label, samples)
+        _draw_panel(picture, scale, features.get(label), samples)
     return figure
 
 
@@ -131,13 +119,13 @@ def _column_count(count: int, slot_width: float, slot_height: float) -> int:
     return min(range(1, count + 1), key=awkwardness)
 
 
-def _caption(maps: Maps, shape: tuple[int, ...], shown: int) -> str:
-    spec, quantizer = maps.spec, maps._quantizers[0]
+def _caption(header: Header, shown: int) -> str:
+    spec, quantizer, shape = header.spec, header.quantizers[0], header.shape[-2:]
     kind = "equal-probability levels" if spec.quantize == "equal" else "levels"
     offsets = len(spec.all_offsets)
     parts = [
         f"{shape[1]} wide, {shape[0]} high",
-        f"{shown} of {len(maps.names)} bands" if shown < len(maps.names) else "",
+        f"{shown} of {len(header.names)} bands" if shown < len(header.names) else "",
         "window " + ", ".join(f"{height}×{width}" for height, width in spec.all_windows),
         "step {}×{}".format(*spec.step) if spec.step != (1, 1) else "",
         f"{quantizer.levels} {kind} from {quantizer.lo:g} to {quantizer.hi:g}",
@@ -167,7 +155,7 @@ def _axes(figure: "Figure", left: float, top: float, width: float, height: float
     return figure.add_axes(box, label=label, xticks=[], yticks=[])
 
 
-def _draw_panel(picture: Any, scale: Any, label: str, samples: np.ndarray) -> None:
+def _draw_panel(picture: Any, scale: Any, feature: Feature | None, samples: np.ndarray) -> None:
     from matplotlib.ticker import MaxNLocator
 
     picture.spines[:].set_visible(False)
@@ -178,7 +166,7 @@ def _draw_panel(picture: Any, scale: Any, label: str, samples: np.ndarray) -> No
         picture.text(0.5, 0.5, "no valid\ncells", ha="center", va="center", backgroundcolor="white")
         scale.set_visible(False)
         return
-    colormap, lo, hi = _colors(label, values)
+    colormap, lo, hi = _colors(feature, values)
     # Colours are averaged, not values: angles wrap round, and a NaN would spread.
     drawn = picture.imshow(samples, colormap, vmin=lo, vmax=hi, aspect="auto", interpolation_stage="rgba")
     ends = ("neither", "min", "max", "both")[int(values.min() < lo) + 2 * int(values.max() > hi)]
@@ -192,15 +180,15 @@ def _draw_panel(picture: Any, scale: Any, label: str, samples: np.ndarray) -> No
     scale.tick_params(labelsize=9, length=2, pad=2, colors=_QUIET_COLOR)
 
 
-def _colors(label: str, values: np.ndarray) -> tuple[str, float, float]:
-    """The colour map, and the values at its ends."""
-    if label.startswith("orientation"):
-        return "twilight", 0, 180
+def _colors(feature: Feature | None, values: np.ndarray) -> tuple[str, float, float]:
+    """The colour map, and the values at its ends. The image is of no feature."""
+    if feature and feature.period:
+        return "twilight", 0, feature.period
     lo, hi = np.percentile(values, (1, 99))
     if lo == hi:
         lo, hi = values.min(), values.max()
     if lo == hi:
         lo, hi = lo - max(abs(lo), 1), hi + max(abs(hi), 1)
-    if label.startswith("cluster_shade"):
+    if feature and feature.cancels_from:
         return "coolwarm", -max(-lo, hi), max(-lo, hi)
-    return "gray" if label == _IMAGE else "viridis", lo, hi
+    return "viridis" if feature else "gray", lo, hi

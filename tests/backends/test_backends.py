@@ -12,6 +12,7 @@ from cases import CASES, holes, noise, real
 import texturegpu as tg
 from texturegpu.engine import Engine
 from texturegpu.grid import whole
+from texturegpu.plan import maps_of
 from texturegpu.quantize import Quantizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")
@@ -42,7 +43,7 @@ def test_the_reference_in_tiles_has_the_bits_of_the_whole(case):
 
 def check_tiles(case, backend):
     engine = Engine(case.spec, backend)
-    maps = engine.maps(case.image, case.mask)
+    maps = maps_of(engine, case.image, case.mask)
     (quantizer,) = maps._quantizers
     tiled = np.full_like(maps.array, -7)
     cells = whole(case.spec, case.image.shape)
@@ -91,7 +92,7 @@ def test_the_planes_of_a_batch_are_independent(backend):
 
 def test_a_given_quantizer_is_used_in_place_of_a_fitted_one(backend):
     image = np.full((3, 5), 30.0)
-    assert (Engine(tg.Spec(), backend).maps(image, quantizer=Quantizer(32, 0, 64))["mean"] == 15).all()
+    assert (maps_of(Engine(tg.Spec(), backend), image, quantizer=Quantizer(32, 0, 64))["mean"] == 15).all()
 
 
 def test_cpu_runs_where_nothing_can_be_cached(tmp_path):

@@ -19,7 +19,7 @@ from texturegpu.batch.discovery import find_inputs
 from texturegpu.batch.engines import EngineChoice
 from texturegpu.batch.frames import Frame, Reader
 from texturegpu.batch.pipeline import Task, process
-from texturegpu.io import ReadOptions
+from texturegpu.io.options import ReadOptions
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX file names, links and pipes")
 

@@ -10,17 +10,20 @@ import pytest
 from texturegpu import InputError, Spec, read_maps
 from texturegpu.batch.streaming import Stream, needs_streaming
 from texturegpu.engine import Engine
-from texturegpu.io import Plane
+from texturegpu.plan import maps_of
 
 TINY = 200_000  # a budget that cuts the scene across and down
 
 
-class ArrayPlane(Plane):
+class ArrayPlane:
+    full_scale = georeference = None
+    block_shape = property(lambda self: self.shape)
+
     def __init__(self, pixels, valid=None):
         self.pixels, self.valid, self.shape, self.dtype = pixels, valid, pixels.shape, pixels.dtype
         self.areas = []
 
-    def read_region(self, rows, columns):
+    def read_patch(self, rows, columns):
         if self.pixels is None:
             raise InputError("the input vanished")
         self.areas.append((rows, columns))
@@ -42,7 +45,7 @@ def scene_engine(backend="cpu", **settings):
 def test_tiles_have_the_bits_of_the_whole(tmp_path, fast_backend, border, step):
     engine, plane = scene_engine(fast_backend, border=border, step=step), ArrayPlane(scene())
     Stream(plane, budget=TINY).save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
-    stored, expected = read_maps(tmp_path / "a.tif"), engine.maps(scene())
+    stored, expected = read_maps(tmp_path / "a.tif"), maps_of(engine, scene())
     assert stored.array.tobytes() == expected.array.tobytes()
     assert stored._quantizers == expected._quantizers
     assert max(rows.stop - rows.start for rows, _ in plane.areas) < 30
@@ -57,7 +60,7 @@ def test_masks_in_every_format_and_budget(tmp_path, name, compress, budget):
     mask = rng.choice([0, np.nan, 1, 2, 255, -1], (24, 40))
     stream = Stream(ArrayPlane(pixels, valid), ArrayPlane(mask, mask_valid), budget)
     stream.save_maps(engine, tmp_path / name, compress=compress, warn=pytest.fail)
-    expected = engine.maps(pixels, valid & mask_valid & (np.abs(mask) > 0))
+    expected = maps_of(engine, pixels, valid & mask_valid & (np.abs(mask) > 0))
     assert read_maps(tmp_path / name).array.tobytes() == expected.array.tobytes()
 
 
@@ -71,12 +74,12 @@ def test_a_files_tiles_are_decoded_once_a_pass(tmp_path, border):
     assert len(list(stream.chunks())) > len(plane.areas)
     assert [(rows.start, rows.stop) for rows, _ in plane.areas] == [(0, 17), (17, 34), (34, 51), (51, 61)]
     stream.save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
-    assert read_maps(tmp_path / "a.tif").array.tobytes() == engine.maps(scene(), scene() < 3).array.tobytes()
+    assert read_maps(tmp_path / "a.tif").array.tobytes() == maps_of(engine, scene(), scene() < 3).array.tobytes()
 
 
 def test_moments_are_those_of_the_maps(fast_backend):
     engine = scene_engine(fast_backend)
-    pooled, maps = Stream(ArrayPlane(scene()), budget=TINY).moments(engine, warn=pytest.fail), engine.maps(scene())
+    pooled, maps = Stream(ArrayPlane(scene()), budget=TINY).moments(engine, warn=pytest.fail), maps_of(engine, scene())
     assert list(pooled) == maps.names
     for name, found in pooled.items():
         cells = maps[name][~np.isnan(maps[name])].astype(np.float64)
@@ -120,7 +123,7 @@ def test_a_stopped_stream_leaves_no_file_or_thread(tmp_path, fault):
         elif share > 0.5:
             plane.pixels = None
 
-    engine.maps(scene())
+    maps_of(engine, scene())
     threads = set(threading.enumerate())
     with pytest.raises(CancelledError if fault == "cancel" else InputError):
         Stream(plane, None, TINY, stop_midway, cancel).save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
@@ -142,7 +145,7 @@ def test_a_mask_of_another_shape_is_refused():
 
 def test_arrays_stay_within_the_budget(tmp_path):
     engine, stream = scene_engine(), Stream(ArrayPlane(scene((3000, 1000))), budget=64 * 2**20)
-    engine.maps(scene())
+    maps_of(engine, scene())
     tracemalloc.start()
     header = stream.save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
     peak = tracemalloc.get_traced_memory()[1]

@@ -7,6 +7,7 @@ from cases import noise
 import texturegpu as tg
 from texturegpu.checks.verify import check_maps, expect
 from texturegpu.engine import Engine
+from texturegpu.plan import maps_of
 from texturegpu.quantize import Quantizer
 
 Y, X = np.indices((5, 8))
@@ -60,7 +61,7 @@ def test_the_report_says_where():
 
 def test_a_wrong_range_is_caught():
     image = noise((6, 7), 0, 1000, np.uint16)
-    maps = Engine(tg.Spec(), "reference").maps(image, quantizer=Quantizer(32, 0, 2000))
+    maps = maps_of(Engine(tg.Spec(), "reference"), image, quantizer=Quantizer(32, 0, 2000))
     assert not check_maps(maps, image).passed
 
 

@@ -11,9 +11,10 @@ from typer.testing import CliRunner
 import texturegpu as tg
 from texturegpu.backends.cpu.backend import CpuBackend
 from texturegpu.backends.cuda import card
+from texturegpu.backends.cuda.driver import Card, Driver
 from texturegpu.cli.app import app
 
-AMPERE, PASCAL, KEPLER = (card.Card("card", capability) for capability in ((8, 6), (6, 1), (3, 5)))
+AMPERE, PASCAL, KEPLER = (Card("card", capability) for capability in ((8, 6), (6, 1), (3, 5)))
 
 
 def no_nvrtc():
@@ -23,15 +24,15 @@ def no_nvrtc():
 # driver, CuPy packages, the cause, the remedy
 MACHINES = {
     "no driver": (None, [], "no NVIDIA driver", "ubuntu-drivers install"),
-    "no card": (card.Driver((13, 0), (), 100), [], "sees no card", "nvidia-smi"),
-    "stuck driver": (card.Driver((13, 0), (), 804), [], "CUDA error 804", "restart"),
-    "old driver": (card.Driver((11, 4), (AMPERE,)), [], "driver is too old", "ubuntu-drivers install"),
-    "old card": (card.Driver((12, 2), (KEPLER,)), [], "compute capability 3.5", "--backend cpu"),
-    "no CuPy": (card.Driver((13, 0), (AMPERE,)), [], "CuPy is not installed", 'pip install "cupy-cuda13x"'),
-    "new wheel": (card.Driver((12, 4), (AMPERE,)), ["cupy-cuda13x"], "wrong CuPy wheel", 'install "cupy-cuda12x"'),
-    "wheel past card": (card.Driver((13, 0), (PASCAL,)), ["cupy-cuda13x"], "wrong CuPy", "uninstall -y cupy-cuda13x"),
-    "two wheels": (card.Driver((13, 0), (AMPERE,)), ["cupy", "cupy-cuda13x"], "several", "-y cupy cupy-cuda13x"),
-    "no NVRTC": (card.Driver((13, 0), (AMPERE,)), ["cupy-cuda12x"], "NVRTC", "cuda-toolkit[nvrtc,cudart]==12.*"),
+    "no card": (Driver((13, 0), (), 100), [], "sees no card", "nvidia-smi"),
+    "stuck driver": (Driver((13, 0), (), 804), [], "CUDA error 804", "restart"),
+    "old driver": (Driver((11, 4), (AMPERE,)), [], "driver is too old", "ubuntu-drivers install"),
+    "old card": (Driver((12, 2), (KEPLER,)), [], "compute capability 3.5", "--backend cpu"),
+    "no CuPy": (Driver((13, 0), (AMPERE,)), [], "CuPy is not installed", 'pip install "cupy-cuda13x"'),
+    "new wheel": (Driver((12, 4), (AMPERE,)), ["cupy-cuda13x"], "wrong CuPy wheel", 'install "cupy-cuda12x"'),
+    "wheel past card": (Driver((13, 0), (PASCAL,)), ["cupy-cuda13x"], "wrong CuPy", "uninstall -y cupy-cuda13x"),
+    "two wheels": (Driver((13, 0), (AMPERE,)), ["cupy", "cupy-cuda13x"], "several", "-y cupy cupy-cuda13x"),
+    "no NVRTC": (Driver((13, 0), (AMPERE,)), ["cupy-cuda12x"], "NVRTC", "cuda-toolkit[nvrtc,cudart]==12.*"),
 }
 
 
@@ -42,7 +43,7 @@ def pretend(monkeypatch):
         card._software_problem.cache_clear()
 
     def set_up(driver, packages):
-        monkeypatch.setattr(card, "driver", lambda: driver)
+        monkeypatch.setattr(card, "find_driver", lambda: driver)
         monkeypatch.setattr(card, "cupy_packages", lambda: dict.fromkeys(packages, "14.0"))
         monkeypatch.setattr(card, "nvrtc_version", no_nvrtc)
         monkeypatch.setitem(sys.modules, "cupy", types.ModuleType("cupy") if packages else None)

@@ -11,9 +11,10 @@ from cases import SAMPLES, holes, noise
 from typer.testing import CliRunner
 
 from texturegpu.backends.cpu.backend import CpuBackend
-from texturegpu.batch import streaming
+from texturegpu.checks import inputs
 from texturegpu.cli.app import app
-from texturegpu.features import DEFAULT_FEATURES, FEATURES
+from texturegpu.features import FEATURES
+from texturegpu.features.cooccurrence import DEFAULT_FEATURES
 
 BRICK = SAMPLES / "brick.png"
 
@@ -28,7 +29,7 @@ def verdicts(result):
 
 @pytest.fixture(params=["whole", "in tiles"])
 def any_size(request, monkeypatch):
-    monkeypatch.setattr(streaming, "needs_streaming", lambda *_: request.param == "in tiles")
+    monkeypatch.setattr(inputs, "needs_streaming", lambda *_: request.param == "in tiles")
 
 
 @pytest.fixture
@@ -104,7 +105,7 @@ def test_it_says_when_there_was_no_number_to_compare(tmp_path):
         (["--window", "1"], "window=1"),
         (["--band", "2"], "none was given"),
         ([BRICK, "--step", "600"], "no window to compare"),
-        (["."], "no image found"),
+        (["."], "no input found"),
         (["missing.png"], "missing.png"),
     ],
 )

@@ -10,9 +10,8 @@ import pytest
 from command_line import COMMAND
 
 import texturegpu as tg
-from texturegpu.cli.flags import BACKENDS, SpecFlags
+from texturegpu.cli.flags import SpecFlags
 from texturegpu.cli.values import parse_bytes, parse_frames, parse_shard
-from texturegpu.engine import BACKENDS as ENGINE_BACKENDS
 from texturegpu.spec.config import presets
 
 CONFIG = """# Für Ziegel
@@ -125,9 +124,8 @@ def test_wrong_text_is_refused(flags):
         SpecFlags(**flags).spec()
 
 
-def test_every_setting_and_back_end_has_its_flag():
+def test_every_setting_has_its_flag():
     assert {each.name for each in fields(SpecFlags)} == {"config", *(each.name for each in fields(tg.Spec))}
-    assert BACKENDS == ENGINE_BACKENDS
 
 
 def test_presets_by_name(tmp_path, monkeypatch):

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cases import DIRECTIONAL, holes, noise, real
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, given, seed, settings, strategies as st
 from hypothesis.extra.numpy import arrays
 
 import texturegpu as tg

@@ -5,6 +5,8 @@ import warnings
 import numpy as np
 
 from texturegpu.engine import Engine
+from texturegpu.luma import Luma
+from texturegpu.plan import maps_of
 from texturegpu.spec import Spec
 
 _WITH_PEAK = ("contrast", "entropy", "max_probability")
@@ -14,9 +16,9 @@ KERNEL_FAMILIES = {
     "own-histograms-merged-step": Spec(features=_WITH_PEAK, window=(6, 13), step=2, combine="merged", border="reflect"),
     "matching": Spec(features=_WITH_PEAK, levels=256, combine="none", quantize="equal"),
     "matching-wide-sums": Spec(levels=65536, symmetric=False, value_range=(0, 4000)),
-    "together-direct": Spec(features=_WITH_PEAK, window=(5, 200), levels=16, combine="range"),
-    "together-hashed": Spec(features=("asm", "imc1", "max_probability"), levels=4096, window=9, step=(3, 5)),
-    "together-in-global-memory": Spec(features=_WITH_PEAK, levels=4096, window=120, step=(30, 50), angles=(45,)),
+    "block-direct": Spec(features=_WITH_PEAK, window=(5, 200), levels=16, combine="range"),
+    "block-hashed": Spec(features=("asm", "imc1", "max_probability"), levels=4096, window=9, step=(3, 5)),
+    "block-in-global-memory": Spec(features=_WITH_PEAK, levels=4096, window=120, step=(30, 50), angles=(45,)),
     "directional": Spec(features=("orientation", "anisotropy", "difference_histogram"), levels=20, window=(4, 9)),
 }
 
@@ -30,9 +32,9 @@ def run_at_awkward_sizes():
     for name, spec in KERNEL_FAMILIES.items():
         engine = Engine(spec, "cuda")
         for shape in (1, 1), (3, 2), (2, 5, 129), (33, 257):
-            engine.maps(random.integers(0, 256, shape, np.uint8))
+            maps_of(engine, random.integers(0, 256, shape, np.uint8))
         strided = cupy.asarray(random.uniform(0, 4000, (70, 131)).astype(np.float32))[::-1, ::2]
-        engine.moments(strided, random.random(strided.shape) > 0.2)
+        engine.moments(Luma(strided), random.random(strided.shape) > 0.2, warnings.warn)
         print(name, "ran", flush=True)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import texturegpu as tg
-from texturegpu.backends.cuda import card
+from texturegpu.backends.cuda.driver import Card, Driver
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -71,16 +71,19 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     ("driver", "extras"),
     [
         (None, []),
-        (card.Driver((13, 0), ()), []),
-        (card.Driver((13, 0), (card.Card("H100", (9, 0)),)), ["cuda13"]),
-        (card.Driver((12, 4), (card.Card("H100", (9, 0)),)), ["cuda12"]),
-        (card.Driver((13, 0), (card.Card("V100", (7, 0)),)), ["cuda12"]),
-        (card.Driver((11, 4), (card.Card("K80", (3, 7)),)), []),
+        (Driver((13, 0), ()), []),
+        (Driver((13, 0), (Card("H100", (9, 0)),)), ["cuda13"]),
+        (Driver((12, 4), (Card("H100", (9, 0)),)), ["cuda12"]),
+        (Driver((13, 0), (Card("V100", (7, 0)),)), ["cuda12"]),
+        (Driver((11, 4), (Card("K80", (3, 7)),)), []),
     ],
 )
-def test_set_up_picks_the_extra_that_fits(monkeypatch, driver, extras):
-    monkeypatch.setattr(card, "driver", lambda: driver)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    assert runpy.run_path(ROOT / "scripts/environment.py")["cuda_extras"]() == extras
+def test_set_up_picks_the_extra_that_fits(driver, extras):
+    assert runpy.run_path(ROOT / "scripts/environment.py")["cuda_extras"](driver) == extras
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     assert set(extras) <= project["optional-dependencies"].keys()
+
+
+def test_set_up_needs_nothing_installed():
+    script = "import environment; print(environment.cuda_extras(environment.find_driver()))"
+    assert run(sys.executable, "-S", "-c", script, cwd=ROOT / "scripts").startswith("[")

@@ -5,6 +5,7 @@ import pytest
 
 from texturegpu import InputError, Spec
 from texturegpu.engine import Engine
+from texturegpu.plan import maps_of
 from texturegpu.quantize import Quantizer, ranks, survey
 
 RNG = np.random.default_rng(0)
@@ -35,7 +36,8 @@ def test_ranks_are_exact(name, every):
     values, valid = VALUES[name], np.arange(3000) % 7 > 0
     expected = np.sort(values[valid & np.isfinite(values)]).astype(np.float64)
     wanted, chunks = np.arange(0, len(expected), every), in_chunks(values, valid)
-    np.testing.assert_array_equal(ranks.select_streaming(wanted, survey(Spec(), chunks()), chunks), expected[wanted])
+    found = ranks.select(wanted, survey(Spec(), chunks()), lambda cuts: ranks.histogram_of_chunks(cuts, chunks()))
+    np.testing.assert_array_equal(found, expected[wanted])
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,7 @@ def test_ranks_are_exact(name, every):
 @pytest.mark.parametrize("name", ["uint8", "big-endian", "float32", "constant"])
 def test_the_quantizer_is_that_of_the_plane_in_memory(name, settings):
     spec, values = Spec(step=4000, **settings), VALUES[name]  # no cells: only the levels are wanted
-    (expected,) = Engine(spec, "reference").maps(values[None], warn=lambda text: None)._quantizers
+    (expected,) = maps_of(Engine(spec, "reference"), values[None], warn=lambda text: None)._quantizers
     assert ranks.fit_streaming(spec, in_chunks(values), values.dtype)[0] == expected
 
 

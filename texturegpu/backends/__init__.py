@@ -1,0 +1,33 @@
+"""The back ends. Each is imported when it is first opened, since Numba and CuPy take seconds."""
+
+from typing import TYPE_CHECKING
+
+from texturegpu.errors import WrongArgument
+from texturegpu.spec import Spec
+from texturegpu.spec.settings import as_choice, is_integer
+
+if TYPE_CHECKING:
+    from .base import Backend
+
+BACKENDS = ("auto", "cuda", "cpu", "reference")
+
+
+def open_backend(spec: Spec, name: str, device: int | None, threads: int | None) -> "Backend":
+    name = as_choice("backend", name, BACKENDS)
+    for argument, value, least in ("device", device, 0), ("threads", threads, 1):
+        if value is not None and not (is_integer(value) and value >= least):
+            raise WrongArgument(argument, value, f"give a whole number from {least} up")
+    if name == "reference":
+        from .reference import ReferenceBackend
+
+        return ReferenceBackend(spec)
+    from .cuda import card
+
+    if name == "cuda" or (name == "auto" and card.is_usable(device)):
+        card.require(device)
+        from .cuda.backend import CudaBackend
+
+        return CudaBackend(spec, device)
+    from .cpu.backend import CpuBackend
+
+    return CpuBackend(spec, threads)

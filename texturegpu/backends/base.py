@@ -1,37 +1,28 @@
 """What the engine asks of a back end, and the part of it that the back ends in host memory share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import psutil
 
-from texturegpu.backends.moments import Moments, moments_of
+from texturegpu.arrays import Planes, check_memory
 from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer, Survey, survey, valid_values
 from texturegpu.spec import Spec
+from .moments import Moments, moments_of
 
 _SURVEY_PIXELS = 2**20  # at a time, so that temporaries stay small
-
-
-@dataclass(frozen=True)
-class Planes:
-    """A stack of planes, shaped (count, H, W), in NumPy or CuPy arrays."""
-
-    pixels: Any
-    valid: Any = None
-
-    def __getitem__(self, index: Any) -> "Planes":
-        return Planes(self.pixels[index], None if self.valid is None else self.valid[index])
 
 
 class Backend(ABC):
     """Computes the maps of one Spec. Only `compute` is required; the rest works on the host by default."""
 
     name: str
+    writes_to_card = False
+    host_array = staticmethod(lambda shape: np.empty(shape, np.float32))
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -46,18 +37,19 @@ class Backend(ABC):
         have the same level count. `all_valid` promises that no pixel is masked or other than finite.
         """
 
-    def session(self, like: Any) -> AbstractContextManager[Any]:
-        """The context in which a call on this array runs."""
+    def session(self, image: Any) -> AbstractContextManager[Any]:
+        """The context in which a call on this image runs."""
         return nullcontext()
 
     def adopt(self, planes: Planes, read_once: bool = False) -> Planes:
         """The planes, in the memory that this back end works from. `read_once`: they need no full survey."""
-        return Planes(to_host(planes.pixels), to_host(planes.valid))
+        return planes.on_host()
 
     def empty(self, shape: tuple[int, ...], on_device: bool = False) -> Any:
         """Room for maps, which the caller then owns."""
-        check_host_memory(shape)
-        return np.empty(shape, np.float32)
+        remedy = "ask for fewer bands or a larger step, or stream the image with `texturegpu run` or Dask"
+        check_memory(4 * math.prod(shape), f"maps of shape {shape}", remedy)
+        return self.host_array(shape)
 
     def survey(self, planes: Planes) -> list[Survey]:
         count, height, width = planes.pixels.shape
@@ -73,25 +65,3 @@ class Backend(ABC):
     def moments(self, maps: Any) -> list[Moments]:
         """The moments of each band of (bands, rows, columns) maps."""
         return [moments_of(band) for band in maps]
-
-
-def is_on_device(array: Any) -> bool:
-    return array is not None and not isinstance(array, np.ndarray)
-
-
-def to_host(array: Any) -> Any:
-    return array.get() if is_on_device(array) else array
-
-
-def check_host_memory(shape: tuple[int, ...]) -> None:
-    """Refuse float32 maps that cannot fit: the allocation itself may succeed, and the process be killed later."""
-    needed = 4 * np.prod(shape, dtype=float)
-    if needed > 2**28 and needed > (free := psutil.virtual_memory().available + psutil.swap_memory().free):
-        raise OutputTooLarge(
-            f"maps of shape {shape} need {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB are free; ask for "
-            "fewer bands or a larger step, or stream the image with `texturegpu run` or Dask"
-        )
-
-
-class OutputTooLarge(MemoryError, ValueError):
-    """The arguments ask for more output than memory holds."""

@@ -6,10 +6,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from texturegpu.batch.discovery import Input
-from texturegpu.batch.engines import CannotStart
-from texturegpu.batch.pipeline import Outcome, Outcomes, Task, process
-from texturegpu.extras import import_extra
+from texturegpu.errors import CannotStart, import_extra
+from .discovery import Input
+from .pipeline import Outcome, Outcomes, Task, process
 
 _CONNECT_SECONDS = 10
 _MOST_SUBMITTED = 4096  # enough for any cluster to work on, and light for its scheduler
@@ -29,10 +28,10 @@ def connect(address: str) -> Any:
 def process_on(client: Any, task: Task, inputs: Iterable[Input]) -> Outcomes:
     """As `pipeline.process`. The scheduler gives a dead worker's inputs to another, which skips what was stored."""
     submitted = ((item, client.submit(_process_one, task, item, pure=False)) for item in inputs)
-    line = deque(itertools.islice(submitted, _MOST_SUBMITTED))
-    while line:
-        yield from _outcomes(*line.popleft())
-        line.extend(itertools.islice(submitted, 1))
+    waiting = deque(itertools.islice(submitted, _MOST_SUBMITTED))
+    while waiting:
+        yield from _outcomes(*waiting.popleft())
+        waiting.extend(itertools.islice(submitted, 1))
 
 
 def _process_one(task: Task, item: Input) -> list[Outcome]:

@@ -3,13 +3,13 @@
 import os
 import unicodedata
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from texturegpu.io import ReadOptions, is_image
-from texturegpu.io.formats import STANDARD_INPUT
-from texturegpu.io.store import is_own_output
+from texturegpu.io.formats import STANDARD_INPUT, is_image
+from texturegpu.io.options import ReadOptions
+from texturegpu.io.store.reading import is_own_output
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Input:
         return "standard input" if str(self.path) == STANDARD_INPUT else str(self.path)
 
 
-def find_inputs(paths: Iterable[Path], options: ReadOptions, leave_out: Iterable[Path] = ()) -> list[Input]:
+def find_inputs(paths: Sequence[Path], options: ReadOptions, leave_out: Iterable[Path] = ()) -> list[Input]:
     """The files that were given, and the images in the folders that were, each once and in a fixed order.
 
     Stored maps and previews are never inputs. In a folder, nor is what is hidden, or in `leave_out`.
@@ -39,6 +39,10 @@ def find_inputs(paths: Iterable[Path], options: ReadOptions, leave_out: Iterable
     for path in paths:
         for item in _inputs_at(path, options, passed):
             found.setdefault(real_path(item.path.parent) / item.path.name, item)
+    if all(item.fault for item in found.values()):
+        causes = "; ".join(f"{item.label}: {item.fault}" for item in found.values())
+        nothing = f"no image in {', '.join(map(str, paths))} (stored maps do not count, and raw video needs --raw)"
+        raise ValueError(f"no input found: {causes or nothing}")
     return list(found.values())
 
 

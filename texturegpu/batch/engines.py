@@ -7,15 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from texturegpu.engine import Engine
-from texturegpu.errors import BackendError
+from texturegpu.errors import BackendError, CannotStart
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
 
 _starting = threading.Lock()
-
-
-class CannotStart(Exception):
-    """The back end cannot start. That is no fault of one input, so it ends the batch."""
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from texturegpu.batch.discovery import Input, comparable
-from texturegpu.batch.identity import stamp_of
-from texturegpu.batch.streaming import masked
 from texturegpu.errors import InputError
-from texturegpu.io import Plane, ReadOptions, is_image, open_source
+from texturegpu.io.formats import is_image, open_source
+from texturegpu.io.options import ReadOptions
+from texturegpu.io.plane import Plane
 from texturegpu.luma import Luma
+from .discovery import Input, comparable
+from .identity import stamp_of
+from .streaming import masked
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Frame:
         luma = self.plane.read()
         if self.mask is None:
             return luma
-        _, valid = masked(luma.pixels, luma.valid, self.mask.read_region(slice(None), slice(None)))
+        _, valid = masked(luma.pixels, luma.valid, self.mask.read_patch(slice(None), slice(None)))
         return replace(luma, valid=valid)
 
 
@@ -44,6 +46,14 @@ class Reader:
     options: ReadOptions
     mask: Path | None = None  # one file for all the inputs, or a folder with one for each
     _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict, init=False)  # masks by folder and stem
+
+    def check_mask(self) -> None:
+        """A mask for all the inputs that cannot be opened is a wrong call, and no fault of each."""
+        try:
+            if self.mask and not self.mask.is_dir():
+                open_source(self.mask).close()
+        except InputError as error:
+            raise ValueError(f"--mask {error}") from error
 
     def frames(self, item: Input, files: ExitStack) -> Iterator[Frame]:
         """The selected frames, which can be read until `files` is closed."""

@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from texturegpu import __version__
-from texturegpu.io import Plane, ReadOptions
-from texturegpu.io.source import Region
+from texturegpu.arrays import Patch
+from texturegpu.io.options import ReadOptions
+from texturegpu.io.plane import Plane
 
 _ATTRIBUTE = "user.texturegpu.stamp"
 _SETTLED_SECONDS = 3  # a newer file could change again within one tick of a coarse clock, and keep its dates
@@ -29,7 +30,7 @@ class Digest:
         about = plane.shape, plane.dtype.name, plane.full_scale, plane.georeference
         self._values, self._validity = hashlib.sha256(ascii(about).encode()), hashlib.sha256()
 
-    def add(self, strip: Region) -> Region:
+    def add(self, strip: Patch) -> Patch:
         """Take in the next strip, and pass it on."""
         pixels, valid = strip
         self._values.update(np.ascontiguousarray(pixels).data)

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from texturegpu.batch.discovery import Input, comparable, real_path
 from texturegpu.errors import InputError
-from texturegpu.io import ReadOptions, open_source
-from texturegpu.io.store import read_header
+from texturegpu.io.formats import open_source
+from texturegpu.io.options import ReadOptions
+from texturegpu.io.store.reading import read_header
+from .discovery import Input, comparable, real_path
 
 MARK = ".texture"
 _LONGEST_NAME = 255 - len(f"{MARK}.json")  # bytes

@@ -17,14 +17,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
-from texturegpu.batch.discovery import Input
-from texturegpu.batch.engines import EngineChoice
-from texturegpu.batch.frames import Frame, Reader
-from texturegpu.batch.streaming import Stream, maps_shape, needs_streaming, working_bytes
 from texturegpu.errors import BackendError
-from texturegpu.features import MAX_HISTOGRAM_LEVELS
 from texturegpu.quantize import fixed_quantizer
 from texturegpu.spec import Spec
+from .discovery import Input
+from .engines import EngineChoice
+from .frames import Frame, Reader
+from .streaming import Stream, maps_shape, needs_streaming, working_bytes
 
 _LEAST_THREADS, _MOST_THREADS = 3, 16  # at least one for each stage
 _SCRATCH_BYTES_A_PIXEL = 8  # for decoding or for the levels, which a frame never needs at once
@@ -78,7 +77,7 @@ class Task(ABC):
         if self.is_large(frame):
             return self.memory
         pixel_bytes = 2 * (frame.plane.dtype.itemsize + 1) + _SCRATCH_BYTES_A_PIXEL
-        maps_bytes = 4 * math.prod(maps_shape(frame.plane, self.spec, MAX_HISTOGRAM_LEVELS))
+        maps_bytes = 4 * math.prod(maps_shape(frame.plane, self.spec))
         return math.prod(frame.plane.shape) * pixel_bytes + maps_bytes
 
 
@@ -86,7 +85,7 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
     """Do the task on every frame of the inputs, and yield the outcomes in order. A fault fails only its own input."""
     threads = min(max(os.cpu_count() or 1, _LEAST_THREADS), _MOST_THREADS)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="texturegpu")
-    line = _Line(most_entries=4 * threads, most_bytes=working_bytes(task.memory))
+    in_hand = _WorkInHand(most_entries=4 * threads, most_bytes=working_bytes(task.memory))
     cancel = threading.Event()
     try:
         for item in inputs:
@@ -94,20 +93,20 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
             try:
                 for frame in task.reader.frames(item, files):
                     size = task.bytes_needed(frame)
-                    yield from line.make_room(size)
-                    line.join(pool.submit(_attempt, task, frame, progress, cancel), size)
+                    yield from in_hand.make_room(size)
+                    in_hand.join(pool.submit(_attempt, task, frame, progress, cancel), size)
             except _FAULTS as error:
-                yield from line.make_room(0)
-                line.join(Outcome(item, item.label, error=_describe(item, item.label, error)))
-            line.join(files)
-        yield from line.empty()
+                yield from in_hand.make_room(0)
+                in_hand.join(Outcome(item, item.label, error=describe(item, item.label, error)))
+            in_hand.join(files)
+        yield from in_hand.empty()
     finally:
         cancel.set()
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-class _Line:
-    """The work in hand, in order: frames, faults, and files to close once the frames before them are done."""
+class _WorkInHand:
+    """In order: frames, faults, and files to close once the frames before them are done."""
 
     def __init__(self, most_entries: int, most_bytes: int) -> None:
         self._entries: deque[tuple[Future[Outcome] | Outcome | ExitStack, int]] = deque()
@@ -149,11 +148,11 @@ def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threadin
     try:
         task.do(frame, Stream(plane, frame.mask, task.memory, report, cancel), outcome)
     except _FAULTS as error:
-        outcome.error = _describe(frame.input, frame.label, error)
+        outcome.error = describe(frame.input, frame.label, error)
     return outcome
 
 
-def _describe(item: Input, label: str, error: Exception) -> str:
+def describe(item: Input, label: str, error: Exception) -> str:
     """The cause, after the input's name unless it starts with that already."""
     cause = str(error) or type(error).__name__
     return cause if cause.startswith(f"{item.label}:") else f"{label}: {cause}"

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.batch.engines import EngineChoice
-from texturegpu.batch.frames import Frame, Reader
-from texturegpu.batch.pipeline import Outcome, Outcomes, Task
-from texturegpu.batch.streaming import Stream
 from texturegpu.quantize import Survey, fit_quantizer, ranks, survey
+from .engines import EngineChoice
+from .frames import Frame, Reader
+from .pipeline import Outcome, Outcomes, Task
+from .streaming import Stream
 
 
 class _SurveyValues(Task):
@@ -39,7 +39,7 @@ def with_common_levels(
     def total(task: Task, nothing: Any) -> Any:
         return sum((outcome.value for outcome in run(task) if not outcome.error), nothing)
 
-    def histogram_of_all(cuts: np.ndarray) -> ranks.Histogram:
+    def histogram_of_all(cuts: np.ndarray) -> ranks.BinCounts:
         return total(_CountValues(reader, engine, memory, cuts), ranks.histogram_of_chunks(cuts, []))
 
     found = total(_SurveyValues(reader, engine, memory), Survey())

@@ -9,13 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from texturegpu.batch.discovery import Input
-from texturegpu.batch.frames import Frame
-from texturegpu.batch.pipeline import Outcome, Task
-from texturegpu.batch.streaming import Stream
-from texturegpu.features import HISTOGRAM
-from texturegpu.io.store import atomic_files, remove_stale_files
-from texturegpu.spec.bands import band_names
+from texturegpu.io.store.atomic import atomic_files, remove_stale_files
+from .discovery import Input
+from .frames import Frame
+from .pipeline import Outcome, Task
+from .streaming import Stream
 
 STANDARD_OUTPUT = "-"
 _MOMENTS = ("count", "mean", "std", "min", "max", "skewness", "kurtosis")
@@ -25,16 +23,13 @@ class PoolMoments(Task):
     """Leaves each band's `Moments`, by its name, as the outcome's value."""
 
     def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
-        # Under a bin width, only a stream tells how many bands the histogram has.
-        streamed = self.is_large(frame) or (self.spec.bin_width is not None and HISTOGRAM in self.spec.features)
-        luma = None if streamed else frame.read()
+        luma = None if self.is_large(frame) else frame.read()
         with self.engine.turn() as engine:
-            outcome.backend = engine.backend_name
+            outcome.backend, warn, quantizer = engine.backend.name, outcome.warnings.append, self.engine.quantizer
             if luma is None:
-                outcome.value = stream.moments(engine, quantizer=self.engine.quantizer, warn=outcome.warnings.append)
+                outcome.value = stream.moments(engine, warn=warn, quantizer=quantizer)
             else:
-                moments = engine.moments(luma, quantizer=self.engine.quantizer, warn=outcome.warnings.append)
-                outcome.value = dict(zip(band_names(self.spec, self.spec.levels), moments, strict=True))
+                outcome.value = engine.moments(luma, None, warn, quantizer)
 
 
 def write_table(path: Path, inputs: Sequence[Input], outcomes: Iterable[Outcome]) -> None:

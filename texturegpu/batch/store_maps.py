@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from texturegpu.batch.discovery import comparable, real_path
-from texturegpu.batch.frames import Frame
-from texturegpu.batch.identity import Digest, has_stamp, put_stamp
-from texturegpu.batch.naming import maps_path
-from texturegpu.batch.pipeline import Outcome, Task
-from texturegpu.batch.streaming import Stream, maps_shape
 from texturegpu.errors import InputError
-from texturegpu.io.store import OutputExists, check_room, is_own_output, output_files, read_header, save_maps
+from texturegpu.io.store.atomic import OutputExists
+from texturegpu.io.store.reading import is_own_output, read_header, read_values
+from texturegpu.io.store.writing import check_disk, output_files
 from texturegpu.luma import Luma
-from texturegpu.preview import save_preview, save_stored_preview
+from texturegpu.maps import header_of, save_maps
+from texturegpu.plan import maps_of
+from texturegpu.preview import save_preview, stride, thinned_image
 from texturegpu.quantize import Survey, survey
 from texturegpu.spec import Spec
+from .discovery import comparable, real_path
+from .frames import Frame
+from .identity import Digest, has_stamp, put_stamp
+from .naming import maps_path
+from .pipeline import Outcome, Task
+from .streaming import Stream, maps_shape
 
 _REMEDY = "add --overwrite to replace it, or choose another --out"
 
@@ -39,58 +43,44 @@ class StoreMaps(Task):
         if not outcome.skipped:
             self._read_and_store(frame, stream, path, outcome)
         if self.preview and not _preview_path(path).exists():
-            save_stored_preview(_preview_path(path), path, stream, title=_title(frame))
+            save_stored_preview(path, stream, _title(frame))
 
     def _read_and_store(self, frame: Frame, stream: Stream, path: Path, outcome: Outcome) -> None:
         if not (existed := path.exists()):  # now, since reading a large plane takes long
-            check_room(path, maps_shape(frame.plane, self.spec, levels=1), self.compress)
-        read, digest = self._read(frame, stream)
+            check_disk(path, maps_shape(frame.plane, self.spec, at_least=True), self.compress)
+        reading, is_large = Digest(frame.plane), self.is_large(frame)
+        read = survey(self.spec, map(reading.add, stream.chunks())) if is_large else frame.read()
+        if isinstance(read, Luma):
+            reading.add((read.pixels, read.valid))
+        digest = reading.text()
         outcome.skipped = existed and self._is_done(path, digest)
         if not outcome.skipped:
+            origin = {"input": frame.input.relative.name, "frame": frame.plane.index, "sha256": digest}
+            provenance = origin | {"compress": self.compress, "batch_levels": self.engine.quantizer is not None}
+            how = {"compress": self.compress, "provenance": provenance, "overwrite": self.overwrite or existed}
             try:
-                self._store(frame, stream, read, path, digest, self.overwrite or existed, outcome)
+                self._store(frame, stream, read, path, outcome, how)
             except OutputExists:  # another run came first
                 if not self._is_done(path, digest):
                     raise
         put_stamp(path, frame.stamp, digest)
 
-    def _read(self, frame: Frame, stream: Stream) -> tuple[Luma | Survey, str]:
-        """The frame, or only the survey of a large one; and its digest."""
-        digest = Digest(frame.plane)
-        if self.is_large(frame):
-            return survey(self.spec, map(digest.add, stream.chunks())), digest.text()
-        luma = frame.read()
-        digest.add((luma.pixels, luma.valid))
-        return luma, digest.text()
-
-    def _store(
-        self,
-        frame: Frame,
-        stream: Stream,
-        read: Luma | Survey,
-        path: Path,
-        digest: str,
-        replace: bool,
-        outcome: Outcome,
-    ) -> None:
-        preview = _preview_path(path)
+    def _store(self, frame: Frame, stream: Stream, read: Any, path: Path, outcome: Outcome, how: dict) -> None:
+        """`read` is the frame's Luma, or only the survey of a large one."""
+        preview, warn, quantizer = _preview_path(path), outcome.warnings.append, self.engine.quantizer
         other_format = path.with_suffix(".npy" if self.suffix == ".tif" else ".tif")
         if preview.exists() and (self.preview or (is_own_output(preview) and not other_format.exists())):
             preview.unlink(missing_ok=True)  # it shows other maps
-        origin = {"input": frame.input.relative.name, "frame": frame.plane.index, "sha256": digest}
-        provenance = origin | {"compress": self.compress, "batch_levels": self.engine.quantizer is not None}
-        how: dict[str, Any] = {"compress": self.compress, "provenance": provenance, "overwrite": replace}
         with self.engine.turn() as engine:
-            outcome.backend = engine.backend_name
+            outcome.backend = engine.backend.name
             if isinstance(read, Survey):
-                stream.save_maps(
-                    engine, path, quantizer=self.engine.quantizer, found=read, warn=outcome.warnings.append, **how
-                )
+                stream.save_maps(engine, path, quantizer=quantizer, found=read, warn=warn, **how)
                 return
-            maps = engine.maps(read, quantizer=self.engine.quantizer, warn=outcome.warnings.append)
+            maps = maps_of(engine, read, quantizer=quantizer, warn=warn)
         save_maps(maps, path, **how)
         if self.preview:
-            save_preview(preview, maps, read, title=_title(frame))
+            image = thinned_image([(read.pixels, read.valid)], frame.plane.shape)
+            save_preview(preview, maps.array, header_of(maps), image, _title(frame))
 
     def _refuse_foreign_files(self, path: Path) -> None:
         for file in filter(os.path.lexists, [*output_files(path), *([_preview_path(path)] if self.preview else [])]):
@@ -120,6 +110,13 @@ class StoreMaps(Task):
         if self.overwrite:
             return False
         raise OutputExists(f"{obstacle}; {_REMEDY}")
+
+
+def save_stored_preview(path: Path, stream: Stream, title: str = "") -> None:
+    """The preview of the maps stored at `path` and of their input, in little memory however large they are."""
+    *_, bands, rows, columns = read_header(path).shape
+    maps, header = read_values(path, stride((rows, columns), bands))
+    save_preview(_preview_path(path), maps, header, thinned_image(stream.chunks(), stream.plane.shape), title)
 
 
 def _vouched_digest(path: Path, frame: Frame) -> str | None:

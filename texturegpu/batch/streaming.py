@@ -1,27 +1,28 @@
 """A plane too large for memory, tile by tile: into stored maps, or into pooled moments."""
 
-import ctypes
 import math
-import sys
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
+from texturegpu.arrays import Patch
 from texturegpu.backends.moments import Moments
 from texturegpu.engine import Engine, Warn
 from texturegpu.engine.inputs import as_planes
 from texturegpu.errors import InputError
-from texturegpu.features import MAX_HISTOGRAM_LEVELS
-from texturegpu.grid import Tile, whole
-from texturegpu.io.source import Plane, Region
-from texturegpu.io.store import Header, check_room, tile_writer
+from texturegpu.features import level_limit
+from texturegpu.grid import Slices, Tile, whole
+from texturegpu.io.plane import Plane
+from texturegpu.io.store.header import Header
+from texturegpu.io.store.writing import check_disk, tile_writer
 from texturegpu.luma import Luma
 from texturegpu.quantize import Quantizer, Survey, poor_fit, survey
 from texturegpu.quantize.ranks import fit_streaming
@@ -36,20 +37,22 @@ _WORK_BYTES_A_PIXEL = 24  # of masks, levels and temporaries, in a back end or i
 _CHUNK_PIXELS = 2**21
 _READING_WEIGHT = 0.1  # how many passes the levels will take is not known, so each counts for this much of what is left
 _SMALL_BLOCK_ROWS = 16  # such strips cost little to decode twice
+# glibc keeps what each thread has freed for that thread alone, which adds up to hundreds of megabytes.
+_trim_heap = getattr(psutil, "heap_trim", lambda: None)
 
 Progress = Callable[[float], None]  # takes the share of the plane that is done, from 0 to 1
-ReadRegion = Callable[[slice, slice], Region]
+ReadPatch = Callable[[slice, slice], Patch]
 
 
-def maps_shape(plane: Plane, spec: Spec, levels: int) -> tuple[int, int, int]:
-    """The shape of a plane's maps, before it is read. `levels` stands in for the count that a bin width will give."""
-    band_count = len(band_names(spec, spec.levels if spec.bin_width is None else levels))
-    return band_count, *whole(spec, plane.shape).shape
+def maps_shape(plane: Plane, spec: Spec, at_least: bool = False) -> tuple[int, ...]:
+    """The largest, or smallest, shape that a plane's maps can have. Under a bin width, only reading it can tell."""
+    levels = spec.levels if spec.bin_width is None else 1 if at_least else level_limit(spec.features)[0]
+    return len(band_names(spec, levels)), *whole(spec, plane.shape).shape
 
 
 def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> bool:
     """Whether a plane and its maps are too large to be computed in one piece, in a process of `budget` bytes."""
-    maps_bytes = 4 * math.prod(maps_shape(plane, spec, MAX_HISTOGRAM_LEVELS))
+    maps_bytes = 4 * math.prod(maps_shape(plane, spec))
     needed = math.prod(plane.shape) * _pixel_bytes(plane) + maps_bytes
     return needed > min(working_bytes(budget), _WHOLE_BYTES)
 
@@ -78,7 +81,7 @@ class Stream:
         """The bytes to plan with. The other half is for the file's decoded blocks and the allocator's slack."""
         return working_bytes(self.budget) // 2
 
-    def chunks(self, weight: float = _READING_WEIGHT) -> Iterator[Region]:
+    def chunks(self, weight: float = _READING_WEIGHT) -> Iterator[Patch]:
         """One pass over the plane, in strips. In the progress, it counts for `weight` of the work that is left."""
         height, width = self.plane.shape
         pixels = min(self._room // _pixel_bytes(self.plane), _CHUNK_PIXELS)
@@ -98,12 +101,14 @@ class Stream:
         provenance: Mapping[str, Any] | None = None,
         overwrite: bool = True,
     ) -> Header:
-        """Store the maps, as `store.save_maps` would. One tile is read and one written while another is computed.
+        """Store the maps, as `save_maps` would. One tile is read and one written while another is computed.
 
         `found` is the plane's survey, where the caller has made it on a pass of its own.
         """
         spec, cells = engine.spec, whole(engine.spec, self.plane.shape).shape
-        check_room(path, maps_shape(self.plane, spec, levels=1), compress)  # before the passes that find the levels
+        check_disk(
+            path, maps_shape(self.plane, spec, at_least=True), compress
+        )  # before the passes that find the levels
         quantizer = self._fit(spec, quantizer, warn, found)
         names = band_names(spec, quantizer.levels)
         header = Header(spec, (quantizer,), names, (len(names), *cells), self.plane.georeference, provenance or {})
@@ -113,8 +118,8 @@ class Stream:
             closing(self._tiles(spec, len(names), whole_rows=compress is not None)) as tiles,
         ):
             writing = writer.submit(lambda: None)
-            for tile, region in tiles:
-                maps = engine.tile(*region, tile, quantizer)
+            for tile, patch in tiles:
+                maps = engine.tile(*patch, tile, quantizer)
                 writing.result()
                 writing = writer.submit(write, maps, tile.rows.start, tile.columns.start)
                 del maps  # so that it is freed as soon as it is written
@@ -125,11 +130,12 @@ class Stream:
         """The moments of each band, by its name."""
         quantizer = self._fit(engine.spec, quantizer, warn)
         names = band_names(engine.spec, quantizer.levels)
-        pooled = [Moments()] * len(names)
+        pooled = dict.fromkeys(names, Moments())
         with closing(self._tiles(engine.spec, len(names))) as tiles:
-            for tile, region in tiles:
-                pooled = [a + b for a, b in zip(pooled, engine.tile_moments(*region, tile, quantizer), strict=True)]
-        return dict(zip(names, pooled, strict=True))
+            for tile, patch in tiles:
+                for name, moments in engine.tile_moments(*patch, tile, quantizer).items():
+                    pooled[name] += moments
+        return pooled
 
     def _fit(self, spec: Spec, given: Quantizer | None, warn: Warn, found: Survey | None = None) -> Quantizer:
         if given is None:
@@ -142,58 +148,56 @@ class Stream:
 
     def _tiles(
         self, spec: Spec, band_count: int, whole_rows: bool = False
-    ) -> Generator[tuple[Tile, Region], None, None]:
+    ) -> Generator[tuple[Tile, Patch], None, None]:
         everything = whole(spec, self.plane.shape)
         shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, self._room, whole_rows)
         tiles = list(everything.split(*shape))
-        with closing(self._read_ahead([tile.source for tile in tiles], weight=1)) as regions:
-            for tile, region in zip(tiles, regions, strict=True):
-                _return_freed_memory()
-                yield tile, region
-        _return_freed_memory()
+        with closing(self._read_ahead([tile.source for tile in tiles], weight=1)) as patches:
+            for tile, patch in zip(tiles, patches, strict=True):
+                _trim_heap()
+                yield tile, patch
+        _trim_heap()
 
-    def _read_ahead(self, areas: list[tuple[slice, slice]], weight: float) -> Generator[Region, None, None]:
-        """The regions of these areas, each read while the one before is in use."""
+    def _read_ahead(self, areas: Sequence[Slices], weight: float) -> Generator[Patch, None, None]:
+        """The patches of these areas, each read while the one before is in use."""
         start, self._done = self._done, 1 - (1 - self._done) * (1 - weight)
-        room = self._room
-        read = partial(_read_masked, _reader_of(self.plane, room), _reader_of(self.mask, room) if self.mask else None)
+        read_pixels, read_mask = _reader_of(self.plane, self._room), self.mask and _reader_of(self.mask, self._room)
+
+        def read(rows: slice, columns: slice) -> Patch:
+            return masked(*read_pixels(rows, columns), read_mask(rows, columns) if read_mask else ())
+
         with ThreadPoolExecutor(1) as reader:
             reads = (reader.submit(read, *area) for area in areas)
             following = next(reads, None)
             for share in np.linspace(start, self._done, len(areas), endpoint=False).tolist():
                 assert following is not None
                 self.progress(share)
-                region, following = following.result(), next(reads, None)
+                patch, following = following.result(), next(reads, None)
                 if self.cancel.is_set():
                     raise CancelledError
-                yield region
+                yield patch
         self.progress(self._done)
 
 
-def masked(pixels: np.ndarray, valid: np.ndarray | None, mask: Region) -> Region:
-    """A region, with its pixels also invalid where the mask is 0, NaN or itself invalid."""
+def masked(pixels: np.ndarray, valid: np.ndarray | None, mask: Iterable[np.ndarray | None]) -> Patch:
+    """A patch, with its pixels also invalid where the mask is 0, NaN or itself invalid."""
     for layer in mask:
         if layer is not None:
             valid = as_planes(Luma(pixels, valid), layer).valid[0]
     return pixels, valid
 
 
-def _read_masked(read_pixels: ReadRegion, read_mask: ReadRegion | None, rows: slice, columns: slice) -> Region:
-    region = read_pixels(rows, columns)
-    return masked(*region, read_mask(rows, columns)) if read_mask else region
-
-
-def _reader_of(plane: Plane, room: int) -> ReadRegion:
-    """`read_region` for one pass down a plane, which decodes a file's tiles once though several regions cut them."""
+def _reader_of(plane: Plane, room: int) -> ReadPatch:
+    """`read_patch` for one pass down a plane, which decodes a file's tiles once though several patches cut them."""
     height, block = plane.shape[0], plane.block_shape[0]
     if not _SMALL_BLOCK_ROWS < block < height or 2 * block * plane.shape[1] * (plane.dtype.itemsize + 1) > room:
-        return plane.read_region
+        return plane.read_patch
 
     @lru_cache(maxsize=2)
-    def block_row(top: int) -> Region:
-        return plane.read_region(slice(top, min(top + block, height)), slice(None))
+    def block_row(top: int) -> Patch:
+        return plane.read_patch(slice(top, min(top + block, height)), slice(None))
 
-    def read(rows: slice, columns: slice) -> Region:
+    def read(rows: slice, columns: slice) -> Patch:
         pixels = np.empty((rows.stop - rows.start, columns.stop - columns.start), plane.dtype)
         valid = np.ones(pixels.shape, bool)
         for top in range(rows.start - rows.start % block, rows.stop, block):
@@ -206,19 +210,13 @@ def _reader_of(plane: Plane, room: int) -> ReadRegion:
     return read
 
 
-def _return_freed_memory() -> None:
-    """glibc keeps what each thread has freed for that thread alone, which adds up to hundreds of megabytes."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
 def working_bytes(budget: int) -> int:
     """What a budget for the whole process leaves for pixels and maps."""
     return max(budget - _PROGRAM_BYTES, budget // 4)
 
 
 def _pixel_bytes(plane: Plane) -> int:
-    """Two regions are in memory at a time, and the reader holds a decoded copy of one."""
+    """Two patches are in memory at a time, and the reader holds a decoded copy of one."""
     return 3 * (plane.dtype.itemsize + 1) + _WORK_BYTES_A_PIXEL
 
 

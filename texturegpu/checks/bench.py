@@ -1,20 +1,18 @@
 """Measures one Spec on this machine, on the benchmark mosaic, and checks the output that it timed."""
 
 import platform
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from texturegpu.backends.cuda import card
-from texturegpu.checks.mosaic import mosaic
-from texturegpu.checks.timing import Timing, by_clock, by_events
-from texturegpu.checks.verify import Report, expect
-from texturegpu.maps import Maps
 from texturegpu.plan import Plan
+from .mosaic import deepened, mosaic
+from .timing import Timing, by_clock, by_events
+from .verify import Report, expect
 
 _CHECKED_CELLS = 40
 _COPY_BYTES = 2**28  # well past any cache
@@ -31,21 +29,15 @@ class Measurement:
     bandwidth_share: float  # the least that computing must move, over what a copy moves in that time
     report: Report  # the worst of the timed outputs
 
-
-class Keeping:
-    """A call that keeps its last result, to be checked. It drops it first, so that the memory can be used again."""
-
-    def __init__(self, call: Callable[[], Maps]) -> None:
-        self._call = call
-        self._kept: list[Maps] = []
-
-    def __call__(self) -> None:
-        self._kept.clear()
-        self._kept.append(self._call())
-
-    @property
-    def last(self) -> Maps:
-        return self._kept[0]
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("backend", "hardware", "pixels", "bandwidth_share")},
+            "first_call_seconds": self.first_call,
+            "seconds": {name: asdict(timing) for name, timing in self.timings.items()},
+            "pixels_per_second": {name: self.pixels / timing.median for name, timing in self.timings.items()},
+            "memory_bandwidth_bytes_per_second": self.memory_bandwidth,
+            "output_correct": self.report.passed,
+        }
 
 
 def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> Measurement:
@@ -53,12 +45,9 @@ def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> M
     if plan.spec.levels > 256:
         image = deepened(image)
     expected = expect(plan.spec, image, samples=_CHECKED_CELLS)
-    on_host = Keeping(lambda: plan(image))
-    start = time.perf_counter()
-    on_host()
-    first_call = time.perf_counter() - start
-    timings = {"call": by_clock(on_host, repeats)}
-    reports = [expected.check(on_host.last.array)]
+    first_call = by_clock(lambda: plan(image), 1, warm_up=0)[0].median
+    timing, maps = by_clock(lambda: plan(image), repeats)
+    timings, reports = {"call": timing}, [expected.check(maps.array)]
     if plan.backend == "cuda":
         import cupy as cp
 
@@ -70,14 +59,9 @@ def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> M
         hardware = card.cards()[current.id].name
     else:
         bandwidth, hardware = _copy_bandwidth(np, by_clock), processor_name()
-    moved = (image.nbytes + on_host.last.array.nbytes) / timings.get("kernels", timings["call"]).median
+    moved = (image.nbytes + maps.array.nbytes) / timings.get("kernels", timings["call"]).median
     worst = max(reports, key=lambda report: report.worst_error)
     return Measurement(plan.backend, hardware, image.size, first_call, timings, bandwidth, moved / bandwidth, worst)
-
-
-def deepened(image: np.ndarray) -> np.ndarray:
-    """16 bits: the image's 8, and seeded noise below them."""
-    return image.astype(np.uint16) << 8 | np.random.default_rng(0).integers(0, 256, image.shape, np.uint16)
 
 
 def processor_name() -> str:
@@ -94,14 +78,13 @@ def _stages_on_card(plan: Plan, image: np.ndarray, repeats: int) -> tuple[dict[s
     from texturegpu.backends.cuda import pinned
 
     pixels = cp.empty(image.shape, image.dtype)
-    stages = {"upload": by_events(lambda: pixels.set(image), repeats)}
-    on_card = Keeping(lambda: plan(pixels))
-    stages["kernels"] = by_events(on_card, repeats)
-    downloaded = pinned.empty(on_card.last.array.shape)
-    stages["download"] = by_events(lambda: on_card.last.array.get(out=downloaded), repeats)
-    return stages, downloaded
+    upload, _ = by_events(lambda: pixels.set(image), repeats)
+    kernels, maps = by_events(lambda: plan(pixels), repeats)
+    room = pinned.empty(maps.array.shape)
+    download, _ = by_events(lambda: maps.array.get(out=room), repeats)
+    return {"upload": upload, "kernels": kernels, "download": download}, room
 
 
-def _copy_bandwidth(xp: Any, timer: Callable[[Callable[[], object], int], Timing]) -> float:
+def _copy_bandwidth(xp: Any, timer: Callable[..., tuple[Timing, Any]]) -> float:
     source, target = xp.ones((2, _COPY_BYTES // 8), np.float64)
-    return 2 * _COPY_BYTES / timer(lambda: xp.copyto(target, source), 5).median
+    return 2 * _COPY_BYTES / timer(lambda: xp.copyto(target, source), 5)[0].median

@@ -8,9 +8,11 @@ import numpy as np
 
 from texturegpu import __version__
 from texturegpu.backends.cuda import card
-from texturegpu.checks.verify import Report, check_maps
 from texturegpu.engine import Engine
+from texturegpu.errors import BackendError
+from texturegpu.plan import maps_of
 from texturegpu.spec import Spec
+from .verify import Report, check_maps
 
 _SELF_TESTS = {
     "cpu": [Spec()],
@@ -18,11 +20,25 @@ _SELF_TESTS = {
 }
 
 
-def inventory() -> Iterator[tuple[str, str]]:
-    """(what, its state)"""
+def examine(device: int | None = None) -> Iterator[tuple[str, str, str]]:
+    """(what, its state, a verdict): good, bad, missing, or none."""
+    yield from ((*line, "") for line in _inventory())
+    problem = card.problem(device)
+    for backend in ("cpu",) if problem else ("cpu", "cuda"):
+        try:
+            report = _self_test(backend, device)
+            passed, detail = report.passed, str(report).replace("\n", "; ")
+        except BackendError as error:
+            passed, detail = False, str(error)
+        yield backend, f"self-test {'passed' if passed else 'FAILED'}: {detail}", "good" if passed else "bad"
+    if problem:
+        yield "cuda", str(problem), "bad" if problem.card_present or device is not None else "missing"
+
+
+def _inventory() -> Iterator[tuple[str, str]]:
     yield "texturegpu", f"{__version__} on Python {platform.python_version()}, {platform.platform()}"
     yield "Numba", metadata.version("numba")
-    driver = card.driver()
+    driver = card.find_driver()
     yield "driver", "not found" if driver is None else "supports CUDA {}.{}".format(*driver.cuda_version)
     for index, each in enumerate(card.cards()):
         yield f"card {index}", "{}, compute capability {}.{}".format(each.name, *each.capability)
@@ -35,14 +51,14 @@ def inventory() -> Iterator[tuple[str, str]]:
         yield "NVRTC", "not found"
 
 
-def self_test(backend: str, device: int | None = None) -> Report:
+def _self_test(backend: str, device: int | None = None) -> Report:
     """The worst of a few comparisons with the reference, on an image with flat, noisy and masked parts."""
     random = np.random.default_rng(0)
     image = random.integers(0, 256, (48, 200), np.uint8)
     image[:, :40] = 77
     mask = random.random(image.shape) > 0.1
     reports = [
-        check_maps(Engine(spec, backend, device).maps(image, valid), image, valid, samples=30)
+        check_maps(maps_of(Engine(spec, backend, device), image, valid), image, valid, samples=30)
         for spec in _SELF_TESTS[backend]
         for valid in (None, mask)
     ]

@@ -9,3 +9,8 @@ def mosaic(side: int) -> np.ndarray:
     block = np.block([[data.brick(), data.grass()], [data.gravel(), data.camera()]])
     repeats = -(-side // len(block))
     return np.ascontiguousarray(np.tile(block, (repeats, repeats))[:side, :side])
+
+
+def deepened(image: np.ndarray) -> np.ndarray:
+    """16 bits: the image's 8, and seeded noise below them."""
+    return image.astype(np.uint16) << 8 | np.random.default_rng(0).integers(0, 256, image.shape, np.uint16)

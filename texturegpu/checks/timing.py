@@ -4,6 +4,9 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -23,26 +26,28 @@ class Timing:
         return f"{amount / self.median:.3g} {unit} ({amount / self.most:.3g} to {amount / self.least:.3g})"
 
 
-def by_clock(call: Callable[[], object], repeats: int, warm_up: int = 1) -> Timing:
-    """For a call that has finished its work when it returns."""
-    seconds = []
-    for _ in range(warm_up + repeats):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return Timing.of(seconds[warm_up:])
+def by_clock(call: Callable[[], Result], repeats: int, warm_up: int = 1) -> tuple[Timing, Result]:
+    """For a call that has finished its work when it returns. Also gives its last result, to be checked."""
+    return _timed(call, repeats, warm_up, time.perf_counter, lambda start, stop: stop - start)
 
 
-def by_events(call: Callable[[], object], repeats: int, warm_up: int = 2) -> Timing:
+def by_events(call: Callable[[], Result], repeats: int, warm_up: int = 2) -> tuple[Timing, Result]:
     """Between CUDA events on the current stream, so time in which the card waits for Python counts too."""
     from cupy import cuda
 
+    def seconds(start: Any, stop: Any) -> float:
+        stop.synchronize()
+        return cuda.get_elapsed_time(start, stop) / 1000
+
+    events = [cuda.Event() for _ in range(2 * (warm_up + repeats))]
+    return _timed(call, repeats, warm_up, lambda: cuda.get_current_stream().record(events.pop()), seconds)
+
+
+def _timed(call: Callable, repeats: int, warm_up: int, now: Callable, between: Callable) -> tuple[Timing, Any]:
     seconds = []
     for _ in range(warm_up + repeats):
-        start, stop = cuda.Event(), cuda.Event()
-        start.record()
-        call()
-        stop.record()
-        stop.synchronize()
-        seconds.append(cuda.get_elapsed_time(start, stop) / 1000)
-    return Timing.of(seconds[warm_up:])
+        start = now()
+        result = None  # dropped first, so that its memory can be used again
+        result = call()
+        seconds.append(between(start, now()))
+    return Timing.of(seconds[warm_up:]), result

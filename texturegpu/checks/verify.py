@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.backends.base import Planes, to_host
+from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.reference import ReferenceBackend, combine, measure
-from texturegpu.engine import Engine
 from texturegpu.engine.inputs import as_planes
-from texturegpu.errors import wrong_argument
-from texturegpu.grid import Span, Tile, whole
+from texturegpu.errors import WrongArgument
+from texturegpu.features import FEATURES
+from texturegpu.grid import Tile, whole
 from texturegpu.luma import Luma
 from texturegpu.maps import Maps
 from texturegpu.quantize import Quantizer, fit_quantizer, fixed_quantizer
 from texturegpu.spec import Spec
-from texturegpu.spec.bands import Band, bands
-from texturegpu.spec.settings import Pair
+from texturegpu.spec.bands import Band, common_bands
+from texturegpu.spec.settings import Shape
 
 TOLERANCE = 1e-5  # times max(1, the size of the exact value)
-_TILE_PIXELS = 64  # along each side
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,8 @@ class Expected:
         """Compare the values at the chosen cells, shaped like `exact`."""
         if not len(self.cells):
             return Report({}, 0, 0)
-        features = np.array([band.feature for band in self.bands])
-        errors = _errors(found, self.exact, self.tolerance, features)
+        features = np.array([band.feature.name for band in self.bands])
+        errors = _errors(found, self.exact, self.tolerance, self.bands)
         worst = {}
         for feature in dict.fromkeys(features.tolist()):
             cell, band = np.unravel_index(np.where(features == feature, errors, -1).argmax(), errors.shape)
@@ -97,59 +96,25 @@ class Expected:
 
 
 def check_maps(maps: Maps, image: Any, mask: Any = None, samples: int | None = None) -> Report:
-    """Compare maps with the reference.
-
-    Parameters
-    ----------
-    maps : Maps
-        The result to check.
-    image, mask : NumPy or CuPy array
-        What the maps were made from. `image` can also be a `Luma`.
-    samples : int, optional
-        How many cells to compare, corners and edges included; by default, all of them.
-
-    Returns
-    -------
-    Report
-        The worst error of each feature, and whether all are within the tolerance.
-    """
+    """Compare maps with the reference, at so many cells or all. `image` is a `Luma`, or a NumPy or CuPy array."""
     return expect(maps.spec, image, mask, samples).check(maps.array)
-
-
-def check_in_tiles(engine: Engine, luma: Luma, samples: int) -> Report:
-    """`check_maps` for a plane whose maps are too large to hold: compute just a tile round each sampled cell."""
-    expected = expect(engine.spec, luma, samples=samples)
-    everything = whole(engine.spec, luma.pixels.shape)
-    found = np.empty_like(expected.exact)
-    for index, (_, row, column) in enumerate(expected.cells.tolist()):
-        tile = everything.part(_run_around(everything.rows, row), _run_around(everything.columns, column))
-        valid = None if luma.valid is None else luma.valid[tile.source]
-        maps = engine.tile(luma.pixels[tile.source], valid, tile, *expected.quantizers)
-        found[index] = maps[:, row - tile.rows.start, column - tile.columns.start]
-    return expected.check_cells(found)
-
-
-def _run_around(span: Span, cell: int) -> slice:
-    """The cell's part of a regular split, so that samples fall anywhere in their tiles."""
-    length = max(_TILE_PIXELS // span.step, 1)
-    start = cell // length * length
-    return slice(start, min(start + length, span.stop))
 
 
 def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None) -> Expected:
     """The reference's half of `check_maps`. It finds the levels afresh, so that a wrong range is caught too."""
     if samples is not None and samples < 1:
-        raise wrong_argument("samples", samples, "give a whole number from 1 up")
+        raise WrongArgument("samples", samples, "give a whole number from 1 up")
     luma = image if isinstance(image, Luma) else Luma(image)
     reference = ReferenceBackend(spec)
     planes = reference.adopt(as_planes(luma, mask))
     tile = whole(spec, planes.pixels.shape[1:])
-    quantizers = _quantizers(reference, planes, luma)
-    all_bands = bands(spec, max((each.levels for each in quantizers), default=spec.levels))
+    fixed, surveys = fixed_quantizer(spec, luma.pixels.dtype, luma.full_scale), enumerate(reference.survey(planes))
+    quantizers = [fixed or fit_quantizer(spec, found, partial(reference.select, planes[at])) for at, found in surveys]
+    all_bands = common_bands(spec, [each.levels for each in quantizers])
     cells = _sample_cells(len(planes.pixels), tile.shape, samples)
     exact, tolerance = np.empty((2, len(cells), len(all_bands)))
-    for index, (plane, row, column) in enumerate(cells.tolist()):
-        cell = tile.part(slice(row, row + 1), slice(column, column + 1))
+    for index, (plane, *place) in enumerate(cells.tolist()):
+        cell = tile.part(*(slice(at, at + 1) for at in place))
         exact[index], tolerance[index] = _exact_cell(spec, planes[(plane, *cell.source)], cell, quantizers[plane])
     if spec.border == "fill":
         filled = _leaves_image(spec, cells[:, 1:], planes.pixels.shape[1:], all_bands)
@@ -158,14 +123,7 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
     return Expected(shape, all_bands, quantizers, cells, exact, tolerance)
 
 
-def _quantizers(reference: ReferenceBackend, planes: Planes, luma: Luma) -> list[Quantizer]:
-    if fixed := fixed_quantizer(reference.spec, luma.pixels.dtype, luma.full_scale):
-        return [fixed] * len(planes.pixels)
-    surveys = enumerate(reference.survey(planes))
-    return [fit_quantizer(reference.spec, found, partial(reference.select, planes[index])) for index, found in surveys]
-
-
-def _sample_cells(planes: int, shape: Pair, samples: int | None) -> np.ndarray:
+def _sample_cells(planes: int, shape: Shape, samples: int | None) -> np.ndarray:
     """The centre and the corners, then seeded random cells, every fourth of which lies on an edge."""
     size = np.array([planes, *shape])
     if samples is None or samples >= size.prod():
@@ -187,31 +145,31 @@ def _sample_cells(planes: int, shape: Pair, samples: int | None) -> np.ndarray:
 
 def _exact_cell(spec: Spec, plane: Planes, cell: Tile, quantizer: Quantizer) -> tuple[np.ndarray, np.ndarray]:
     """The exact value and the tolerance of each band."""
-    has_shade = "cluster_shade" in spec.features
-    needs_tendency = has_shade and "cluster_tendency" not in spec.features
-    measured = replace(spec, features=(*spec.features, "cluster_tendency")) if needs_tendency else spec
-    found = measure(measured, plane, cell, quantizer)
+    scales = {name: scale for name in spec.features if (scale := FEATURES[name].cancels_from)}
+    missing = [other for other, _ in scales.values() if other not in spec.features]
+    found = measure(replace(spec, features=(*spec.features, *missing)) if missing else spec, plane, cell, quantizer)
     sizes = {feature: np.abs(found[feature]) for feature in spec.features}
-    if has_shade:  # a sum of terms of this size, which cancel; but no tolerance can be under one step of float32
-        one_step = sizes["cluster_shade"] * float(np.finfo(np.float32).eps)
-        sizes["cluster_shade"] = np.maximum(found["cluster_tendency"] ** 1.5, one_step / TOLERANCE)
+    for feature, (other, power) in scales.items():  # but no tolerance can be under one step of float32
+        sizes[feature] = np.maximum(found[other] ** power, sizes[feature] * float(np.finfo(np.float32).eps) / TOLERANCE)
     exact = np.concatenate([combine(spec, feature, found[feature]) for feature in spec.features])
     size = np.concatenate([combine(spec, feature, sizes[feature], "max") for feature in spec.features])
     return exact.ravel(), TOLERANCE * np.fmax(1, size.ravel())
 
 
-def _leaves_image(spec: Spec, cells: np.ndarray, shape: Pair, all_bands: tuple[Band, ...]) -> np.ndarray:
+def _leaves_image(spec: Spec, cells: np.ndarray, shape: Shape, all_bands: tuple[Band, ...]) -> np.ndarray:
     """Whether each cell's window, in each band, reaches past the image."""
-    step, windows = np.array(spec.step), np.array([band.window for band in all_bands])
+    step, windows = np.array(spec.step), np.array([spec.all_windows[band.window_number] for band in all_bands])
     first = (cells * step + step // 2)[:, None] - windows // 2
     return ((first < 0) | (first + windows > shape)).any(axis=2)
 
 
-def _errors(found: np.ndarray, exact: np.ndarray, tolerance: np.ndarray, features: np.ndarray) -> np.ndarray:
+def _errors(found: np.ndarray, exact: np.ndarray, tolerance: np.ndarray, bands: tuple[Band, ...]) -> np.ndarray:
+    squared = np.array([band.feature.compared_squared for band in bands])
+    period = np.array([band.feature.period or 0 for band in bands])
     with np.errstate(invalid="ignore", divide="ignore"):
         gap = np.abs(found - exact)
-        gap = np.where(features == "imc2", gap * (np.abs(found) + np.abs(exact)), gap)  # the gap between the squares
-        on_circle = (features == "orientation") & (found >= 0) & (found < 180) & (tolerance > 0)
-        errors = np.where(on_circle, np.minimum(gap, 180 - gap), gap) / tolerance
+        gap = np.where(squared, gap * (np.abs(found) + np.abs(exact)), gap)  # the gap between the squares
+        on_circle = (found >= 0) & (found < period) & (tolerance > 0)
+        errors = np.where(on_circle, np.minimum(gap, period - gap), gap) / tolerance
     same = (found == exact) | (np.isnan(found) & np.isnan(exact))
     return np.where(same, 0, np.where(np.isnan(errors), np.inf, errors))

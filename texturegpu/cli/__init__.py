@@ -3,12 +3,12 @@
 So that `--help` is quick, the modules here import NumPy, and all that needs it, only inside their commands.
 """
 
-from texturegpu.cli.signals import exit_on_signals
+from .signals import exit_on_signals
 
 
 def main() -> None:
     """Run the command line, and exit with its status."""
     exit_on_signals()  # first, since a Ctrl-C during the imports would print a traceback
-    from texturegpu.cli.app import app
+    from .app import app
 
     app(prog_name="texturegpu")

@@ -5,14 +5,13 @@ from typing import Annotated
 import typer
 
 from texturegpu import __version__
-from texturegpu.cli.bench import bench
-from texturegpu.cli.doctor import doctor
-from texturegpu.cli.features import features
-from texturegpu.cli.flags import expand_groups
-from texturegpu.cli.run import run
-from texturegpu.cli.stats import stats
-from texturegpu.cli.status import reporting_errors
-from texturegpu.cli.verify import verify
+from .bench import bench
+from .console import reporting_errors
+from .doctor import doctor
+from .features import features
+from .flags import expand_groups
+from .run import run, stats
+from .verify import verify
 
 app = typer.Typer(
     name="texturegpu",

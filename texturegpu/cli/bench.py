@@ -1,14 +1,12 @@
 """`texturegpu bench`."""
 
 import json
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from texturegpu.cli import console
-from texturegpu.cli.flags import BackendFlags, SpecFlags
-from texturegpu.cli.status import FAILED
+from . import console
+from .flags import BackendFlags, SpecFlags
 
 if TYPE_CHECKING:
     from texturegpu.checks.bench import Measurement
@@ -37,28 +35,14 @@ def bench(
         raise ValueError(f"--size {side} is not allowed: give at least the step, {max(plan.spec.step)}")
     found = measure(plan, side, repeats, backend_flags.device)
     if as_json:
-        typer.echo(json.dumps({"spec": plan.spec.to_dict(), **_as_dict(found)}, indent=2))
+        typer.echo(json.dumps({"spec": plan.spec.to_dict(), **found.as_dict()}, indent=2))
     else:
         typer.echo(f"{found.backend} on {found.hardware}: {side} × {side} pixels, {plan.spec}")
         for label, text in _as_lines(found):
             typer.echo(f"{label:21}{text}")
     if not found.report.passed:
         console.error(f"the timed output is wrong: {found.report}")
-        raise typer.Exit(FAILED)
-
-
-def _as_dict(found: "Measurement") -> dict[str, Any]:
-    return {
-        "backend": found.backend,
-        "hardware": found.hardware,
-        "pixels": found.pixels,
-        "first_call_seconds": found.first_call,
-        "seconds": {name: asdict(timing) for name, timing in found.timings.items()},
-        "pixels_per_second": {name: found.pixels / timing.median for name, timing in found.timings.items()},
-        "memory_bandwidth_bytes_per_second": found.memory_bandwidth,
-        "bandwidth_share": found.bandwidth_share,
-        "output_correct": found.report.passed,
-    }
+        raise typer.Exit(console.FAILED)
 
 
 def _as_lines(found: "Measurement") -> list[tuple[str, str]]:

@@ -1,12 +1,20 @@
-"""Printing. Whatever comes from a file, its name included, reaches the terminal as plain text."""
+"""Printing, and exit statuses. Whatever comes from a file, its name included, reaches the terminal as plain text."""
 
 import unicodedata
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
+
+import typer
+
+from texturegpu.errors import BackendError, CannotStart, InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+FAILED, WRONG_CALL = 1, 2
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, direction marks, undecodable bytes, line breaks
 
 
@@ -37,3 +45,20 @@ def warn(message: object) -> None:
 
 def error(message: object) -> None:
     say(f"error: {message}", "red")
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Turn warnings and a user's mistakes into one message each, and an exit status. A bug keeps its traceback."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: warn(message)
+        try:
+            yield
+        except BrokenPipeError:
+            raise  # typer ends quietly, as `texturegpu features | head` should
+        except (InputError, OSError, MemoryError) as fault:
+            error(str(fault) or "out of memory")
+            raise typer.Exit(FAILED) from None
+        except (ValueError, BackendError, CannotStart, ImportError) as fault:
+            error(fault)
+            raise typer.Exit(WRONG_CALL) from None

@@ -1,7 +1,8 @@
 """`texturegpu features`."""
 
-from texturegpu.cli.console import console
-from texturegpu.features import COOCCURRENCE_FEATURES, DEFAULT_FEATURES, FEATURES
+from texturegpu.features import FEATURES
+from texturegpu.features.cooccurrence import ALL_FEATURES, DEFAULT_FEATURES
+from .console import console
 
 _NOTATION = """\
 p(i, j) is the share of a window's pairs with level i at a pixel and level j at that pixel + offset.
@@ -20,8 +21,8 @@ def features() -> None:
     width = max(map(len, FEATURES))
     groups = {
         "The default features": [*DEFAULT_FEATURES],
-        "Also in --features all": [name for name in COOCCURRENCE_FEATURES if name not in DEFAULT_FEATURES],
-        "Only by name": [name for name in FEATURES if name not in COOCCURRENCE_FEATURES],
+        "Also in --features all": [name for name in ALL_FEATURES if name not in DEFAULT_FEATURES],
+        "Only by name": [name for name in FEATURES if name not in ALL_FEATURES],
     }
     _show(_NOTATION)
     for title, names in groups.items():

@@ -15,14 +15,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from texturegpu.cli.values import parse_choice, parse_frames
+from texturegpu.backends import BACKENDS
+from texturegpu.errors import WrongArgument
 from texturegpu.spec import Spec
 from texturegpu.spec.config import parse_setting, presets, read_config, with_flags
 from texturegpu.spec.settings import CHOICES
+from .values import parse_frames
 
 if TYPE_CHECKING:
+    from texturegpu.batch.frames import Reader
     from texturegpu.engine import Engine
-    from texturegpu.io.source import ReadOptions
 
 Text = str | None
 Texts = list[str] | None  # a flag that can be given several times
@@ -47,7 +49,6 @@ def choice(panel: str, words: tuple[str, ...], text: str, *names: str) -> Any:
 
 
 LUMA_WEIGHTS = ("bt601", "bt709")
-BACKENDS = ("auto", "cuda", "cpu", "reference")
 _WHAT, _INPUT, _WHERE = "What to compute", "How to read the inputs", "Where to compute"
 
 
@@ -98,9 +99,8 @@ class SpecFlags:
         batch = settings.get("value_range") == "batch"
         try:
             return Spec.from_dict(settings | {"value_range": "minmax"} if batch else settings), batch
-        except ValueError as error:
-            name = str(error).partition("=")[0]
-            in_config = self.config is not None and name in settings and getattr(self, name, None) is None
+        except WrongArgument as error:
+            in_config = self.config is not None and error.name in settings and getattr(self, error.name) is None
             raise ValueError(f"{self.config}: {error}") if in_config else error from None
 
 
@@ -117,16 +117,18 @@ class InputFlags:
     raw: Annotated[Text, option(_INPUT, "WxH:FORMAT", "The layout of raw video, as in 3840x2160:yuv420p10le.")] = None
     luma: Annotated[str, choice(_INPUT, LUMA_WEIGHTS, "The weights that turn colour into luma")] = "bt601"
 
-    def read_options(self) -> "ReadOptions":
+    def reader(self) -> "Reader":
+        from texturegpu.batch.frames import Reader
         from texturegpu.io.layouts import parse_raw
-        from texturegpu.io.source import ReadOptions
+        from texturegpu.io.options import ReadOptions
 
-        return ReadOptions(
+        options = ReadOptions(
             band=self.band,
             raw=None if self.raw is None else parse_raw(self.raw),
-            luma=parse_choice("luma", self.luma, LUMA_WEIGHTS),
+            luma=self.luma,
             frames=None if self.frames is None else parse_frames(self.frames),
         )
+        return Reader(options, self.mask)
 
 
 @dataclass(frozen=True)

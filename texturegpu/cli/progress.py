@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from texturegpu.batch.discovery import Input
 from texturegpu.batch.frames import Frame
 from texturegpu.batch.pipeline import Outcome
-from texturegpu.cli import console
+from . import console
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

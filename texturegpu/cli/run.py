@@ -1,11 +1,10 @@
-"""`texturegpu run`."""
+"""`texturegpu run` and `texturegpu stats`."""
 
 from pathlib import Path
 from typing import Annotated
 
-from texturegpu.cli.flags import BackendFlags, BatchFlags, InputFlags, Inputs, SpecFlags, choice, option
-from texturegpu.cli.values import parse_choice
-from texturegpu.errors import wrong_argument
+from texturegpu.spec.settings import as_choice
+from .flags import BackendFlags, BatchFlags, InputFlags, Inputs, SpecFlags, choice, option
 
 _OUTPUT = "What to write"
 _FORMATS = ("tif", "npy")
@@ -28,33 +27,27 @@ def run(
     batch_flags: BatchFlags,
 ) -> None:
     """Store the texture maps of images, folders and video. A second run skips what is done."""
-    from texturegpu.batch.naming import inputs_named_like_outputs, name_outputs
-    from texturegpu.batch.store_maps import StoreMaps
-    from texturegpu.cli.session import open_session
-    from texturegpu.io.store import remove_stale_files
+    from .session import open_session
 
-    suffix = "." + parse_choice("format", file_format, _FORMATS)
-    compress = parse_choice("compress", compress, _COMPRESSIONS)
-    if compress != "none" and suffix != ".tif":
-        raise wrong_argument("compress", compress, "only --format tif can be compressed")
-    if str(out) == "-" or (out.exists() and not out.is_dir()):
-        raise wrong_argument("out", str(out), "give a folder")
+    suffix, codec = (
+        "." + as_choice("format", file_format, _FORMATS),
+        as_choice("compress", compress, _COMPRESSIONS),
+    )
+    with open_session(inputs, spec_flags, input_flags, backend_flags, batch_flags) as session:
+        session.store_maps(out, suffix, None if codec == "none" else codec, preview, overwrite)
 
-    with open_session(inputs, out, spec_flags, input_flags, backend_flags, batch_flags) as session:
-        out.mkdir(parents=True, exist_ok=True)
-        remove_stale_files(out)
-        task = StoreMaps(
-            session.reader,
-            session.choose_engine(),
-            session.memory,
-            folder=out.absolute() if session.client else out,
-            suffix=suffix,
-            compress=None if compress == "none" else compress,
-            preview=preview,
-            overwrite=overwrite,
-            protected=inputs_named_like_outputs(session.files_read),
-        )
-        for _ in session.work(task, name_outputs(session.inputs, out, suffix, session.reader.options)):
-            pass
-        if session.client:
-            remove_stale_files(out)  # of workers that died
+
+def stats(
+    inputs: Inputs,
+    *,
+    out: Annotated[Path, option(_OUTPUT, "FILE.csv", "The table, or - for standard output.", "--out", "-o")],
+    spec_flags: SpecFlags,
+    input_flags: InputFlags,
+    backend_flags: BackendFlags,
+    batch_flags: BatchFlags,
+) -> None:
+    """Write the mean, spread and shape of each map as a table: a row for each file, frame and band."""
+    from .session import open_session
+
+    with open_session(inputs, spec_flags, input_flags, backend_flags, batch_flags) as session:
+        session.write_statistics(out)

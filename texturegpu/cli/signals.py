@@ -2,10 +2,11 @@
 
 import os
 import signal
-import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 _SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
+before_exit: list[Callable[[], None]] = []
 
 
 def exit_on_signals() -> None:
@@ -18,9 +19,8 @@ def exit_on_signals() -> None:
 
 
 def _exit_at_once(number: int, _frame: object) -> None:
-    atomic = sys.modules.get("texturegpu.io.store.atomic")
-    if atomic and hasattr(atomic, "remove_unfinished_files"):  # else nothing has been written yet
-        atomic.remove_unfinished_files()
+    for tidy_up in before_exit:
+        tidy_up()
     with suppress(OSError):  # not through sys.stderr, which the signal may have caught in the middle of a write
         os.write(2, (_SHOW_CURSOR + b"\n" if os.isatty(2) else b"") + b"interrupted\n")
     os._exit(128 + number)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from texturegpu.batch.discovery import Input
 from texturegpu.batch.pipeline import Outcome
-from texturegpu.cli import console
+from . import console
 
 _RANGE_NOTE = (
     "note: where an input declares no range, each image or frame uses its own least and greatest value, and their "

@@ -2,15 +2,9 @@
 
 import re
 
-from texturegpu.errors import suggestion, wrong_argument
+from texturegpu.errors import WrongArgument
 
 _WHOLE = r"\s*(-?[0-9]{1,15})?\s*"
-
-
-def parse_choice(name: str, text: str, words: tuple[str, ...]) -> str:
-    if (word := text.strip().lower()) not in words:
-        raise wrong_argument(name, text, f"{suggestion(word, words)}The choices: {', '.join(words)}")
-    return word
 
 
 def parse_frames(text: str) -> slice:
@@ -24,7 +18,7 @@ def parse_frames(text: str) -> slice:
         if ":" in text and (step is None or step > 0) and not is_empty:
             return slice(start, stop, step)
     allowed = "give N or START:STOP:STEP, counted from 0, with STOP after START and STEP above 0, as in 0:100 or ::10"
-    raise wrong_argument("frames", text, allowed)
+    raise WrongArgument("frames", text, allowed)
 
 
 def parse_bytes(name: str, text: str, least: int) -> int:
@@ -33,7 +27,7 @@ def parse_bytes(name: str, text: str, least: int) -> int:
         power = " kmgt".index(match[2] or " ")
         if (size := int(float(match[1]) * (1024 if match[3] else 1000) ** power)) >= least:
             return size
-    raise wrong_argument(name, text, f"give a size of at least {least // 10**6}MB, such as 512MB or 2GiB")
+    raise WrongArgument(name, text, f"give a size of at least {least // 10**6}MB, such as 512MB or 2GiB")
 
 
 def parse_shard(text: str) -> slice:
@@ -41,5 +35,5 @@ def parse_shard(text: str) -> slice:
     match = re.fullmatch(r"([0-9]{1,9}) */ *([0-9]{1,9})", text.strip())
     index, count = map(int, match.groups()) if match else (0, 0)
     if count == 0 or index > count:
-        raise wrong_argument("shard", text, "give I/N, such as 3/8, with I counted from 0 to N − 1 or from 1 to N")
+        raise WrongArgument("shard", text, "give I/N, such as 3/8, with I counted from 0 to N − 1 or from 1 to N")
     return slice(index % count, None, count)

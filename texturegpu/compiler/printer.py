@@ -11,8 +11,6 @@ from dataclasses import dataclass
 
 from texturegpu.features.expressions import Int, Real
 
-_TYPES = (("i32", -(2**31), 2**31), ("u32", 0, 2**32), ("i64", -(2**63), 2**63), ("u64", 0, 2**64))
-
 
 @dataclass(frozen=True)
 class Listing:
@@ -27,7 +25,7 @@ class Printer:
         """`resolve` replaces a sum, a histogram total or a weight by the variables that hold it."""
         self._resolve = resolve
         self._names: dict[str, str] = {}
-        self._printed: dict[tuple[int, str], tuple[Int | Real, str]] = {}
+        self._printed: dict[tuple[Int | Real, str], str] = {}
 
     def listing(self, results: list[str]) -> Listing:
         return Listing(tuple((name, text) for text, name in self._names.items()), tuple(results))
@@ -40,16 +38,16 @@ class Printer:
         return self._once(node, "real", lambda: self._real(node))
 
     def _once(self, node: Int | Real, kind: str, write: Callable[[], str]) -> str:
-        if (id(node), kind) not in self._printed:
+        if (node, kind) not in self._printed:
             text = write()
             if not text.isidentifier() and node.op != "constant":
                 text = self._names.setdefault(text, f"t{len(self._names)}")
-            self._printed[id(node), kind] = node, text  # the node is kept so that its id stays its own
-        return self._printed[id(node), kind][1]
+            self._printed[node, kind] = text
+        return self._printed[node, kind]
 
     def _exact(self, node: Int) -> str:
         """The value, in a type that holds it."""
-        kind = _narrowest_type(node)
+        kind = node.machine_type
         assert kind, "only a conversion to Real can take an integer of over 64 bits"
         text = self.wrapped(node, int(kind[1:]))
         return text if kind[0] == "u" else f"{kind}({text})"
@@ -57,8 +55,8 @@ class Printer:
     def _wrapped(self, node: Int, bits: int) -> str:
         cast = f"u{bits}"
         if node.op == "constant":
-            return f"{cast}({node.low % 2**bits})"
-        if bits == 64 and _narrowest_type(node) in ("i32", "u32"):  # narrow arithmetic is cheaper
+            return f"{cast}({node.low % 2**bits:#x})"
+        if bits == 64 and node.machine_type in ("i32", "u32"):  # narrow arithmetic is cheaper
             return f"u64({self._exact(node) if node.low < 0 else self.wrapped(node, 32)})"
         match node.op, node.args:
             case (("+" | "-" | "*"), (left, right)):
@@ -67,8 +65,8 @@ class Printer:
                 return f"{cast}({name})"
             case "abs", (value,):
                 return f"{cast}(abs({self._exact(value)}))"
-            case "equals", (left, right):
-                return f"{cast}({self._exact(left)} == {self._exact(right)})"
+            case (("== 0" | "> 0"), (value,)):
+                return f"{cast}({self._exact(value)} {node.op})"
             case "bits", (value, first, count):
                 own = 32 if value.high < 2**32 else 64
                 shifted = f"{self.wrapped(value, own)} >> u{own}({first})"
@@ -86,7 +84,9 @@ class Printer:
         raise AssertionError(f"cannot print {node.op}")
 
     def _roughly(self, node: Int) -> str:
-        if _narrowest_type(node):
+        if node.op == "constant":
+            return f"f64({float(node.low)!r})"
+        if node.machine_type:
             return f"f64({self._exact(node)})"
         left, right = node.args
         return self._once(node, "f64", lambda: f"{self._roughly(left)} {node.op} {self._roughly(right)}")
@@ -95,15 +95,12 @@ class Printer:
         match node.op, node.args:
             case "constant", (value,):
                 return "real(not_a_number)" if math.isnan(value) else f"real({value!r})"
-            case "convert", (value,) if _narrowest_type(value):
+            case "convert", (value,) if value.machine_type:
                 return f"real({self._exact(value)})"
             case "convert", (value,):
                 return f"real(unwrap(i64({self.wrapped(value, 64)}), {self._roughly(value)}))"
-            case "call", (function, *arguments):
-                return f"{function}({', '.join(map(self.real, arguments))})"
-        left, right = node.args
-        return f"{self.real(left)} {node.op} {self.real(right)}"
-
-
-def _narrowest_type(node: Int) -> str | None:
-    return next((name for name, low, limit in _TYPES if low <= node.low and node.high < limit), None)
+            case "negate", (value,):
+                return f"real(0) - {self.real(value)}"  # which gives no negative zero
+            case (("+" | "-" | "*"), (left, right)):
+                return f"{self.real(left)} {node.op} {self.real(right)}"
+        return f"{node.op}({', '.join(map(self.real, node.args))})"

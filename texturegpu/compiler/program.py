@@ -4,16 +4,16 @@ For each pair, `terms` gives a few words, each packing the terms of several sums
 the window, counts the histograms, and hands both to `formulas`.
 """
 
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
 
-from texturegpu.compiler.printer import Listing, Printer
-from texturegpu.features import FEATURES, HISTOGRAM, histogram_bin
-from texturegpu.features.expressions import ONE, ZERO, Int, Real, find, variable
-from texturegpu.features.pairs import Cooccurrence, Weight
+from texturegpu.features.expressions import ONE, WINDOW, ZERO, FormulaError, Int, Real, integer, nodes, real, variable
+from texturegpu.features.family import Feature
+from texturegpu.features.pairs import Pairs, Weight
+from .printer import Listing, Printer
 
 XLOGX_TABLE_SIZE = 2**16  # larger counts are computed
 
@@ -23,6 +23,7 @@ class Counting:
     """One histogram, and the 32-bit slots (low half first) that its totals go to. An empty range: not needed."""
 
     histogram: str
+    keys: tuple[str, ...]  # see `Pairs.keys`
     squares: range
     logs: range
     peak: range
@@ -30,7 +31,7 @@ class Counting:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    window: Cooccurrence
+    window: Pairs
     word_bits: int
     real_bits: int
     terms: Listing  # of i, j, offset, first_bin and weights; one result for each word
@@ -47,8 +48,7 @@ class Program:
 
     def weight_table(self, levels: int) -> np.ndarray:
         """The `weights` that `terms` reads: for each weighted feature, a fixed-point weight for each k."""
-        differences = np.arange(self.window.top_level + 1.0)
-        rows = [weight(differences, levels) for weight in self.weights] or [differences[:1]]
+        rows = [_weights(weight, self.window, levels) for weight in self.weights] or [np.zeros(1)]
         return np.rint(np.concatenate(rows) * 2**self.window.weight_bits).astype(np.uint32)
 
     def xlogx_table(self, histogram: str = "joint") -> np.ndarray:
@@ -58,20 +58,32 @@ class Program:
         return finest >> self.window.log_bits() - self.window.log_bits(histogram)
 
 
+def level_bits(levels: int) -> int:
+    return max((levels - 1).bit_length(), 1)
+
+
+def program_for(
+    features: tuple[Feature, ...], pairs: int, levels: int, *, symmetric: bool, ibsi: bool, doubles: bool = False
+) -> Program:
+    """The program for anything of at most so many pairs and levels. A repeated feature stands for its next bin."""
+    # Bounds are rounded up to a whole number of bits, so that near Specs share compiled code.
+    bounds = 2 ** max(pairs.bit_length(), 6) - 1, 2 ** level_bits(levels) - 1
+    return _compile(features, Pairs(*bounds, symmetric, ibsi, any(each.precise_logs for each in features)), doubles)
+
+
 @lru_cache(maxsize=256)
-def program_for(features: tuple[str, ...], window: Cooccurrence, real_bits: int) -> Program:
-    """Each `HISTOGRAM` among the features stands for the next bin."""
-    formulas = [
-        partial(histogram_bin, index=index) if name == HISTOGRAM else FEATURES[name].formula
-        for index, name in enumerate(features)
-    ]
-    values = [formula(window) for formula in formulas]
-    summed = [node.args[0] for node in find("sum", values)]
-    word_bits, words, fields = _pack([*summed, ONE], window.most_pairs)
-    countings, totals, slots = _place_totals(values)
-    weights = [node.args[0] for node in find("weight", values)]
+def _compile(features: tuple[Feature, ...], window: Pairs, doubles: bool) -> Program:
+    values = [trace(each, replace(window, bin_place=features[:at].count(each))) for at, each in enumerate(features)]
+    for feature, value in zip(features, values, strict=True):
+        can_cancel = any(isinstance(node, Real) and node.op in ("+", "-") for node in nodes([value]))
+        doubles |= can_cancel and window.most_pairs > feature.float32_pairs
+    word_bits, words, fields = _pack([*(node.args[0] for node in _find("sum", values)), ONE], window.most_pairs)
+    countings, totals, slots = _place_totals(window, values)
+    weights = [node.args[0] for node in _find("weight", values)]
 
     def resolve(node: Int) -> Int:
+        if node is window.k:
+            return abs(window.i - window.j)
         match node.op:
             case "pairs":
                 return variable("pairs", node.high)
@@ -81,7 +93,7 @@ def program_for(features: tuple[str, ...], window: Cooccurrence, real_bits: int)
                 return totals[node.args]
             case "weight":
                 row = weights.index(node.args[0]) * (window.top_level + 1)
-                return Int("lookup", (node.args[1] + row,), node.low, node.high)
+                return integer("lookup", (node.args[1] + row,), node.low, node.high)
         return node
 
     terms, finish = Printer(resolve), Printer(resolve)
@@ -89,7 +101,7 @@ def program_for(features: tuple[str, ...], window: Cooccurrence, real_bits: int)
     return Program(
         window,
         word_bits,
-        real_bits,
+        64 if doubles else 32,
         terms.listing([terms.wrapped(word, word_bits) for word in words]),
         tuple(index for index, word in enumerate(words) if _of_k_alone(word) and word.op != "constant"),
         f"u32({pairs_word.args[0]} >> {first_bit}) & u32({2**bit_count - 1})",
@@ -98,6 +110,31 @@ def program_for(features: tuple[str, ...], window: Cooccurrence, real_bits: int)
         slots,
         tuple(weights),
     )
+
+
+def trace(feature: Feature, window: Pairs) -> Real:
+    """The record of a feature's formula; or a `FormulaError` that says why it would not be computed rightly."""
+    try:
+        value = real(feature.formula(window))
+        if value.reads - WINDOW:
+            raise FormulaError("it reads one pair's levels outside a sum over the pairs, such as w.mean")
+        for node in _find("weight", [value]):
+            _weights(node.args[0], window, window.top_level + 1)
+    except (FormulaError, TypeError) as error:  # Python's own refusal of an operator or function that we lack
+        raise FormulaError(f"the formula of {feature.name} cannot be compiled: {error}") from error
+    return value
+
+
+def _find(op: str, values: list[Real]) -> list[Int]:
+    return [node for node in nodes(values) if node.op == op]
+
+
+def _weights(weight: Weight, window: Pairs, levels: int) -> np.ndarray:
+    differences = np.arange(window.top_level + 1.0).clip(max=levels - 1)
+    weights = np.broadcast_to(weight(differences, levels), differences.shape)
+    if not ((weights >= 0) & (weights <= 1)).all():
+        raise FormulaError("a weight must lie between 0 and 1: scale the mean instead")
+    return weights
 
 
 def _pack(terms: list[Int], most_pairs: int) -> tuple[int, list[Int], dict[Int, Int]]:
@@ -120,10 +157,10 @@ def _first_fit(widths: dict[Int, int], word_bits: int, apart: bool) -> list[list
     layout: list[list[Int]] = []
 
     def fits(term: Int, members: list[Int]) -> bool:
-        alike = not apart or term == ONE or _of_k_alone(term) == _of_k_alone(members[0])
+        alike = not apart or term is ONE or _of_k_alone(term) == _of_k_alone(members[0])
         return alike and widths[term] + sum(map(widths.__getitem__, members)) <= word_bits
 
-    for term in sorted(widths, key=lambda term: (term == ONE, -widths[term])):
+    for term in sorted(widths, key=lambda term: (term is ONE, -widths[term])):
         if members := next((each for each in layout if fits(term, each)), None):
             members.append(term)
         else:
@@ -131,19 +168,16 @@ def _first_fit(widths: dict[Int, int], word_bits: int, apart: bool) -> list[list
     return layout
 
 
-def _of_k_alone(node: object) -> bool:
-    """Whether a term sees its pair only through k = |i − j|, which is the one use of `abs`."""
-    if not isinstance(node, Int) or node.op == "abs":
-        return True
-    return node.args == ("first_bin",) if node.op == "variable" else all(map(_of_k_alone, node.args))
+def _of_k_alone(term: Int) -> bool:
+    return term.reads <= {"k", "first_bin"}
 
 
-def _place_totals(values: list[Real]) -> tuple[tuple[Counting, ...], dict[tuple[str, ...], Int], int]:
+def _place_totals(window: Pairs, values: list[Real]) -> tuple[tuple[Counting, ...], dict[tuple[str, ...], Int], int]:
     """Gives the histograms to count, each (histogram, total) out of its slots, and the number of slots."""
     places: dict[str, dict[str, range]] = {}
     totals = {}
     slots = 0
-    for node in find("counted", values):
+    for node in _find("counted", values):
         histogram, total = node.args
         value = variable(f"count{slots}", min(node.high, 2**32 - 1))
         size = 1 if node.high < 2**32 else 2
@@ -154,4 +188,8 @@ def _place_totals(values: list[Real]) -> tuple[tuple[Counting, ...], dict[tuple[
             slots, slots + size
         )
         slots += size
-    return tuple(Counting(histogram, **place) for histogram, place in places.items()), totals, slots
+    return (
+        tuple(Counting(histogram, window.keys(histogram), **place) for histogram, place in places.items()),
+        totals,
+        slots,
+    )

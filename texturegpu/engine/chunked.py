@@ -3,29 +3,28 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from texturegpu.backends.base import Planes, to_host
-from texturegpu.engine import Engine, Warn
-from texturegpu.engine.inputs import as_planes
-from texturegpu.errors import wrong_argument
-from texturegpu.grid import Span, Tile, whole
-from texturegpu.interop.convert import as_luma, as_mask, is_instance
+from texturegpu.arrays import Planes
+from texturegpu.engine import Computed, Engine, Warn
+from texturegpu.grid import Tile, whole
+from texturegpu.grid.span import Span
 from texturegpu.luma import Luma
-from texturegpu.maps import Maps
 from texturegpu.quantize import Quantizer, Survey, fit_quantizer, fixed_quantizer, poor_fit, ranks, survey
 from texturegpu.spec import Spec
-from texturegpu.spec.bands import band_names
+from texturegpu.spec.bands import common_bands
+from .inputs import as_planes
 
 _engine = lru_cache(8)(Engine)  # each process opens its own, and keeps it for the next chunk
 
 
-def lazy_maps(spec: Spec, options: dict[str, Any], image: da.Array, mask: Any, warn: Warn) -> Maps:
+def lazy_maps(engine: Engine, image: da.Array, mask: Any, warn: Warn) -> Computed:
     """Nothing is computed here but levels that depend on the data."""
+    spec = engine.spec
     arrays = _chunked_alike(image, mask)
     if fixed := fixed_quantizer(spec, image.dtype):
         quantizers = [fixed]
@@ -33,19 +32,13 @@ def lazy_maps(spec: Spec, options: dict[str, Any], image: da.Array, mask: Any, w
         quantizers, surveys = _fit(spec, arrays)
         if reason := next(filter(None, map(poor_fit, quantizers, surveys)), None):
             warn(reason)
-    names, *others = {band_names(spec, each.levels) for each in quantizers} or {band_names(spec, spec.levels)}
-    if others:
-        raise wrong_argument("bin_width", spec.bin_width, "the planes get different numbers of bands; give `levels`")
-    options = {**options, "threads": options["threads"] or 1}  # Dask's own threads fill the cores
-    return Maps(_graph(spec, options, arrays, quantizers, len(names)), list(names), spec, tuple(quantizers))
+    names = [band.name for band in common_bands(spec, [each.levels for each in quantizers])]
+    options = {**engine.options, "threads": engine.options["threads"] or 1}  # Dask's own threads fill the cores
+    return Computed(_graph(spec, options, arrays, quantizers, len(names)), names, tuple(quantizers))
 
 
 def _chunked_alike(image: da.Array, mask: Any) -> list[da.Array]:
     """The image and, if there is one, the mask, in the same chunks, none of them empty."""
-    if is_instance(mask, "xarray", "DataArray"):
-        mask = mask.data
-    if not isinstance(mask, da.Array):
-        mask = as_mask(mask)
     for name, array in ("image", image), ("mask", mask):
         if array is not None and math.isnan(array.size):
             raise ValueError(f"{name} of shape {array.shape} is not allowed: call its compute_chunk_sizes() first")
@@ -56,13 +49,17 @@ def _chunked_alike(image: da.Array, mask: Any) -> list[da.Array]:
         return [image]
     if not isinstance(mask, da.Array):
         mask = da.from_array(mask, chunks=(-1,) * (mask.ndim - 2) + image.chunks[-2:])
-    mask = mask.map_blocks(as_mask, meta=np.empty((0,) * mask.ndim, mask.dtype))  # broadcasting drops masked entries
+    mask = mask.map_blocks(_filled, meta=np.empty((0,) * mask.ndim, mask.dtype))  # broadcasting drops masked entries
     return [image, da.broadcast_to(mask, image.shape).rechunk(image.chunks)]
+
+
+def _filled(mask: Any) -> Any:
+    return mask.filled(0) if isinstance(mask, np.ma.MaskedArray) else mask
 
 
 def _fit(spec: Spec, arrays: list[da.Array]) -> tuple[list[Quantizer], list[Survey]]:
     """The quantizer and survey of each whole plane."""
-    surveys = _sum_over_chunks(partial(_survey, spec), arrays)
+    surveys = _sum_over_chunks(lambda *patch: survey(spec, [patch]), arrays)
     quantizers = []
     for index, found in zip(np.ndindex(arrays[0].shape[:-2]), surveys, strict=True):
         histogram = partial(_histogram, [array[index] for array in arrays])
@@ -70,11 +67,7 @@ def _fit(spec: Spec, arrays: list[da.Array]) -> tuple[list[Quantizer], list[Surv
     return quantizers, surveys
 
 
-def _survey(spec: Spec, pixels: np.ndarray, valid: np.ndarray | None) -> Survey:
-    return survey(spec, [(pixels, valid)])
-
-
-def _histogram(plane: list[da.Array], cuts: np.ndarray) -> ranks.Histogram:
+def _histogram(plane: list[da.Array], cuts: np.ndarray) -> ranks.BinCounts:
     return _sum_over_chunks(partial(ranks.histogram, cuts), plane)[0]
 
 
@@ -96,22 +89,25 @@ def _graph(
     spec: Spec, options: dict[str, Any], arrays: list[da.Array], quantizers: Sequence[Quantizer], bands: int
 ) -> da.Array:
     image = arrays[0]
-    everything = whole(spec, image.shape[-2:])
-    if 0 in (shape := (*image.shape[:-2], bands, *everything.shape)):
+    axes = len(spec.step)
+    everything, batch = whole(spec, image.shape[-axes:]), image.shape[:-axes]
+    if 0 in (shape := (*batch, bands, *everything.shape)):
         return da.empty(shape, dtype=np.float32, chunks=-1)
-    rows, columns = _spans(everything.rows, image.chunks[-2]), _spans(everything.columns, image.chunks[-1])
-    tiles = da.from_array(np.array([[Tile(row, column) for column in columns] for row in rows], object), chunks=1)
-    of_planes = np.resize(np.array(quantizers, object), (*image.shape[:-2], 1, 1))
-    batch = [f"batch{axis}" for axis in range(image.ndim - 2)]
-    indexed = [(tiles, ("y", "x")), (da.from_array(of_planes, chunks=(*image.chunks[:-2], 1, 1)), (*batch, "y", "x"))]
-    indexed += [(_with_halos(_with_halos(array, rows, -2), columns, -1), (*batch, "y", "x")) for array in arrays]
+    spans = list(map(_spans, everything.spans, image.chunks[-axes:]))
+    tiles = np.array(list(map(Tile, product(*spans))), object).reshape([len(each) for each in spans])
+    for axis, along in enumerate(spans, -axes):
+        arrays = [_with_halos(array, along, axis) for array in arrays]
+    of_planes = np.resize(np.array(quantizers, object), (*batch, *[1] * axes))
+    arrays = [da.from_array(of_planes, chunks=(*image.chunks[:-axes], *[1] * axes)), *arrays]
+    index = tuple(range(image.ndim))
     return da.blockwise(
         partial(_maps_of_chunk, spec, options),
-        (*batch, "band", "y", "x"),
-        *(part for pair in indexed for part in pair),
+        (*index[:-axes], image.ndim, *index[-axes:]),
+        *(da.from_array(tiles, chunks=1), index[-axes:]),
+        *(part for array in arrays for part in (array, index)),
         token="texture-maps",
-        new_axes={"band": bands},
-        adjust_chunks={"y": tuple(row.count for row in rows), "x": tuple(column.count for column in columns)},
+        new_axes={image.ndim: bands},
+        adjust_chunks={axis: tuple(span.count for span in along) for axis, along in enumerate(spans, len(batch))},
         align_arrays=False,
         meta=np.empty((0,) * len(shape), np.float32),
     )
@@ -140,6 +136,7 @@ def _maps_of_chunk(
 
 def _planes(pixels: Any, mask: Any) -> list[Planes]:
     """The planes of one chunk, in host memory."""
-    stack = as_planes(as_luma(pixels[None, None]), mask)  # the new axes keep a narrow chunk from looking like colour
-    stack = Planes(to_host(stack.pixels), to_host(stack.valid))
+    stack = as_planes(
+        Luma(pixels[None, None]), mask
+    ).on_host()  # the new axes keep a narrow chunk from looking like colour
     return [stack[index] for index in range(len(stack.pixels))]

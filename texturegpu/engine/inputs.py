@@ -1,13 +1,14 @@
-"""Checks on the NumPy and CuPy arrays that a caller hands in."""
+"""Checks on the NumPy (masked too) and CuPy arrays that a caller hands in."""
 
 import math
-import sys
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from texturegpu.backends.base import Planes, is_on_device, to_host
-from texturegpu.errors import wrong_argument
+from texturegpu.arrays import Planes, is_on_device, moved_beside
+from texturegpu.errors import WrongArgument
 from texturegpu.luma import Luma
 
 
@@ -25,13 +26,16 @@ def as_planes(luma: Luma, mask: Any = None) -> Planes:
         )
     if 0 in given[-2:]:
         raise ValueError(f"image of shape {given} is not allowed: give a plane with at least one pixel")
+    masks = [each for each in (luma.valid, mask) if each is not None]
+    if isinstance(pixels, np.ma.MaskedArray):
+        masks += [~pixels.mask] if pixels.mask.any() else []
+        pixels = np.asarray(pixels.data)
     if pixels.itemsize > 8:  # levels are found in float64
         pixels = pixels.astype(np.float64)
     shape = (math.prod(given[:-2]), *given[-2:])
-    if luma.valid is None and mask is None:
+    if not masks:
         return Planes(pixels.reshape(shape))
-    masks = [_as_mask(each, pixels) for each in (luma.valid, mask) if each is not None]
-    valid = masks[0] if len(masks) == 1 else masks[0] & masks[1]
+    valid = reduce(operator.and_, (_as_mask(each, pixels) for each in masks))
     return Planes(pixels.reshape(shape), np.broadcast_to(valid, given).reshape(shape))
 
 
@@ -41,15 +45,17 @@ def _as_mask(mask: Any, pixels: Any) -> Any:
     leading = zip(mask.shape[-3::-1], pixels.shape[-3::-1], strict=False)
     if mask.shape[-2:] != pixels.shape[-2:] or mask.ndim > pixels.ndim or any(a not in (1, b) for a, b in leading):
         raise ValueError(f"mask of shape {mask.shape} is not allowed: give the image's shape, {pixels.shape}")
+    if isinstance(mask, np.ma.MaskedArray):
+        mask = np.asarray(mask.filled(0))
     if mask.dtype.kind != "b":
         mask = (mask != 0) & ~np.isnan(mask) if mask.dtype.kind == "f" else mask != 0
-    return like(pixels, mask)
+    return moved_beside(pixels, mask)
 
 
 def check_out(out: Any, shape: tuple[int, ...], pixels: Any, mask: Any) -> None:
     """Refuse an `out` that the maps cannot be written straight into."""
     if not hasattr(out, "flags") or is_on_device(out) != is_on_device(pixels):
-        raise wrong_argument("out", type(out), "give the same kind of array as the image")
+        raise WrongArgument("out", type(out), "give the same kind of array as the image")
     writeable = is_on_device(out) or out.flags.writeable
     if out.shape != shape or out.dtype != np.float32 or not (out.flags.c_contiguous and writeable):
         allowed = f"give a writeable, C-contiguous float32 array of shape {shape}"
@@ -57,16 +63,3 @@ def check_out(out: Any, shape: tuple[int, ...], pixels: Any, mask: Any) -> None:
     inputs = [each for each in (pixels, mask) if each is not None and is_on_device(each) == is_on_device(out)]
     if any(np.may_share_memory(out, each) for each in inputs):
         raise ValueError("out that shares memory with the image or the mask is not allowed: give a separate array")
-
-
-def like(model: Any, array: Any, out: Any = None) -> Any:
-    """`array`, moved if need be to where `model` is; into `out`, if that is given."""
-    if not is_on_device(model):
-        return to_host(array)
-    if is_on_device(array) and array.data.device_id == model.data.device_id:
-        return array
-    with model.device:
-        if out is None:
-            return sys.modules["cupy"].asarray(array)
-        out.set(array)
-        return out

@@ -1,146 +1,252 @@
-"""Symbolic numbers. Running a formula on them records it, so that it can be printed for each back end.
+"""The language of formulas: symbolic numbers. Running a formula on them records it, to be printed for each back end.
 
 An `Int` is exact and carries the bounds of its value, from which the width of every sum and product is derived.
-A `Real` is a floating-point number. Dividing gives a `Real`.
+A `Real` is a floating-point number; dividing, or meeting a float, gives one. Both take + − * / ** and `abs`, and
+comparing two `Int`s gives 0 or 1. Dividing by 0 gives NaN. What cannot be computed raises `FormulaError`.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NoReturn
+
+WINDOW = frozenset({"window"})  # what a sum or a count reads, where a term reads the variables of one pair
+_MOST_BITS = 110  # past this, float64 cannot tell how often an integer has wrapped round 2⁶⁴
 
 
-@dataclass(frozen=True)
-class Int:
-    """An exact integer between `low` and `high`, however many bits that takes."""
+class FormulaError(ValueError):
+    """The back ends could not compute this formula rightly."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    """Equal expressions are one object, so `is` compares them."""
 
     op: str
     args: tuple[Any, ...]
+    reads: frozenset[str]
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> NoReturn:
+        raise FormulaError("Python cannot branch on a symbolic number: use if_positive, minimum or maximum")
+
+    def __eq__(self, other: object) -> Any:
+        raise FormulaError("only whole numbers can be compared: use if_positive")
+
+    def __radd__(self, other: Any) -> Any:
+        return self + other  # type: ignore[operator]
+
+    def __rmul__(self, other: Any) -> Any:
+        return self * other  # type: ignore[operator]
+
+    def __rtruediv__(self, other: float) -> Real:
+        return real(other) / self  # type: ignore[operator]
+
+    def __neg__(self) -> Any:
+        return 0 - self  # type: ignore[operator]
+
+    def __pow__(self, exponent: float) -> Any:
+        if not isinstance(exponent, int):
+            raise FormulaError("an exponent must be a plain whole number; for a root, use sqrt")
+        if exponent < 2:
+            return self if exponent == 1 else ONE if exponent == 0 else 1 / self**-exponent
+        return self ** (exponent // 2) * self ** (exponent - exponent // 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Int(_Node):
+    """An exact integer between `low` and `high`."""
+
     low: int
     high: int
 
-    def __add__(self, other: Int | int) -> Int:
-        other = _as_int(other)
-        if ZERO in (self, other):
-            return other if self == ZERO else self
-        return Int("+", (self, other), self.low + other.low, self.high + other.high)
+    __hash__ = object.__hash__
 
-    def __sub__(self, other: Int | int) -> Int:
-        other = _as_int(other)
-        return Int("-", (self, other), self.low - other.high, self.high - other.low)
+    def __add__(self, other: Number) -> Any:
+        if not isinstance(other, Int | int):
+            return real(self) + other
+        other = whole(other)
+        if self is ZERO or other is ZERO:
+            return other if self is ZERO else self
+        return integer("+", (self, other), self.low + other.low, self.high + other.high)
 
-    def __mul__(self, other: Int | int) -> Int:
-        other = _as_int(other)
+    def __sub__(self, other: Number) -> Any:
+        if not isinstance(other, Int | int):
+            return real(self) - other
+        other = whole(other)
+        return self if other is ZERO else integer("-", (self, other), self.low - other.high, self.high - other.low)
+
+    def __rsub__(self, other: float) -> Any:
+        return (whole(other) if isinstance(other, int) else real(other)) - self
+
+    def __mul__(self, other: Number) -> Any:
+        if not isinstance(other, Int | int):
+            return real(self) * other
+        other = whole(other)
         corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
-        return Int("*", (self, other), min(corners), max(corners)) if other != ONE else self
+        low = max(min(corners), 0) if other is self else min(corners)
+        return self if other is ONE else integer("*", (self, other), low, max(corners))
 
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def __pow__(self, exponent: int) -> Int:
-        return self if exponent == 1 else self ** (exponent // 2) * self ** (exponent - exponent // 2)
-
-    def __abs__(self) -> Int:
-        return Int("abs", (self,), 0, max(-self.low, self.high))
-
-    def __truediv__(self, other: Int | Real) -> Real:
+    def __truediv__(self, other: Number) -> Real:
         return real(self) / other
 
-    def bits(self, first: int, count: int) -> Int:
-        """`count` bits of a non-negative value, from bit `first` up."""
-        return Int("bits", (self, first, count), 0, min(self.high >> first, 2**count - 1))
+    def __abs__(self) -> Int:
+        return self if self.low >= 0 else integer("abs", (self._in_a_word(),), 0, max(-self.low, self.high))
 
-    def equals(self, other: Int | int) -> Int:
-        """1 where the two are equal, else 0."""
-        return Int("equals", (self, _as_int(other)), 0, 1)
+    def __eq__(self, other: Any) -> Any:
+        return integer("== 0", ((self - whole(other))._in_a_word(),), 0, 1)
+
+    def __ne__(self, other: Any) -> Any:
+        return 1 - (self == other)
+
+    def __gt__(self, other: Int | int) -> Int:
+        return integer("> 0", ((self - whole(other))._in_a_word(),), 0, 1)
+
+    def __ge__(self, other: Int | int) -> Int:
+        return self > whole(other) - 1
+
+    def __lt__(self, other: Int | int) -> Int:
+        return whole(other) > self
+
+    def __le__(self, other: Int | int) -> Int:
+        return whole(other) >= self
+
+    def bits(self, first: int, count: int) -> Int:
+        """`count` bits of a value, from bit `first` up."""
+        if self.low < 0:
+            raise FormulaError("only a number that is never negative has bits")
+        return integer("bits", (self._in_a_word(), first, count), 0, min(self.high >> first, 2**count - 1))
 
     def within(self, low: int, high: int) -> Int:
         """The same value, with bounds that algebra gives and interval arithmetic cannot see."""
-        return replace(self, low=max(low, self.low), high=min(high, self.high))
+        return integer(self.op, self.args, max(low, self.low), min(high, self.high), self.reads)
+
+    @property
+    def machine_type(self) -> str | None:
+        """The narrowest type that holds the value and its negation, if any does."""
+        limits = {"i32": (2**31, 2**31), "u32": (1, 2**32), "i64": (2**63, 2**63), "u64": (1, 2**64)}
+        return next((name for name, (under, over) in limits.items() if -under < self.low and self.high < over), None)
+
+    def _in_a_word(self) -> Int:
+        if not self.machine_type:
+            raise FormulaError("a whole number of over 64 bits can only be added, multiplied and divided")
+        return self
 
 
-@dataclass(frozen=True)
-class Real:
+class Real(_Node):
     """A floating-point number."""
 
-    op: str
-    args: tuple[Any, ...]
-
     def __add__(self, other: Number) -> Real:
-        return Real("+", (self, real(other))) if other != 0 else self
+        return self if real(other) is real(0) else _real("+", (self, real(other)))
 
     def __sub__(self, other: Number) -> Real:
-        return Real("-", (self, real(other)))
+        return _real("negate", (real(other),)) if self is real(0) else _real("-", (self, real(other)))
 
-    def __rsub__(self, other: Number) -> Real:
+    def __rsub__(self, other: float) -> Real:
         return real(other) - self
 
     def __mul__(self, other: Number) -> Real:
-        if self.op == "call" and self.args[0] == "per_count" and isinstance(other, int | float):
-            _, numerator, count, scale = self.args  # the constant joins the reciprocal, at no cost
-            return call("per_count", numerator, count, scale.args[0] * other)
-        return Real("*", (self, real(other))) if other != 1 else self
+        if self.op == "per_count" and isinstance(other, int | float):
+            numerator, count, scale = self.args  # the constant joins the reciprocal, at no cost
+            return _call("per_count", numerator, count, scale.args[0] * other)
+        return self if real(other) is real(1) else _real("*", (self, real(other)))
 
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def __truediv__(self, other: Int | Real) -> Real:
+    def __truediv__(self, other: Number) -> Real:
         # Many features divide by the same count, which is often a constant, so that case has a function of its own.
-        return call("per_count", self, other, 1) if isinstance(other, Int) else call("divide", self, other)
+        return _call("per_count", self, other, 1) if isinstance(other, Int) else _call("divide", self, other)
+
+    def __abs__(self) -> Real:
+        return maximum(self, -self)
 
 
 Number = Int | Real | float
-ZERO = Int("constant", (0,), 0, 0)
-ONE = Int("constant", (1,), 1, 1)
 
 
-def _as_int(value: Int | int) -> Int:
-    return value if isinstance(value, Int) else Int("constant", (value,), value, value)
+def _reads(args: tuple[Any, ...]) -> frozenset[str]:
+    reads = frozenset().union(*(each.reads for each in args if isinstance(each, _Node)))
+    if reads > WINDOW:
+        raise FormulaError("it mixes a pair's own levels with a sum over the window: expand it into sums of terms")
+    return reads
+
+
+def integer(op: str, args: tuple[Any, ...], low: int, high: int, reads: frozenset[str] | None = None) -> Int:
+    """A node of the record. Unless told, it reads what its arguments do."""
+    if max(-low, high).bit_length() > _MOST_BITS:
+        raise FormulaError(f"a whole number in it can pass {_MOST_BITS} bits: divide sooner")
+    reads = _reads(args) if reads is None else reads
+    return _interned("constant", (), frozenset(), low, high) if low == high else _interned(op, args, reads, low, high)
+
+
+_interned = cache(Int)
+
+
+@cache
+def _real(op: str, args: tuple[Any, ...]) -> Real:
+    return Real(op, args, _reads(args))
+
+
+def whole(value: Any) -> Int:
+    if not isinstance(value, Int | int):
+        raise FormulaError("only whole numbers can be summed over pairs or compared: scale the sum, or use mean_weight")
+    return value if isinstance(value, Int) else integer("constant", (), int(value), int(value))
+
+
+ZERO, ONE = whole(0), whole(1)
 
 
 def variable(name: str, high: int) -> Int:
     """A value from 0 to `high` that the back end supplies."""
-    return Int("variable", (name,), 0, high)
+    return integer("variable", (name,), 0, high, frozenset({name}))
 
 
 def real(value: Number) -> Real:
     """`value`, rounded to floating point."""
-    if isinstance(value, Real):
-        return value
-    return Real("convert", (value,)) if isinstance(value, Int) else Real("constant", (float(value),))
+    if isinstance(value, _Node):
+        return value if isinstance(value, Real) else _real("convert", (value,))
+    if abs(value) > 2.0**127:
+        raise FormulaError(f"the constant {value} is too large for float32")
+    return _real("constant", (math.nan if math.isnan(value) else float(value),))
 
 
-def call(function: str, *args: Number) -> Real:
-    """A function that both back ends define under this name."""
-    return Real("call", (function, *map(real, args)))
+def _call(function: str, *args: Number) -> Real:
+    """Both back ends define the function under this name."""
+    return _real(function, tuple(map(real, args)))
 
 
 def sqrt(value: Number) -> Real:
-    return call("sqrt", value)
+    return _call("sqrt", value)
+
+
+def expm1(value: Number) -> Real:
+    return _call("expm1", value)
+
+
+def atan2(y: Number, x: Number) -> Real:
+    return _call("atan2", y, x)
+
+
+def minimum(first: Number, second: Number) -> Real:
+    """The lesser, or the one that is not NaN."""
+    return _call("fmin", first, second)
+
+
+def maximum(first: Number, second: Number) -> Real:
+    return _call("fmax", first, second)
 
 
 def if_positive(test: Number, then: Number, otherwise: Number) -> Real:
-    return call("if_positive", test, then, otherwise)
+    return _call("if_positive", test, then, otherwise)
 
 
-def nearest(value: Real, high: int) -> Int:
-    """The integer nearest to `value`, which lies between 0 and `high`; 0 for the NaN of an empty window."""
-    return Int("truncate", (if_positive(value, value + 0.5, 0),), 0, high)
-
-
-def find(op: str, roots: list[Real]) -> list[Int]:
-    """The distinct nodes of one kind that `roots` depend on, in order of first use."""
-    found: dict[Int, None] = {}
-    seen: set[int] = set()
-
-    def visit(node: object) -> None:
-        if isinstance(node, Int | Real) and id(node) not in seen:
-            seen.add(id(node))
-            if isinstance(node, Int) and node.op == op:
-                found[node] = None
-            for argument in node.args:
-                visit(argument)
-
-    for root in roots:
-        visit(root)
-    return list(found)
+def nodes(roots: Iterable[Any], seen: set[Any] | None = None) -> Iterator[Any]:
+    """Each node that `roots` depend on, once, in order of first use."""
+    seen = set() if seen is None else seen
+    for node in roots:
+        if isinstance(node, _Node) and node not in seen:
+            seen.add(node)
+            yield node
+            yield from nodes(node.args, seen)

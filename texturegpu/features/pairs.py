@@ -5,20 +5,35 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from texturegpu.features.expressions import Int, Real, nearest, real, sqrt, variable
+from .expressions import (
+    WINDOW,
+    FormulaError,
+    Int,
+    Real,
+    if_positive,
+    integer,
+    real,
+    sqrt,
+    variable,
+    whole,
+)
 
 Weight = Callable[[Any, int], Any]  # (array of differences k, level count) -> weights from 0 to 1
 
 
 @dataclass(frozen=True)
-class Cooccurrence:
-    """A symbolic window. Its methods name the sums that a formula needs; the back ends compute only those."""
+class Pairs:
+    """A symbolic window. Its methods name the sums that a formula needs; the back ends compute only those.
+
+    It knows bounds and no shape, so a formula serves whatever holds at most so many pairs.
+    """
 
     most_pairs: int
     top_level: int
     symmetric: bool
     ibsi: bool
     precise_logs: bool
+    bin_place: int = 0  # of the band being traced, in a run of bins
 
     @property
     def i(self) -> Int:
@@ -32,7 +47,13 @@ class Cooccurrence:
 
     @property
     def k(self) -> Int:
-        return abs(self.i - self.j)
+        """|i − j|. It is a variable of its own, since a term of k alone can be looked up in a table."""
+        return variable("k", self.top_level)
+
+    @property
+    def bin(self) -> Int:
+        """In a family with bins, that of this band. The back end supplies the first, so a program serves each run."""
+        return variable("first_bin", self.top_level) + self.bin_place
 
     @property
     def first_level(self) -> int:
@@ -42,16 +63,22 @@ class Cooccurrence:
     @property
     def n(self) -> Int:
         """The number of valid pairs."""
-        return Int("pairs", (), 0, self.most_pairs)
+        return integer("pairs", (), 0, self.most_pairs, WINDOW)
 
     # Sums over pairs
 
     def sum(self, term: Int) -> Int:
-        """The sum of a non-negative term over the valid pairs, each taken one way."""
+        """The sum of a term over the valid pairs, each taken one way."""
+        term = whole(term)
+        if term.reads == WINDOW:
+            raise FormulaError("a sum over pairs cannot hold another")
+        if term.low < 0 or term.low == term.high:  # the accumulators are unsigned
+            return self.n * term.low + (0 if term.low == term.high else self.sum(term - term.low))
         if term.high * self.most_pairs < 2**64:
-            return Int("sum", (term,), 0, term.high * self.most_pairs)
-        # Too wide for one accumulator: split the product's larger factor, and sum each half.
-        smaller, larger = sorted(term.args, key=lambda factor: factor.high)
+            return integer("sum", (term,), 0, term.high * self.most_pairs, WINDOW)
+        # Too wide for one accumulator: split the term, or a product's larger factor, and sum each half.
+        is_product = term.op == "*" and all(factor.low >= 0 for factor in term.args)
+        smaller, larger = sorted(term.args if is_product else (whole(1), term), key=lambda factor: factor.high)
         half = (larger.high.bit_length() + 1) // 2
         return self.sum(larger.bits(half, half) * smaller) * 2**half + self.sum(larger.bits(0, half) * smaller)
 
@@ -59,9 +86,9 @@ class Cooccurrence:
         return self.sum(term) / self.n
 
     def mean_weight(self, weight: Weight) -> Real:
-        """The mean of a function of k, which is tabulated in fixed point so that its sum is exact."""
+        """The mean of a function of k, from 0 to 1, which is tabulated in fixed point so that its sum is exact."""
         scale = 2**self.weight_bits
-        return self.mean(Int("weight", (weight, self.k), 0, scale)) * (1 / scale)
+        return self.mean(integer("weight", (weight, self.k), 0, scale)) * (1 / scale)
 
     @property
     def weight_bits(self) -> int:
@@ -70,6 +97,7 @@ class Cooccurrence:
 
     def spread(self, term: Int) -> Int:
         """n² times the variance of a term."""
+        term = whole(term) - whole(term).low
         return (self.n * self.sum(term**2) - self.sum(term) ** 2).within(0, (self.most_pairs * term.high) ** 2 // 4)
 
     def variance(self, term: Int) -> Real:
@@ -77,7 +105,11 @@ class Cooccurrence:
 
     def central_moment(self, term: Int, order: int) -> Real:
         """Moments about the integer nearest the mean are exact; what is left to shift in floats is under 1."""
-        pivot = nearest(self.mean(term), term.high + 1)
+        term = whole(term) - whole(term).low
+        if order < 2 or term.high >= 2**22:
+            raise FormulaError("a central moment takes an order from 2 up, and a term that spans under 22 bits")
+        mean = self.mean(term)  # NaN in an empty window
+        pivot = integer("truncate", (if_positive(mean, mean + 0.5, 0),), 0, term.high + 1)
         about_pivot = []
         for power in range(1, order + 1):
             total = self.n
@@ -121,6 +153,15 @@ class Cooccurrence:
 
     # Histograms: "joint" (the matrix), "sum" (of i + j), "difference" (of k), "x" and "y" (the marginals)
 
+    def keys(self, histogram: str) -> tuple[str, ...]:
+        """What a histogram bins a pair by, once for each. A symmetric matrix keeps one bin for (i, j) and (j, i)."""
+        one_way = {"joint": ("ordered",), "sum": ("sum",), "difference": ("difference",), "x": ("first",)}
+        both_ways = {"joint": ("unordered",), "x": ("first", "second"), "y": ("first", "second")}
+        keys = one_way | (both_ways if self.symmetric else {"y": ("second",)})
+        if histogram not in keys:
+            raise FormulaError(f"there is no histogram {histogram!r}; there are {', '.join(keys)}")
+        return keys[histogram]
+
     def total(self, histogram: str) -> Int:
         """The sum of a histogram's counts."""
         return self.n * self._entries_per_pair(histogram)
@@ -130,15 +171,16 @@ class Cooccurrence:
         return value / self.n**power * self._entries_per_pair(histogram) ** -power
 
     def _entries_per_pair(self, histogram: str) -> int:
-        return 2 if self.symmetric and histogram in ("joint", "x", "y") else 1
+        keys = self.keys(histogram)
+        return 2 if keys == ("unordered",) else len(keys)
 
     def squares(self, histogram: str) -> Int:
         """The sum of a histogram's squared counts."""
-        return Int("counted", (histogram, "squares"), 0, self.total(histogram).high ** 2)
+        return _counted(histogram, "squares", self.total(histogram).high ** 2)
 
     def peak(self, histogram: str) -> Int:
         """A histogram's greatest count."""
-        return Int("counted", (histogram, "peak"), 0, self.total(histogram).high)
+        return _counted(histogram, "peak", self.total(histogram).high)
 
     def information(self, histogram: str) -> Int:
         """A histogram's total times its entropy, in its `log_unit`; exactly 0 with one occupied bin."""
@@ -146,8 +188,8 @@ class Cooccurrence:
             histogram = "x"
         # There is one table of count · ln count, with the matrix's fraction bits; a coarser histogram drops the last.
         bits, dropped = self._whole_log_bits + self.log_bits(histogram), self.log_bits() - self.log_bits(histogram)
-        of_total = Int("xlogx", (self.total(histogram),), 0, 2 ** (bits + dropped) - 1).bits(dropped, bits)
-        logs = Int("counted", (histogram, "logs"), 0, 2**bits - 1)  # Σ count · ln count
+        of_total = integer("xlogx", (self.total(histogram),), 0, 2 ** (bits + dropped) - 1).bits(dropped, bits)
+        logs = _counted(histogram, "logs", 2**bits - 1)  # Σ count · ln count
         return (of_total - logs).within(0, logs.high)
 
     def entropy(self, histogram: str) -> Real:
@@ -170,3 +212,7 @@ class Cooccurrence:
         """The bits of the whole part of the largest count · ln count."""
         most = self.total("joint").high
         return math.ceil(most * math.log(most) + 1).bit_length()
+
+
+def _counted(histogram: str, total: str, high: int) -> Int:
+    return integer("counted", (histogram, total), 0, high, WINDOW)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.backends.base import to_host
+from texturegpu.arrays import to_host
 from texturegpu.backends.cuda import card
-from texturegpu.errors import wrong_argument
-from texturegpu.interop import tensors
+from texturegpu.errors import WrongArgument
 from texturegpu.luma import Luma
+from . import tensors
 
 _DLPACK_ON_CARD = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
@@ -22,42 +22,33 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def is_plain(value: Any) -> bool:
-    """Whether the Engine takes this array as it is."""
-    return type(value) is np.ndarray or is_instance(value, "cupy", "ndarray")
+def is_lazy(value: Any) -> bool:
+    return is_instance(value, "dask.array", "Array")
 
 
 def as_luma(image: Any) -> Luma:
-    """The image, with a masked array's mask among its invalid pixels."""
     if isinstance(image, str | os.PathLike):
-        raise wrong_argument("image", image, "give an array; texturegpu.read_luma reads a file")
-    luma = image if isinstance(image, Luma) else Luma(image)
-    pixels, valid = _as_array("image", luma.pixels), as_mask(luma.valid)
-    if isinstance(pixels, np.ma.MaskedArray):
-        if pixels.mask.any():
-            valid = ~pixels.mask if valid is None else np.where(pixels.mask, False, to_host(valid))
-        pixels = np.asarray(pixels.data)
-    return replace(luma, pixels=pixels, valid=valid)
+        raise WrongArgument("image", image, "give an array; texturegpu.read_luma reads a file")
+    if isinstance(image, Luma):
+        return replace(image, pixels=_as_array("image", image.pixels), valid=as_mask(image.valid))
+    return Luma(_as_array("image", image))
 
 
-def as_mask(mask: Any) -> Any:
-    """The mask, or None. A masked entry of it counts as false."""
-    if mask is None:
-        return None
-    array = _as_array("mask", mask)
-    return np.asarray(array.filled(0)) if isinstance(array, np.ma.MaskedArray) else array
+def as_mask(mask: Any, may_stay_lazy: bool = False) -> Any:
+    mask = mask.data if is_instance(mask, "xarray", "DataArray") else mask
+    return mask if mask is None or (may_stay_lazy and is_lazy(mask)) else _as_array("mask", mask)
 
 
 def as_out(out: Any) -> Any:
     """A view through which the caller's `out` is written, or None."""
-    if is_instance(out, "xarray", "DataArray"):
-        out = out.data
     if out is None or (isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray)):
         return out
+    if is_instance(out, "xarray", "DataArray"):
+        return as_out(out.data)
     if tensors.is_tensor(out):
         return tensors.as_out(out)
     if isinstance(out, np.ma.MaskedArray) or not (hasattr(out, "__dlpack__") or _is_on_card(out)):
-        raise wrong_argument("out", type(out), "give a float32 array that can be written in place, or an earlier Maps")
+        raise WrongArgument("out", type(out), "give a float32 array that can be written in place, or an earlier Maps")
     return _as_array("out", out)
 
 
@@ -67,19 +58,17 @@ def as_numpy(array: Any) -> np.ndarray:
 
 
 def _as_array(name: str, value: Any) -> Any:
-    if is_instance(value, "xarray", "DataArray"):
-        value = value.data
-    if is_instance(value, "dask.array", "Array"):
-        value = value.compute()
+    if type(value) is np.ndarray or is_instance(value, "cupy", "ndarray") or isinstance(value, np.ma.MaskedArray):
+        return value
+    if is_instance(value, "xarray", "DataArray") or is_lazy(value):
+        return _as_array(name, value.compute() if is_lazy(value) else value.data)
     try:
         return _convert(value)
     except (TypeError, ValueError, BufferError) as error:
-        raise wrong_argument(name, type(value), f"give an array of real numbers ({error})") from error
+        raise WrongArgument(name, type(value), f"give an array of real numbers ({error})") from error
 
 
 def _convert(value: Any) -> Any:
-    if is_plain(value) or isinstance(value, np.ma.MaskedArray):
-        return value
     if tensors.is_tensor(value):
         return tensors.as_array(value)
     if isinstance(value, list | tuple):

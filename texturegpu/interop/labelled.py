@@ -4,11 +4,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from texturegpu.extras import import_extra
-from texturegpu.interop import tensors
-from texturegpu.interop.convert import as_numpy, is_instance
+from texturegpu.errors import import_extra
 from texturegpu.luma import Luma
 from texturegpu.spec import Spec
+from . import tensors
+from .convert import as_numpy, is_lazy
 
 _BAND = "band"
 
@@ -27,7 +27,7 @@ def pixels_of(image: Any) -> Any:
     if fill is None:
         return image.data
     valid = image.data != (image.dtype.type(fill) if image.dtype.kind == "f" else fill)
-    if is_instance(valid, "dask.array", "Array"):
+    if is_lazy(valid):
         import dask.array
 
         return dask.array.ma.masked_where(~valid, image.data)

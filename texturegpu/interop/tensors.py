@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -42,28 +42,31 @@ def as_out(tensor: Any) -> Any:
     return as_array(tensor)
 
 
-def like(model: Any, array: Any) -> Any:
-    """A NumPy or CuPy array as a tensor on the device of `model`."""
+def as_given(array: Any, image: Any, out: Any) -> Any:
+    """The maps as a tensor, if the image is one, on its device; or `out`, if that tensor holds them."""
+    if is_tensor(out) or not is_tensor(image):
+        return out if is_tensor(out) else array
     import torch
 
     if array.size == 0:
-        return torch.empty(array.shape, dtype=torch.float32, device=model.device)
-    return torch.from_numpy(array).to(model.device) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+        return torch.empty(array.shape, dtype=torch.float32, device=image.device)
+    return torch.from_numpy(array).to(image.device) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
 
 
-@contextmanager
-def on_stream_of(image: Any) -> Iterator[None]:
+def on_stream_of(image: Any) -> AbstractContextManager[Any]:
     """Make torch's current stream CuPy's too, if the image is a tensor on a card.
 
     The work then queues behind the caller's, and the result's memory is reused only in that stream's order.
     """
-    if not (is_tensor(image) and _cupy_can_share(image)):
-        yield
-        return
+    return _on_stream_of(image) if is_tensor(image) and _cupy_can_share(image) else nullcontext()
+
+
+@contextmanager
+def _on_stream_of(tensor: Any) -> Iterator[None]:
     import cupy
     import torch
 
-    with cupy.cuda.Device(image.device.index), _cupy_stream(torch.cuda.current_stream(image.device)):
+    with cupy.cuda.Device(tensor.device.index), _cupy_stream(torch.cuda.current_stream(tensor.device)):
         yield
 
 

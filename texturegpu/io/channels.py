@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from texturegpu.io.faults import Unreadable
-from texturegpu.io.source import ReadOptions, Region
+from texturegpu.arrays import Patch
 from texturegpu.luma import to_luma
+from .faults import Unreadable
+from .options import ReadOptions
 
 
 class Model(Enum):
@@ -62,7 +63,7 @@ class Conversion:
         self.dtype = np.dtype(np.uint8) if is_bytes else stored_type.newbyteorder("=")
         self.full_scale = 256 if self._is_lookup else 2 if stored_type.kind == "b" else channels.full_scale
 
-    def __call__(self, samples: np.ndarray) -> Region:
+    def __call__(self, samples: np.ndarray) -> Patch:
         """Pixels and validity from (rows, columns, channels) samples, whose channels are those of `used`."""
         samples = samples.astype(np.uint8 if samples.dtype == bool else samples.dtype.newbyteorder("="), copy=False)
         values = samples[..., : len(self._values)]

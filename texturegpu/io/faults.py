@@ -1,14 +1,17 @@
 """Whatever goes wrong while a file is read becomes one `InputError`, and the decoders' own remarks are dropped."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from texturegpu.arrays import TooLarge
 from texturegpu.errors import InputError
 
 _is_reading = ContextVar("is_reading", default=False)
+_filtering = threading.RLock()
 
 
 class Unreadable(Exception):
@@ -27,7 +30,6 @@ class MissingInput(FileNotFoundError, InputError):  # in the other order, Dask c
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """The context of every step that touches the named file."""
-    _install_warning_filter()
     token = _is_reading.set(True)
     try:
         yield
@@ -40,7 +42,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, Unreadable):
+    if isinstance(error, Unreadable | TooLarge):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"cannot be read: {error.strerror}"
@@ -52,21 +54,14 @@ def _cause(error: Exception) -> str:
     return f"damaged, truncated or of an unsupported kind ({detail})"
 
 
-# `warnings.catch_warnings` and log levels act on the whole process. These filters match only within `reading`,
-# so other threads, and the caller's own use of the same libraries, are left alone.
-class _AnyWhileReading(type):
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        return _is_reading.get()
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Drop the libraries' warnings about a header. The filters are the whole process's, so keep the block short."""
+    with _filtering, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=rf"PIL|{__package__}")
+        yield
 
 
-class _DecoderWarning(Warning, metaclass=_AnyWhileReading):
-    """As the category of a filter: every warning that is raised within `reading`."""
-
-
-def _install_warning_filter() -> None:
-    if not warnings.filters or warnings.filters[0][2] is not _DecoderWarning:
-        warnings.simplefilter("ignore", _DecoderWarning)
-
-
+# A log level would also silence other threads, and the caller's own use of these libraries.
 for _library in ("tifffile", "imagecodecs"):
     logging.getLogger(_library).addFilter(lambda record: not _is_reading.get())

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.io.faults import CutShort, Unreadable
+from .faults import CutShort, Unreadable
 
 STANDARD_INPUT = "-"
 _SMALL_READ = 2**15  # bytes that cost about as much as one call to the system
@@ -62,6 +62,8 @@ class InputFile:
         """Fill `out` from an array that lies in the file with these strides, holding little else in memory."""
         steps = [stride if size > 1 else 0 for size, stride in zip(out.shape, strides, strict=True)]
         span = out.itemsize + sum((size - 1) * step for size, step in zip(out.shape, steps, strict=True))
+        if out.size == 0:
+            return
         if out.flags.c_contiguous and all(step in (0, own) for step, own in zip(steps, out.strides, strict=True)):
             self.read_into(offset, out.reshape(-1).view(np.uint8))
         elif span <= _SMALL_READ or span <= min(_LARGE_READ, 16 * out.nbytes):

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from texturegpu.errors import wrong_argument
-from texturegpu.io.faults import Unreadable, reading
-from texturegpu.io.file import STANDARD_INPUT, InputFile
-from texturegpu.io.layouts import parse_raw
-from texturegpu.io.source import ReadOptions, Source
+from texturegpu.errors import WrongArgument
 from texturegpu.luma import Luma
+from .faults import Unreadable, reading
+from .file import STANDARD_INPUT, InputFile
+from .layouts import parse_raw
+from .options import ReadOptions
+from .plane import Plane
+from .source import Source
 
 _HEAD_BYTES = 512
 
@@ -42,7 +44,7 @@ _FORMATS = (
     _Format("JPEG 2000", "jpeg2000.Jpeg2000Source", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", "jp2 j2k j2c jpc jpf jpx"),
     _Format(".npy", "npy.NpySource", rb"\x93NUMPY", "npy"),
     _Y4M,
-    _Format("GIF", "gif.GifSource", rb"GIF8[79]a", "gif"),
+    _Format("GIF", "pictures.GifSource", rb"GIF8[79]a", "gif"),
     _Format("WebP", "pictures.PictureSource", rb"RIFF....WEBP", "webp"),
     _Format("AVIF", "pictures.AvifSource", rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])", "avif"),
     _Format("QOI", "pictures.PictureSource", rb"qoif.{8}[\3\4]", "qoi"),
@@ -77,7 +79,7 @@ _SIDECAR_EXTENSIONS = {"ovr", "msk"}  # GDAL's overviews and masks, which are TI
 def open_source(path: str | os.PathLike, options: ReadOptions | None = None) -> Source:
     """Open a file, or "-" for standard input. All that goes wrong, now or later, is an `InputError` that names it."""
     if not isinstance(path, str | bytes | os.PathLike):
-        raise wrong_argument("path", path, "give the path of a file")
+        raise WrongArgument("path", path, "give the path of a file")
     name, options = os.fsdecode(path), options or ReadOptions()
     with reading("standard input" if name == STANDARD_INPUT else name), ExitStack() as on_failure:
         file = InputFile(name)
@@ -182,10 +184,10 @@ def read_frames(
     InputError
         While iterating, if the file cannot be read. A file that is cut short first gives its whole frames.
     """
-    return _read_frames(path, ReadOptions(band, None if raw is None else parse_raw(raw), luma, frames))
+    options = ReadOptions(band, None if raw is None else parse_raw(raw), luma, frames)  # checked at the call
 
+    def each_frame() -> Iterator[Luma]:
+        with open_source(path, options) as source:
+            yield from map(Plane.read, source)
 
-def _read_frames(path: str | os.PathLike, options: ReadOptions) -> Iterator[Luma]:
-    with open_source(path, options) as source:
-        for plane in source:
-            yield plane.read()
+    return each_frame()

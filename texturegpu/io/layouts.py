@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from texturegpu.errors import wrong_argument
+from texturegpu.errors import WrongArgument
 
 # sampling: how many luma (columns, rows) share one pair of chroma samples
 _CHROMA = {"410": (4, 4), "411": (4, 1), "420": (2, 2), "422": (2, 1), "440": (1, 2), "444": (1, 1)}
@@ -58,7 +58,7 @@ def parse_raw(text: str) -> Layout:
         width, height, name = int(parts[1]), int(parts[2]), _ALIASES.get(parts[3], parts[3])
         if width and height and (layout := _named_layout(width, height, name)):
             return layout
-    raise wrong_argument("raw", text, _ALLOWED)
+    raise WrongArgument("raw", text, _ALLOWED)
 
 
 def _named_layout(width: int, height: int, name: str) -> Layout | None:

@@ -1,8 +1,7 @@
 """The sizes that a header may claim. They are checked before anything is allocated."""
 
-import psutil
-
-from texturegpu.io.faults import Unreadable
+from texturegpu.arrays import check_memory
+from .faults import Unreadable
 
 MAX_PIXELS = 2**38  # in a plane that is read in parts
 MAX_DECODED_PIXELS = 2**32  # in a plane, strip or tile that can only be decoded whole
@@ -26,10 +25,5 @@ def check_claim(height: int, width: int, least_bytes: int, held_bytes: int) -> N
         )
 
 
-def check_memory(height: int, width: int, needed: int) -> None:
-    """Refuse what cannot fit: the allocation itself may succeed, and the process be killed later."""
-    if needed > 2**28 and needed > (free := psutil.virtual_memory().available + psutil.swap_memory().free):
-        raise Unreadable(
-            f"reading {width} x {height} pixels at once needs {needed / 1e9:,.1f} GB of memory, and "
-            f"{free / 1e9:,.1f} GB are free; `texturegpu run` reads tiled or striped TIFF and .npy in parts"
-        )
+def check_decodable(height: int, width: int, needed: int) -> None:
+    check_memory(needed, f"{width} x {height} pixels at once", "`texturegpu run` reads TIFF and .npy in parts")

@@ -3,72 +3,13 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
-from numbers import Integral
 from typing import Self
 
-import numpy as np
-
-from texturegpu.errors import wrong_argument
-from texturegpu.io.faults import Unreadable, reading
-from texturegpu.io.file import InputFile
-from texturegpu.io.georeference import Georeference
-from texturegpu.io.layouts import Layout
-from texturegpu.luma import Luma, luma_weights
-
-Region = tuple[np.ndarray, np.ndarray | None]  # pixels, and which are valid; None where all are
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What to take from a file."""
-
-    band: int | None = None  # counted from 1
-    raw: Layout | None = None  # of files that have no header
-    luma: str = "bt601"  # the weights of red, green and blue
-    frames: slice | None = None
-
-    def __post_init__(self) -> None:
-        luma_weights(self.luma)
-        if self.band is not None and not (_is_whole(self.band) and self.band >= 1):
-            raise wrong_argument("band", self.band, "give a whole number; bands are counted from 1")
-        if self.frames is not None and not _is_forward_slice(self.frames):
-            raise wrong_argument("frames", self.frames, "give a slice of whole numbers, with a step from 1 up")
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _is_forward_slice(frames: object) -> bool:
-    return (
-        isinstance(frames, slice)
-        and all(each is None or _is_whole(each) for each in (frames.start, frames.stop, frames.step))
-        and (frames.step is None or frames.step > 0)
-    )
-
-
-class Plane(ABC):
-    """One frame. Any thread can read it, for as long as its `Source` is open."""
-
-    index: int  # the frame's number in its file
-    shape: tuple[int, int]
-    dtype: np.dtype
-    full_scale: int | None = None
-    georeference: Georeference | None = None
-
-    @property
-    def block_shape(self) -> tuple[int, int]:
-        """The least that `read_region` decodes. It is `shape` where the whole plane is decoded, and then kept."""
-        return self.shape
-
-    @abstractmethod
-    def read_region(self, rows: slice, columns: slice) -> Region:
-        """The pixels [rows, columns], which must not be changed, and which of them are valid."""
-
-    def read(self) -> Luma:
-        """The whole plane."""
-        return Luma(*self.read_region(slice(None), slice(None)), self.full_scale, self.georeference)
+from .faults import Unreadable, reading
+from .file import InputFile
+from .options import ReadOptions
+from .plane import Plane
+from .raster import StoredFrame
 
 
 class Source(ABC):
@@ -79,22 +20,20 @@ class Source(ABC):
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self.file, self.options, self.name = file, options, file.name
-        self._count: int | None = 1  # of whole frames
+        self.frame_count: int | None = 1  # of whole frames; None where only reading the file can tell
         self._break: Unreadable | None = None  # what follows the whole frames, if not the file's proper end
         self._open()
 
     @abstractmethod
     def _open(self) -> None:
-        """Read the header, and set `_count` and `_break`."""
+        """Read the header, and set `frame_count` and `_break`."""
 
-    @abstractmethod
-    def _planes(self, wanted: range) -> Iterator[Plane]:
-        """The frames of these numbers."""
+    def _frame(self, index: int) -> StoredFrame:
+        """A reader that can go straight to any frame defines this; any other, `_frames`."""
+        raise NotImplementedError
 
-    @property
-    def frame_count(self) -> int | None:
-        """The whole frames in the file; None where only reading it can tell."""
-        return self._count
+    def _frames(self, wanted: range) -> Iterator[StoredFrame]:
+        return map(self._frame, wanted)
 
     @property
     def many_frames(self) -> bool:
@@ -124,8 +63,8 @@ class Source(ABC):
     def _checked_planes(self) -> Iterator[Plane]:
         frames, plane = self.options.frames or slice(None), None
         if wanted := self._wanted():
-            for plane in self._planes(wanted):
-                yield plane
+            for index, frame in zip(wanted, self._frames(wanted), strict=False):
+                yield (plane := Plane(self.name, index, frame, self.options))
         if self._break and (frames.stop is None or not 0 <= frames.stop <= (self.frame_count or 0)):
             raise self._break
         if plane is None and (self.frame_count == 0 or 0 in wanted):

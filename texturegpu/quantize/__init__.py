@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.errors import wrong_argument
-from texturegpu.features import HISTOGRAM, MAX_HISTOGRAM_LEVELS
+from texturegpu.arrays import Patch
+from texturegpu.errors import WrongArgument
+from texturegpu.features import level_limit
 from texturegpu.spec import Spec
-from texturegpu.spec.settings import MAX_LEVELS, percentiles
+from texturegpu.spec.settings import percentiles
 
 INVALID = -1  # the level of a pixel that takes no part
 Range = tuple[float, float]
@@ -107,7 +108,7 @@ def valid_values(pixels: Any, valid: Any = None) -> Any:
     return pixels if valid is None or valid.all() else pixels[valid]
 
 
-def survey(spec: Spec, chunks: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Survey:
+def survey(spec: Spec, chunks: Iterable[Patch]) -> Survey:
     """Survey (pixels, valid) chunks in host memory."""
     return reduce(Survey.__add__, (_survey_values(spec, valid_values(*chunk)) for chunk in chunks), Survey())
 
@@ -121,16 +122,11 @@ def _survey_values(spec: Spec, values: np.ndarray) -> Survey:
     return Survey(values.size, least, greatest, int(clipped))
 
 
-def _given_range(spec: Spec, dtype: np.dtype, full_scale: int | None) -> Range | None:
-    if spec.value_range == "auto" and spec.bin_width is None and (full_scale or dtype == np.uint8):
-        return 0.0, float(full_scale or 256)
-    return explicit_range(spec)
-
-
 @lru_cache(maxsize=64)
 def fixed_quantizer(spec: Spec, dtype: np.dtype, full_scale: int | None = None) -> Quantizer | None:
     """The quantizer, where it does not depend on the values. `full_scale` is a file's declared 2 ** depth."""
-    given = _given_range(spec, dtype, full_scale)
+    declared = spec.value_range == "auto" and (full_scale or dtype == np.uint8)
+    given = (0.0, float(full_scale or 256)) if declared else explicit_range(spec)
     return Quantizer(spec.levels, *given) if given and spec.quantize == "linear" and spec.bin_width is None else None
 
 
@@ -149,10 +145,10 @@ def fit_quantizer(spec: Spec, found: Survey, select: Select) -> Quantizer:
     if spec.bin_width is None:
         return Quantizer(spec.levels, lo, hi)
     top = (min(max(found.greatest, lo), hi) - lo) / spec.bin_width
-    most = MAX_HISTOGRAM_LEVELS if HISTOGRAM in spec.features else MAX_LEVELS
+    most, _ = level_limit(spec.features)
     if top >= most:
         allowed = f"values from {lo:g} to {hi:g} would take over {most} levels; widen the bins or narrow value_range"
-        raise wrong_argument("bin_width", spec.bin_width, allowed)
+        raise WrongArgument("bin_width", spec.bin_width, allowed)
     return Quantizer(math.floor(top) + 1, lo, hi, bin_width=spec.bin_width)
 
 

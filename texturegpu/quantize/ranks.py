@@ -11,12 +11,12 @@ from functools import partial
 
 import numpy as np
 
+from texturegpu.arrays import Patch
 from texturegpu.errors import InputError
 from texturegpu.quantize import Quantizer, Survey, fit_quantizer, fixed_quantizer, survey, valid_values
 from texturegpu.spec import Spec
 
-Chunk = tuple[np.ndarray, np.ndarray | None]  # pixels, valid
-Chunks = Callable[[], Iterable[Chunk]]  # each call starts another pass over the same values
+Chunks = Callable[[], Iterable[Patch]]  # each call starts another pass over the same values
 
 _BINS = 2**18  # in one pass
 _LEAST_BINS_EACH = 16  # for an interval, where there are very many
@@ -24,19 +24,19 @@ _SIGN = np.uint64(2**63)
 
 
 @dataclass(frozen=True)
-class Histogram:
-    """The count, least and greatest of the values in each bin. Histograms over the same cuts add."""
+class BinCounts:
+    """The count, least and greatest of the values in each bin. Those over the same cuts add."""
 
     counts: np.ndarray
     least: np.ndarray
     greatest: np.ndarray
 
-    def __add__(self, other: "Histogram") -> "Histogram":
+    def __add__(self, other: "BinCounts") -> "BinCounts":
         least, greatest = np.minimum(self.least, other.least), np.maximum(self.greatest, other.greatest)
-        return Histogram(self.counts + other.counts, least, greatest)
+        return BinCounts(self.counts + other.counts, least, greatest)
 
 
-def histogram(cuts: np.ndarray, pixels: np.ndarray, valid: np.ndarray | None = None) -> Histogram:
+def histogram(cuts: np.ndarray, pixels: np.ndarray, valid: np.ndarray | None = None) -> BinCounts:
     """One chunk's valid values, in the bins that end at each of the rising `cuts` (inclusive), and one beyond."""
     values = valid_values(pixels, valid)
     ordered = np.empty(values.size + 1)  # the spare place gives empty bins something to index
@@ -45,16 +45,16 @@ def histogram(cuts: np.ndarray, pixels: np.ndarray, valid: np.ndarray | None = N
     stops = np.searchsorted(ordered, np.append(cuts, np.finfo(np.float64).max), side="right")
     counts = np.diff(stops, prepend=0)
     least = np.where(counts, ordered[stops - counts], np.inf)
-    return Histogram(counts, least, np.where(counts, ordered[stops - 1], -np.inf))
+    return BinCounts(counts, least, np.where(counts, ordered[stops - 1], -np.inf))
 
 
-def histogram_of_chunks(cuts: np.ndarray, chunks: Iterable[Chunk]) -> Histogram:
+def histogram_of_chunks(cuts: np.ndarray, chunks: Iterable[Patch]) -> BinCounts:
     size = len(cuts) + 1
-    nothing = Histogram(np.zeros(size, np.int64), np.full(size, np.inf), np.full(size, -np.inf))
+    nothing = BinCounts(np.zeros(size, np.int64), np.full(size, np.inf), np.full(size, -np.inf))
     return sum((histogram(cuts, *chunk) for chunk in chunks), nothing)
 
 
-def select(ranks: np.ndarray, found: Survey, histogram_of_all: Callable[[np.ndarray], Histogram]) -> np.ndarray:
+def select(ranks: np.ndarray, found: Survey, histogram_of_all: Callable[[np.ndarray], BinCounts]) -> np.ndarray:
     """The valid values of these ranks, counted from 0, as float64.
 
     `found` is the survey of all the chunks, and `histogram_of_all(cuts)` the sum of their `histogram`s.
@@ -67,11 +67,6 @@ def select(ranks: np.ndarray, found: Survey, histogram_of_all: Callable[[np.ndar
         chosen = np.searchsorted(np.cumsum(bins.counts), ranks, side="right")
         lows, highs = np.maximum(lows, bins.least[chosen]), np.minimum(highs, bins.greatest[chosen])
     return lows
-
-
-def select_streaming(ranks: np.ndarray, found: Survey, chunks: Chunks) -> np.ndarray:
-    """`select`, over chunks that are read one after another."""
-    return select(ranks, found, lambda cuts: histogram_of_chunks(cuts, chunks()))
 
 
 def fit_streaming(
@@ -88,7 +83,8 @@ def fit_streaming(
     """
     found = found or survey(spec, chunks())
     fixed = fixed_quantizer(spec, np.dtype(dtype), full_scale)
-    return fixed or fit_quantizer(spec, found, partial(select_streaming, found=found, chunks=chunks)), found
+    ranked = partial(select, found=found, histogram_of_all=lambda cuts: histogram_of_chunks(cuts, chunks()))
+    return fixed or fit_quantizer(spec, found, ranked), found
 
 
 def _cuts(lows: np.ndarray, highs: np.ndarray, bins: int) -> np.ndarray:

@@ -1,23 +1,21 @@
 """What to compute: frozen, validated and hashable. Nothing here says how."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-from texturegpu.errors import suggestion, wrong_argument
-from texturegpu.features import (
-    DEFAULT_FEATURES,
-    DIRECTIONAL_ANGLES,
-    DIRECTIONAL_FEATURES,
-    HISTOGRAM,
-    MAX_HISTOGRAM_LEVELS,
-)
-from texturegpu.spec.settings import MAX_OFFSETS, NORMAL_FORMS, Pair
+from texturegpu.errors import WrongArgument, suggestion
+from texturegpu.features import by_family, level_limit
+from texturegpu.features.cooccurrence import DEFAULT_FEATURES
+from texturegpu.features.directional import DIRECTIONAL
+from texturegpu.features.family import Offsets, offsets_at
+from . import settings as normal
+from .settings import MAX_OFFSETS, Setting, Shape
 
 MAX_BANDS = 2**17
-_UNIT_OFFSETS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))  # at 0°, 45°, ... 315°
+Size = int | Sequence[int]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -70,62 +68,62 @@ class Spec:
     Spec(features=('contrast',), window=(5, 9))
     """
 
-    features: Any = DEFAULT_FEATURES
-    window: Any = (7, 7)
-    windows: Any = None
-    levels: int = 32
-    value_range: Any = "auto"
-    quantize: str = "linear"
-    bin_width: float | None = None
-    distances: Any = (1,)
-    angles: Any = (0, 45, 90, 135)
-    offsets: Any = None
-    symmetric: bool = True
-    combine: str = "mean"
-    border: str = "clip"
-    fill_value: float = math.nan
-    step: Any = (1, 1)
-    convention: str = "skimage"
+    features: Setting[str | Iterable[str], tuple[str, ...]] = Setting(DEFAULT_FEATURES, normal.as_features)
+    window: Setting[Size, Shape] = Setting((7, 7), normal.as_window)
+    windows: Setting[Iterable[Size] | None, tuple[Shape, ...] | None] = Setting(None, normal.as_windows)
+    levels: Setting[int, int] = Setting(32, normal.as_levels)
+    value_range: Setting[str | Sequence[float], str | tuple[float, float]] = Setting("auto", normal.as_value_range)
+    quantize: Setting[str, str] = Setting("linear", normal.as_choice)
+    bin_width: Setting[float | None, float | None] = Setting(None, normal.as_bin_width)
+    distances: Setting[int | Iterable[int], tuple[int, ...]] = Setting((1,), normal.as_distances)
+    angles: Setting[int | Iterable[int], tuple[int, ...]] = Setting((0, 45, 90, 135), normal.as_angles)
+    offsets: Setting[Iterable[Size] | None, Offsets | None] = Setting(None, normal.as_offsets)
+    symmetric: Setting[bool, bool] = Setting(True, normal.as_flag)
+    combine: Setting[str, str] = Setting("mean", normal.as_choice)
+    border: Setting[str, str] = Setting("clip", normal.as_choice)
+    fill_value: Setting[float | str, float] = Setting(math.nan, normal.as_fill_value)
+    step: Setting[Size, Shape] = Setting((1, 1), normal.as_step)
+    convention: Setting[str, str] = Setting("skimage", normal.as_choice)
 
     def __post_init__(self) -> None:
-        for name, normalize in NORMAL_FORMS.items():
-            object.__setattr__(self, name, normalize(name, getattr(self, name)))
         if self.bin_width is not None and self.quantize == "equal":
-            raise wrong_argument("bin_width", self.bin_width, "it cannot go with quantize='equal'")
-        if HISTOGRAM in self.features and self.bin_width is None and self.levels > MAX_HISTOGRAM_LEVELS:
-            raise wrong_argument("levels", self.levels, f"{HISTOGRAM} takes at most {MAX_HISTOGRAM_LEVELS} levels")
+            raise WrongArgument("bin_width", self.bin_width, "it cannot go with quantize='equal'")
+        most_levels, feature = level_limit(self.features)
+        if self.bin_width is None and self.levels > most_levels:
+            raise WrongArgument("levels", self.levels, f"{feature} takes at most {most_levels} levels")
         if len(self.all_offsets) > MAX_OFFSETS:
             allowed = f"with {len(self.angles)} angles they give over {MAX_OFFSETS} offsets, which is the most"
-            raise wrong_argument("distances", self.distances, allowed)
-        bins = (self.levels if self.bin_width is None else MAX_HISTOGRAM_LEVELS) if HISTOGRAM in self.features else 0
-        apart = len(self.all_offsets) if self.combine == "none" else 1
-        if (len(self.features) + bins) * len(self.all_windows) * apart > MAX_BANDS:
-            raise wrong_argument("windows", self.windows, f"they would give over {MAX_BANDS} bands, which is the most")
-        self._check_fit("offsets" if self.offsets else "distances", self.all_offsets)
-        if DIRECTIONAL_FEATURES.keys() & set(self.features):
-            self._check_fit("distances", self.directional_offsets)
+            raise WrongArgument("distances", self.distances, allowed)
+        band_count = 0
+        for family, features in by_family(self.features).items():
+            offsets = family.offsets(self.all_offsets, self.distances)
+            self._check_fit("offsets" if offsets is self.offsets else "distances", offsets)
+            bins = family.bins(self.levels if self.bin_width is None else most_levels)
+            band_count += len(features) * len(bins) * (len(offsets) if family.combine(self.combine) == "none" else 1)
+        if band_count * len(self.all_windows) > MAX_BANDS:
+            raise WrongArgument("windows", self.windows, f"they would give over {MAX_BANDS} bands, which is the most")
 
-    def _check_fit(self, name: str, offsets: Iterable[Pair]) -> None:
-        height, width = map(min, zip(*self.all_windows, strict=True))
-        for dy, dx in offsets:
-            if abs(dy) >= height or abs(dx) >= width:
-                allowed = f"the offset {(dy, dx)} fits no pair in the window; keep |dy| < {height} and |dx| < {width}"
-                raise wrong_argument(name, getattr(self, name), allowed)
+    def _check_fit(self, name: str, offsets: Offsets) -> None:
+        smallest = tuple(map(min, zip(*self.all_windows, strict=True)))
+        for offset in offsets:
+            if any(abs(part) >= side for part, side in zip(offset, smallest, strict=True)):
+                allowed = f"the offset {offset} fits no pair in the window; keep its parts under {smallest}"
+                raise WrongArgument(name, getattr(self, name), allowed)
 
     @property
-    def all_windows(self) -> tuple[Pair, ...]:
+    def all_windows(self) -> tuple[Shape, ...]:
         """The (height, width) of each window in use."""
         return self.windows or (self.window,)
 
     @cached_property
-    def all_offsets(self) -> tuple[Pair, ...]:
+    def all_offsets(self) -> Offsets:
         """The (dy, dx) of each offset in use, in band order."""
-        return self.offsets or _offsets_at(self.distances, self.angles)
+        return self.offsets or offsets_at(self.distances, self.angles)
 
     @property
-    def directional_offsets(self) -> tuple[Pair, ...]:
+    def directional_offsets(self) -> Offsets:
         """The offsets behind `orientation` and `anisotropy`."""
-        return _offsets_at(self.distances[:1], DIRECTIONAL_ANGLES)
+        return DIRECTIONAL.offsets(self.all_offsets, self.distances)
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting, ready for strict JSON."""
@@ -136,9 +134,9 @@ class Spec:
     def from_dict(cls, settings: Mapping[str, Any]) -> "Spec":
         """The inverse of `to_dict`. An unknown name is refused with the nearest known one."""
         for name, value in settings.items():
-            if name not in NORMAL_FORMS:
-                hint = suggestion(str(name), NORMAL_FORMS)
-                raise wrong_argument(name, value, f"no such setting; {hint}The settings: {', '.join(NORMAL_FORMS)}")
+            if name not in SETTING_NAMES:
+                hint = suggestion(str(name), SETTING_NAMES)
+                raise WrongArgument(name, value, f"no such setting; {hint}The settings: {', '.join(SETTING_NAMES)}")
         return cls(**settings)
 
     @cached_property
@@ -164,6 +162,4 @@ class Spec:
         return f"Spec({', '.join(changed)})"
 
 
-def _offsets_at(distances: Iterable[int], angles: Iterable[int]) -> tuple[Pair, ...]:
-    units = [_UNIT_OFFSETS[angle // 45 % 8] for angle in angles]
-    return tuple((dy * distance, dx * distance) for distance in distances for dy, dx in units)
+SETTING_NAMES = tuple(field.name for field in fields(Spec))

@@ -1,45 +1,55 @@
 """The order and names of the bands that a Spec gives."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
-from texturegpu.features import DIRECTIONAL_FEATURES, HISTOGRAM
+from texturegpu.errors import WrongArgument
+from texturegpu.features import FAMILY_OF, FEATURES
+from texturegpu.features.family import Feature
 from texturegpu.spec import Spec
-from texturegpu.spec.settings import Pair
 
 
 @dataclass(frozen=True)
 class Band:
     name: str
-    feature: str
-    bin: int | None  # k, in a difference histogram
-    window: Pair
-    offset: Pair | None  # under combine="none"
+    feature: Feature
+    bin: int | None
+    window_number: int  # in `Spec.all_windows`
 
 
 @lru_cache(maxsize=64)
 def bands(spec: Spec, levels: int) -> tuple[Band, ...]:
-    """The bands by feature (and histogram bin), then window, then offset. `levels` is the quantizer's count."""
+    """The bands by feature (and bin), then window, then offset. `levels` is the quantizer's count."""
     result = []
     taken: Counter[str] = Counter()
     for feature in spec.features:
-        apart = spec.combine == "none" and feature not in DIRECTIONAL_FEATURES
-        for index in range(levels) if feature == HISTOGRAM else [None]:
-            for height, width in spec.all_windows:
-                for offset in spec.all_offsets if apart else [None]:
-                    name = feature if index is None else f"{feature}_{index}"
-                    if spec.windows:
-                        name += f"_w{height}" if height == width else f"_w{height}x{width}"
-                    if offset:
-                        name += f"_dy{offset[0]}_dx{offset[1]}"
-                    taken[name] += 1
-                    if taken[name] > 1:  # a window or offset was given twice
-                        name += f"_{taken[name]}"
-                    result.append(Band(name, feature, index, (height, width), offset))
+        family = FAMILY_OF[feature]
+        apart = family.offsets(spec.all_offsets, spec.distances) if family.combine(spec.combine) == "none" else [()]
+        for index, (number, window), offset in product(family.bins(levels), enumerate(spec.all_windows), apart):
+            name = feature if index is None else f"{feature}_{index}"
+            if spec.windows:
+                name += "_w" + "x".join(map(str, window if len(set(window)) > 1 else window[:1]))
+            name += "".join(f"_d{axis}{part}" for axis, part in zip("zyx"[-len(offset) :], offset, strict=False))
+            taken[name] += 1
+            if taken[name] > 1:  # a window or offset was given twice
+                name += f"_{taken[name]}"
+            result.append(Band(name, FEATURES[feature], index, number))
     return tuple(result)
 
 
 @lru_cache(maxsize=64)
 def band_names(spec: Spec, levels: int) -> tuple[str, ...]:
     return tuple(band.name for band in bands(spec, levels))
+
+
+def common_bands(spec: Spec, level_counts: Iterable[int]) -> tuple[Band, ...]:
+    """The bands of a batch whose planes have these level counts, which a bin width can make differ."""
+    counts = sorted(set(level_counts)) or [spec.levels]
+    fewest, most = bands(spec, counts[0]), bands(spec, counts[-1])
+    if len(fewest) != len(most):
+        allowed = f"the planes get from {len(fewest)} to {len(most)} bands; give `levels`"
+        raise WrongArgument("bin_width", spec.bin_width, allowed)
+    return most

@@ -1,18 +1,16 @@
 """Spec settings as people write them: TOML configs, the presets, and the text of flags."""
 
-import codecs
+import json
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from texturegpu.errors import suggestion, wrong_argument
-from texturegpu.spec import Spec
+from texturegpu.errors import WrongArgument, suggestion
+from texturegpu.spec import SETTING_NAMES
 
 MAX_CONFIG_BYTES = 2**20
-_NAMES = tuple(field.name for field in fields(Spec))
 # A flag also wins over the settings of a config that would otherwise be used in its place.
 _DISPLACES = {
     "window": ("windows",),
@@ -21,10 +19,6 @@ _DISPLACES = {
     "bin_width": ("quantize",),
     "distances": ("offsets",),
     "angles": ("offsets",),
-}
-_BYTE_ORDER_MARKS = {  # UTF-32 first: its little-endian mark starts with UTF-16's
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
 
 
@@ -81,17 +75,16 @@ def _find(name: str | Path) -> Path:
         if path.exists() and not (preset and path.is_dir()):
             return path
     except OSError as error:
-        raise wrong_argument("config", str(name), str(error.strerror)) from error
+        raise WrongArgument("config", str(name), str(error.strerror)) from error
     if preset is None:
         allowed = f"no such file or preset; {suggestion(path.stem, shipped)}The presets: {', '.join(shipped)}"
-        raise wrong_argument("config", str(name), allowed)
+        raise WrongArgument("config", str(name), allowed)
     return preset
 
 
 def _decode(saved: bytes) -> str:
-    encoding = next((name for name, marks in _BYTE_ORDER_MARKS.items() if saved.startswith(marks)), "utf-8-sig")
     # Settings are ASCII, so a byte from some other code page is in a comment, or is refused with its value.
-    text = saved.decode(encoding, errors="replace")
+    text = saved.decode(json.detect_encoding(saved), errors="replace")
     return re.sub("\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -111,10 +104,10 @@ def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, value in table.items():
         name = re.sub("[- ]", "_", key.strip().lower())
-        if name not in _NAMES:
+        if name not in SETTING_NAMES:
             hint = "put the settings at the top, under no [section]. " if isinstance(value, dict) else ""
-            hint = hint or suggestion(name, _NAMES)
-            raise ValueError(f"no such setting as {key[:80]!r}; {hint}The settings: {', '.join(_NAMES)}")
+            hint = hint or suggestion(name, SETTING_NAMES)
+            raise ValueError(f"no such setting as {key[:80]!r}; {hint}The settings: {', '.join(SETTING_NAMES)}")
         if name in settings:
             raise ValueError(f"{name} is set twice; keep one")
         settings[name] = parse_setting(name, value)
@@ -146,7 +139,7 @@ def _size(text: str) -> Any:
 
 def _window(text: str) -> Any:
     if "," in text:
-        raise wrong_argument("window", text, "write HEIGHTxWIDTH, such as 5x9, or give several windows to `windows`")
+        raise WrongArgument("window", text, "write HEIGHTxWIDTH, such as 5x9, or give several windows to `windows`")
     return _size(text)
 
 

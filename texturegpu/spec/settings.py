@@ -4,16 +4,19 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Set
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from texturegpu.errors import suggestion, wrong_argument
-from texturegpu.features import COOCCURRENCE_FEATURES, FEATURES
+from texturegpu.errors import WrongArgument, suggestion
+from texturegpu.features import FEATURES
+from texturegpu.features.cooccurrence import ALL_FEATURES
+from texturegpu.features.family import MAX_LEVELS
 
-Pair = tuple[int, int]
+Shape = tuple[int, ...]  # a number for each axis: of a window, a step or an offset
+Given = TypeVar("Given")
+Normal = TypeVar("Normal")
 
 MAX_WINDOW = 1024
 MAX_WINDOWS = 64
-MAX_LEVELS = 65536
 MAX_OFFSETS = 256
 MAX_STEP = 2**20
 CHOICES = {
@@ -23,6 +26,23 @@ CHOICES = {
     "convention": ("skimage", "ibsi"),
 }
 _PERCENTILES = re.compile(r"p([0-9]{1,3}(?:\.[0-9]{1,12})?):p([0-9]{1,3}(?:\.[0-9]{1,12})?)")
+
+
+class Setting(Generic[Given, Normal]):
+    """A field of a Spec, which takes any value of the first type and holds its normal form, of the second."""
+
+    def __init__(self, default: Given, normalize: Callable[[str, Any], Normal]) -> None:
+        self._default, self._normalize = default, normalize
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, spec: object, owner: type | None = None) -> Normal:
+        return vars(spec)[self._name] if spec is not None else self._default  # type: ignore[return-value]
+
+    def __set__(self, spec: object, value: Given) -> None:
+        unset = value is None and self._default is None
+        vars(spec)[self._name] = None if unset else self._normalize(self._name, value)
 
 
 def percentiles(value_range: object) -> tuple[float, float] | None:
@@ -45,6 +65,10 @@ def _items(value: Any, most: int) -> list[Any]:
     return members if len(members) <= most else []
 
 
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
 def _is_whole(value: Any, low: int, high: int) -> bool:
     return _is_number(value) and low <= value <= high and value == int(value)
 
@@ -54,41 +78,49 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and not too_large
 
 
-def _features(name: str, value: Any) -> tuple[str, ...]:
+def as_features(name: str, value: Any) -> tuple[str, ...]:
     words = value.split(",") if isinstance(value, str) else _items(value, 1000)
     if not words or not all(isinstance(word, str) for word in words):
-        raise wrong_argument(name, value, "give one or more feature names")
+        raise WrongArgument(name, value, "give one or more feature names")
     if isinstance(value, Set):  # its order changes from one process to the next
         words.sort()
     chosen: list[str] = []
     for word in words:
         feature = word.strip().lower()
         if feature != "all" and feature not in FEATURES:
-            raise wrong_argument(name, word, f"{suggestion(word, FEATURES)}The features: all, {', '.join(FEATURES)}")
-        chosen += COOCCURRENCE_FEATURES if feature == "all" else [feature]
+            raise WrongArgument(name, word, f"{suggestion(word, FEATURES)}The features: all, {', '.join(FEATURES)}")
+        chosen += ALL_FEATURES if feature == "all" else [feature]
     return tuple(dict.fromkeys(chosen))
 
 
-def _size(name: str, value: Any, low: int, high: int) -> Pair:
+def _size(name: str, value: Any, low: int, high: int) -> Shape:
     sides = _items(value, 2) if isinstance(_plain(value), Iterable) else [_plain(value)] * 2
     if len(sides) != 2 or not all(_is_whole(side, low, high) for side in sides):
-        raise wrong_argument(name, value, f"give a whole number, or (height, width), from {low} to {high}")
+        raise WrongArgument(name, value, f"give a whole number, or (height, width), from {low} to {high}")
     return int(sides[0]), int(sides[1])
 
 
-def _windows(name: str, value: Any) -> tuple[Pair, ...]:
+def as_window(name: str, value: Any) -> Shape:
+    return _size(name, value, 2, MAX_WINDOW)
+
+
+def as_step(name: str, value: Any) -> Shape:
+    return _size(name, value, 1, MAX_STEP)
+
+
+def as_windows(name: str, value: Any) -> tuple[Shape, ...]:
     if not (members := _items(value, MAX_WINDOWS)):
-        raise wrong_argument(name, value, f"give 1 to {MAX_WINDOWS} windows")
-    return tuple(_size(name, member, 2, MAX_WINDOW) for member in members)
+        raise WrongArgument(name, value, f"give 1 to {MAX_WINDOWS} windows")
+    return tuple(as_window(name, member) for member in members)
 
 
-def _levels(name: str, value: Any) -> int:
+def as_levels(name: str, value: Any) -> int:
     if not _is_whole(_plain(value), 2, MAX_LEVELS):
-        raise wrong_argument(name, value, f"give a whole number from 2 to {MAX_LEVELS}")
+        raise WrongArgument(name, value, f"give a whole number from 2 to {MAX_LEVELS}")
     return int(value)
 
 
-def _value_range(name: str, value: Any) -> str | tuple[float, float]:
+def as_value_range(name: str, value: Any) -> str | tuple[float, float]:
     if isinstance(value, str):
         word = value.strip().lower()
         ranks = percentiles(word)
@@ -99,77 +131,55 @@ def _value_range(name: str, value: Any) -> str | tuple[float, float]:
         if len(ends) == 2 and all(_is_number(end) and math.isfinite(end) for end in ends) and ends[0] <= ends[1]:
             return float(ends[0]), float(ends[1])
     allowed = "give finite (lo, hi) with lo ≤ hi, 'auto', 'minmax', or rising percentiles such as 'p2:p98'"
-    raise wrong_argument(name, value, allowed)
+    raise WrongArgument(name, value, allowed)
 
 
-def _bin_width(name: str, value: Any) -> float:
+def as_bin_width(name: str, value: Any) -> float:
     if not (_is_number(_plain(value)) and 0 < value < math.inf):
-        raise wrong_argument(name, value, "give a finite number above 0")
+        raise WrongArgument(name, value, "give a finite number above 0")
     return float(value)
 
 
-def _distances(name: str, value: Any) -> tuple[int, ...]:
+def as_distances(name: str, value: Any) -> tuple[int, ...]:
     members = _items(value, MAX_OFFSETS)
     if not members or not all(_is_whole(member, 1, MAX_WINDOW - 1) for member in members):
-        raise wrong_argument(name, value, f"give up to {MAX_OFFSETS} whole numbers from 1 to {MAX_WINDOW - 1}")
+        raise WrongArgument(name, value, f"give up to {MAX_OFFSETS} whole numbers from 1 to {MAX_WINDOW - 1}")
     return tuple(map(int, members))
 
 
-def _angles(name: str, value: Any) -> tuple[int, ...]:
+def as_angles(name: str, value: Any) -> tuple[int, ...]:
     members = _items(value, MAX_OFFSETS)
     if not members or not all(_is_whole(member, -360, 360) and member % 45 == 0 for member in members):
-        raise wrong_argument(name, value, "give multiples of 45 degrees, from -360 to 360")
+        raise WrongArgument(name, value, "give multiples of 45 degrees, from -360 to 360")
     return tuple(map(int, members))
 
 
-def _offsets(name: str, value: Any) -> tuple[Pair, ...]:
+def as_offsets(name: str, value: Any) -> tuple[Shape, ...]:
     members = _items(value, MAX_OFFSETS)
     pairs = [members] if all(map(_is_number, members)) else [_items(member, 2) for member in members]
     for pair in pairs:
         if len(pair) != 2 or not all(_is_whole(part, 1 - MAX_WINDOW, MAX_WINDOW - 1) for part in pair) or not any(pair):
             allowed = f"give 1 to {MAX_OFFSETS} pairs (dy, dx) of whole numbers that fit the window, none (0, 0)"
-            raise wrong_argument(name, value, allowed)
+            raise WrongArgument(name, value, allowed)
     return tuple((int(dy), int(dx)) for dy, dx in pairs)
 
 
-def _flag(name: str, value: Any) -> bool:
+def as_flag(name: str, value: Any) -> bool:
     if not isinstance(_plain(value), bool):
-        raise wrong_argument(name, value, "give true or false")
+        raise WrongArgument(name, value, "give true or false")
     return bool(value)
 
 
-def _choice(name: str, value: Any) -> str:
-    if not (isinstance(value, str) and value.strip().lower() in CHOICES[name]):
-        raise wrong_argument(name, value, f"give one of {', '.join(CHOICES[name])}")
-    return value.strip().lower()
+def as_choice(name: str, value: Any, words: tuple[str, ...] = ()) -> str:
+    """One of `words`; by default, of the setting's own choices."""
+    words, word = words or CHOICES[name], value.strip().lower() if isinstance(value, str) else ""
+    if word not in words:
+        raise WrongArgument(name, value, f"{suggestion(word, words)}The choices: {', '.join(words)}")
+    return word
 
 
-def _fill_value(name: str, value: Any) -> float:
+def as_fill_value(name: str, value: Any) -> float:
     number = float(value) if isinstance(value, str) and value.lower() in ("nan", "inf", "-inf") else _plain(value)
     if not _is_number(number) or 2.0**128 - 2.0**103 <= abs(number) < math.inf:
-        raise wrong_argument(name, value, "give a number that float32 can hold, or NaN")
+        raise WrongArgument(name, value, "give a number that float32 can hold, or NaN")
     return float(number)
-
-
-def _optional(normalize: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
-    return lambda name, value: None if value is None else normalize(name, value)
-
-
-NORMAL_FORMS: dict[str, Callable[[str, Any], Any]] = {
-    "features": _features,
-    "window": lambda name, value: _size(name, value, 2, MAX_WINDOW),
-    "windows": _optional(_windows),
-    "levels": _levels,
-    "value_range": _value_range,
-    "quantize": _choice,
-    "bin_width": _optional(_bin_width),
-    "distances": _distances,
-    "angles": _angles,
-    "offsets": _optional(_offsets),
-    "symmetric": _flag,
-    "combine": _choice,
-    "border": _choice,
-    "fill_value": _fill_value,
-    "step": lambda name, value: _size(name, value, 1, MAX_STEP),
-    "convention": _choice,
-}

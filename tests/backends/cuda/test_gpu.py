@@ -15,6 +15,7 @@ import texturegpu as tg
 from texturegpu.backends.cuda import tuning
 from texturegpu.checks.verify import check_maps
 from texturegpu.engine import Engine
+from texturegpu.plan import maps_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")]
 each_family = pytest.mark.parametrize("spec", KERNEL_FAMILIES.values(), ids=KERNEL_FAMILIES)
@@ -36,6 +37,10 @@ def retune(cp, monkeypatch):
     capability = divmod(int(cp.cuda.Device().compute_capability), 10)
     row = tuning.TABLE.get(capability, tuning.DEFAULT)
     return lambda **changes: monkeypatch.setitem(tuning.TABLE, capability, replace(row, **changes))
+
+
+def moments_of(engine, image, mask=None):
+    return engine.moments(tg.Luma(image), mask, pytest.fail).values()
 
 
 def on_card(spec, image, mask=None):
@@ -158,12 +163,12 @@ def test_host_input_is_tiled_smaller_when_memory_is_short(cp, settings):
 
 def test_moments_and_batches_of_narrow_planes_also_fit_in_little_memory(cp):
     engine, image, narrow = Engine(tg.Spec(), "cuda"), noise((1500, 1700)), noise((2000, 8, 8), 0, 999, np.uint16)
-    moments, maps, pool = engine.moments(image), engine.maps(narrow).array, cp.get_default_memory_pool()
+    moments, maps, pool = moments_of(engine, image), maps_of(engine, narrow).array, cp.get_default_memory_pool()
     pool.free_all_blocks()
     pool.set_limit(size=pool.total_bytes() + 3 * 2**20)
-    for found, expected in zip(engine.moments(image), moments, strict=True):
+    for found, expected in zip(moments_of(engine, image), moments, strict=True):
         assert (found.count, found.max, found.mean) == (expected.count, expected.max, pytest.approx(expected.mean))
-    assert_same_bits(engine.maps(narrow).array, maps)
+    assert_same_bits(maps_of(engine, narrow).array, maps)
 
 
 def test_where_tiling_cannot_help_the_error_says_how_much_was_needed(cp):
@@ -178,15 +183,18 @@ def test_where_tiling_cannot_help_the_error_says_how_much_was_needed(cp):
 def test_500_calls_on_growing_images_leak_nothing(cp):
     from texturegpu.backends.cuda import pinned
 
+    def pinned_bytes():
+        return pinned._idle_bytes() + sum(pinned._held.values())
+
     plan, pool, image = tg.Plan(backend="cuda"), cp.get_default_memory_pool(), noise((1100, 1100))
     plan(image[:8, :8])
     gc.collect()
-    used, pinned_before, largest = pool.used_bytes(), pinned.pinned_bytes(), 8 * 4 * image.size
+    used, pinned_before, largest = pool.used_bytes(), pinned_bytes(), 8 * 4 * image.size
     for side in range(100, 1100, 2):
         plan(image[:side, :side])
     assert pool.used_bytes() == used
     assert pool.total_bytes() < used + 16 * largest
-    assert pinned.pinned_bytes() <= pinned_before + 2 * largest
+    assert pinned_bytes() <= pinned_before + 2 * largest
 
 
 def test_results_held_past_the_pinned_limit_stay_right(monkeypatch):
@@ -252,5 +260,5 @@ def test_device_picks_a_card(cp):
 
 def test_moments_reduced_on_the_card_are_those_of_the_maps():
     engine, image, mask = Engine(tg.Spec(), "cuda"), real("mosaic", 500, 490), holes((500, 490))
-    for band, found in zip(engine.maps(image, mask).array, engine.moments(image, mask), strict=True):
+    for band, found in zip(maps_of(engine, image, mask).array, moments_of(engine, image, mask), strict=True):
         assert_moments_of(band, found)

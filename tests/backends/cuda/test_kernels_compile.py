@@ -1,14 +1,14 @@
 """Every kernel compiles with NVRTC, without a warning, for every supported generation of card."""
 
 import os
+from unittest.mock import Mock
 
 import numpy as np
 import nvrtc
 import pytest
 from kernel_families import KERNEL_FAMILIES
 
-from texturegpu.backends.base import Planes
-from texturegpu.backends.cuda.device import Device
+from texturegpu.arrays import Planes
 from texturegpu.backends.cuda.levels import survey
 from texturegpu.backends.cuda.pipeline import Pipeline, band_moments
 from texturegpu.backends.cuda.tuning import Limits, tuning_for
@@ -22,7 +22,7 @@ KERNELS = {
     "quantize",
     "count_in_own_histograms",
     "count_by_matching",
-    "count_together",
+    "count_in_block_histogram",
     "sums_in_registers",
     "sum_columns",
     "scan_rows",
@@ -30,14 +30,13 @@ KERNELS = {
     "moments",
 }
 # Between them these use every kernel; the other families differ only in constants, and are compiled for one card.
-ON_EVERY_CARD = ("own-histograms", "matching", "together-hashed")
+ON_EVERY_CARD = ("own-histograms", "matching", "block-hashed")
 
 
-class Recorder(Device):
+class Recorder:
     """A card that only notes which kernels it is asked for."""
 
     ptr = 0
-    resident_blocks = 1
 
     def __init__(self, architecture):
         shared = ARCHITECTURES[architecture] * 1024
@@ -47,10 +46,7 @@ class Recorder(Device):
 
     def load(self, code):
         self.codes.add(code)
-        return self
-
-    def __call__(self, grid, arguments):
-        pass
+        return Mock(code=code, resident_blocks=1)
 
     def allocate(self, size):
         return self

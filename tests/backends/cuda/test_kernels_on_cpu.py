@@ -1,6 +1,5 @@
 """The real .cu sources and their launchers, run on the CPU under AddressSanitizer and UBSan. No card is needed."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -8,21 +7,11 @@ import pytest
 from assertions import assert_moments_of, assert_same_bits
 from cases import CASES, holes, noise, real
 from kernel_families import KERNEL_FAMILIES
-from shim.client import KernelFault, Shim, sanitizer_library
+from shim.client import KernelFault
 
 from texturegpu.backends.cuda.tuning import DEFAULT
 from texturegpu.checks.verify import check_maps
 from texturegpu.spec import Spec
-
-
-@pytest.fixture(scope="module")
-def shim():
-    if not sanitizer_library():
-        assert not os.environ.get("CI"), "CI must run the kernels: install g++"
-        pytest.skip("needs Linux, and g++ with AddressSanitizer")
-    shim = Shim()
-    yield shim
-    shim.close()
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if not case.heavy], ids=lambda case: case.name)
@@ -35,7 +24,7 @@ def test_agrees_with_the_reference(shim, case):
 def test_each_kernel_family_agrees_with_the_reference(shim, family):
     image = real("gravel", 33, 131)
     reply = shim.run(KERNEL_FAMILIES[family], image)
-    counter = {"own": "count_in_own_histograms", "matching": "count_by_matching", "together": "count_together"}
+    counter = {"own": "count_in_own_histograms", "matching": "count_by_matching", "block": "count_in_block_histogram"}
     assert counter.get(family.split("-")[0], "sums_in_registers") in reply.kernels
     report = check_maps(reply.result, image, samples=40)
     assert report.passed, str(report)
@@ -45,7 +34,9 @@ def test_the_three_counting_kernels_give_the_same_bits(shim):
     tunings = {
         "count_in_own_histograms": replace(DEFAULT, most_shared_bytes=48 * 1024, most_threads=64),
         "count_by_matching": replace(DEFAULT, most_own_histogram_bytes=0),
-        "count_together": replace(DEFAULT, most_own_histogram_bytes=0, most_matching_area=0, updates_per_launch=9000),
+        "count_in_block_histogram": replace(
+            DEFAULT, most_own_histogram_bytes=0, most_matching_area=0, updates_per_launch=9000
+        ),
     }
     image, mask = real("brick", 20, 70), holes((20, 70))
     expected = shim.run(Spec(), image, mask).result.array
@@ -70,7 +61,7 @@ def test_strips_known_to_be_valid_have_the_bits_of_checked_ones(shim):
 def test_moments(shim):
     image, mask = real("grass", 200, 190), holes((200, 190))
     maps, moments = (shim.run(Spec(), image, mask, method=method).result for method in ("maps", "moments"))
-    for band, found in zip(maps.array, moments, strict=True):
+    for band, found in zip(maps.array, moments.values(), strict=True):
         assert_moments_of(band, found)
 
 

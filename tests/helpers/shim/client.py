@@ -52,11 +52,12 @@ class Shim:
             env=os.environ | settings,
         )
 
-    def run(self, spec, image, mask=None, *, method="maps", tuning=DEFAULT, planted=("", "")):
+    def run(self, spec, image, mask=None, *, method="maps", tuning=DEFAULT, planted=("", ""), set_up=int):
+        """`set_up` is called in the worker first."""
         if self._process is None:
             self._start()
         try:
-            pickle.dump((method, spec, image, mask, LIMITS, tuning, planted), self._process.stdin)
+            pickle.dump((method, spec.to_dict(), image, mask, LIMITS, tuning, planted, set_up), self._process.stdin)
             self._process.stdin.flush()
             return Reply(*pickle.load(self._process.stdout))
         except (EOFError, BrokenPipeError):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from texturegpu.backends.cuda.device import MOST_GRID_ROWS, PITCH_ALIGNMENT, Device
+from texturegpu.backends.cuda.device import MOST_GRID_ROWS, PITCH_ALIGNMENT
 
 HERE = Path(__file__).parent
 BUILT = HERE.parents[2] / "build" / "shim"
@@ -84,7 +84,7 @@ class ShimKernel:
         )
 
 
-class ShimDevice(Device):
+class ShimDevice:
     def __init__(self, limits, tuning, planted=("", "")):
         """`planted` is (right text, wrong text), to show that a fault in a kernel is caught."""
         self.limits, self.tuning = limits, tuning.within(limits)

@@ -6,11 +6,15 @@ import sys
 import numpy as np
 
 from shim.device import ShimDevice
-from texturegpu.backends.base import Backend, Planes
+from texturegpu.arrays import Planes
+from texturegpu.backends.base import Backend
 from texturegpu.backends.cuda.levels import readable_type, survey
 from texturegpu.backends.cuda.pipeline import Pipeline, band_moments
 from texturegpu.engine import Engine
+from texturegpu.luma import Luma
+from texturegpu.plan import maps_of
 from texturegpu.quantize import explicit_range
+from texturegpu.spec import Spec
 
 
 class ShimBackend(Backend):
@@ -36,11 +40,15 @@ class ShimBackend(Backend):
         Pipeline(self.device, self.spec, quantizers[0].levels).run(planes, tile, quantizers, out, all_valid)
 
 
-def serve(method, spec, image, mask, limits, tuning, planted):
+def serve(method, spec, image, mask, limits, tuning, planted, set_up):
+    set_up()
+    spec = Spec.from_dict(spec)
     device = ShimDevice(limits, tuning, planted)
     engine = Engine(spec, ShimBackend(spec, device))
     warnings = []
-    return getattr(engine, method)(image, mask, warn=warnings.append), device.launched, warnings
+    if method == "moments":
+        return engine.moments(Luma(image), mask, warnings.append), device.launched, warnings
+    return maps_of(engine, image, mask, warn=warnings.append), device.launched, warnings
 
 
 if __name__ == "__main__":

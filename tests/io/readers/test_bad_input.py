@@ -15,7 +15,9 @@ from made_files import noise, png, png_file, tiff, written
 from PIL import Image
 
 import texturegpu as tg
-from texturegpu.io import ReadOptions, is_image, open_source, parse_raw
+from texturegpu.io.formats import is_image, open_source
+from texturegpu.io.layouts import parse_raw
+from texturegpu.io.options import ReadOptions
 
 
 def lying_files(side):

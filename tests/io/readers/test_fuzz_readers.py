@@ -17,7 +17,8 @@ from made_files import noise, png, tiff, written, y4m
 from PIL import Image
 
 import texturegpu as tg
-from texturegpu.io import open_source, parse_raw
+from texturegpu.io.formats import open_source
+from texturegpu.io.layouts import parse_raw
 
 ROUNDS = int(os.environ.get("TEXTUREGPU_FUZZ_ROUNDS", 200))
 WORDS = [b"0", b"-1", b"65536", b"9" * 30, b"\n", b" ", b"#", b"FRAME", b" C444alpha", b"p16", b"\xff" * 4, bytes(4)]
@@ -78,7 +79,7 @@ def outcome(path):
     try:
         with open_source(path) as source:
             for plane in source:
-                pixels, valid = plane.read_region(slice(64), slice(64))
+                pixels, valid = plane.read_patch(slice(64), slice(64))
                 assert (pixels.shape, pixels.dtype) == (tuple(np.minimum(plane.shape, 64)), plane.dtype)
                 assert valid is None or (valid.shape, valid.dtype) == (pixels.shape, bool)
                 corners.append(pixels.tolist())

@@ -9,7 +9,8 @@ import tifffile
 from made_files import UPRIGHT, assert_luma, frames_before_error, luma_of, noise, packed_rows, tiff, written
 
 import texturegpu as tg
-from texturegpu.io import Georeference, open_source
+from texturegpu.io.formats import open_source
+from texturegpu.io.georeference import Georeference
 from texturegpu.io.readers import long_strips, tiff_segments
 
 
@@ -30,7 +31,7 @@ def assert_regions(path, expected):
     with open_source(path) as source, ThreadPoolExecutor(3) as pool:
         (plane,) = source
         assert plane.shape == expected.shape
-        for area, (pixels, _) in zip(areas, pool.map(lambda area: plane.read_region(*area), areas), strict=True):
+        for area, (pixels, _) in zip(areas, pool.map(lambda area: plane.read_patch(*area), areas), strict=True):
             np.testing.assert_array_equal(pixels, expected[area])
             assert pixels.dtype == plane.dtype
 
@@ -107,7 +108,7 @@ def test_a_region_of_a_large_page_takes_little_memory(path, compression, tile):
     with open_source(path) as source:
         (plane,) = source
         tracemalloc.start()
-        pixels, _ = plane.read_region(slice(8000, 8100), slice(None))
+        pixels, _ = plane.read_patch(slice(8000, 8100), slice(None))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     np.testing.assert_array_equal(pixels, image[8000:8100])

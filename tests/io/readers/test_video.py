@@ -10,7 +10,9 @@ import pytest
 from made_files import assert_luma, frames_before_error, luma_of, noise, written, y4m
 
 import texturegpu as tg
-from texturegpu.io import ReadOptions, open_source, parse_raw
+from texturegpu.io.formats import open_source
+from texturegpu.io.layouts import parse_raw
+from texturegpu.io.options import ReadOptions
 
 # Of a frame of 17 x 13, the samples after its Y plane.
 OTHER_SAMPLES = {"420": 2 * 9 * 7, "411": 2 * 5 * 13, "422": 2 * 9 * 13, "444": 2 * 17 * 13, "mono": 0}
@@ -168,7 +170,7 @@ def test_npy(tmp_path, shape, dtype, order):
         assert source.many_frames == (expected.ndim > 2)
         for plane, frame in zip(source, expected.reshape(-1, *expected.shape[-2:]), strict=True):
             assert_luma(plane.read(), frame)
-            np.testing.assert_array_equal(plane.read_region(slice(2, None), slice(1, 4))[0], frame[2:, 1:4])
+            np.testing.assert_array_equal(plane.read_patch(slice(2, None), slice(1, 4))[0], frame[2:, 1:4])
 
 
 def test_a_cut_npy_stack(tmp_path):

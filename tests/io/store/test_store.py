@@ -11,7 +11,12 @@ import tifffile
 
 from texturegpu import InputError, Maps, Spec, read_maps
 from texturegpu.grid import whole
-from texturegpu.io import Georeference, store
+from texturegpu.io.georeference import Georeference
+from texturegpu.io.store import tiff as store_tiff
+from texturegpu.io.store.header import Header
+from texturegpu.io.store.reading import is_own_output, read_header, read_values
+from texturegpu.io.store.writing import output_files, tile_writer
+from texturegpu.maps import header_of, save_maps
 from texturegpu.quantize import Quantizer
 from texturegpu.spec.bands import band_names
 
@@ -40,10 +45,6 @@ def made_up_maps(shape=(2, 13, 17), spec=SPEC, georeference=GEOREFERENCE):
     return Maps(array, [f"band_{index}" for index in range(shape[-3])], spec, (QUANTIZER,), georeference)
 
 
-def header_of(maps):
-    return store.Header(maps.spec, maps._quantizers, tuple(maps.names), maps.array.shape, maps._georeference)
-
-
 def assert_same(found, expected):
     assert (found.array.dtype, found.array.shape) == (np.float32, expected.array.shape)
     assert found.array.tobytes() == expected.array.tobytes()
@@ -56,18 +57,18 @@ def assert_same(found, expected):
 def test_maps_come_back_with_the_same_bits(kind, shape):
     path, compress = kind
     maps = made_up_maps(shape)
-    store.save_maps(maps, path, compress=compress, provenance={"input": "é\x1b<\udc80>.png"})
+    save_maps(maps, path, compress=compress, provenance={"input": "é\x1b<\udc80>.png"})
     assert_same(read_maps(path), maps)
-    assert store.read_header(path).provenance == {"input": "é\x1b<\udc80>.png"}
-    assert sorted(path.parent.iterdir()) == sorted(store.output_files(path))
+    assert read_header(path).provenance == {"input": "é\x1b<\udc80>.png"}
+    assert sorted(path.parent.iterdir()) == sorted(output_files(path))
     plain = np.load(path) if path.suffix == ".npy" else tifffile.imread(path)
     np.testing.assert_array_equal(plain, maps.array, strict=True)
-    np.testing.assert_array_equal(store.read_thinned(path, 3).array, maps.array[..., ::3, ::3], strict=True)
+    np.testing.assert_array_equal(read_values(path, 3)[0], maps.array[..., ::3, ::3], strict=True)
 
 
 def test_each_plane_of_a_batch_keeps_its_range(kind):
     quantizers = (Quantizer(3, 0.0, 5.0, bin_width=2.0), Quantizer(4, 1.0, 8.0, bin_width=2.0))
-    store.save_maps(replace(made_up_maps((2, 2, 3, 5)), _quantizers=quantizers), kind[0], compress=kind[1])
+    save_maps(replace(made_up_maps((2, 2, 3, 5)), _quantizers=quantizers), kind[0], compress=kind[1])
     np.testing.assert_array_equal(read_maps(kind[0]).value_range, [[0, 1], [5, 8]])
 
 
@@ -75,20 +76,20 @@ def test_each_plane_of_a_batch_keeps_its_range(kind):
 def test_other_arrays_are_saved(tmp_path, library):
     maps = made_up_maps()
     array = np.asfortranarray(maps.array) if library == "view" else pytest.importorskip(library).asarray(maps.array)
-    assert_same(read_maps(store.save_maps(replace(maps, array=array), tmp_path / "new" / "a.tif")), maps)
+    assert_same(read_maps(save_maps(replace(maps, array=array), tmp_path / "new" / "a.tif")), maps)
 
 
 def test_dask_maps_are_saved(kind):
     maps = made_up_maps((2, 2, 13, 17))
     lazy = pytest.importorskip("dask.array").from_array(maps.array, chunks=(1, 2, 5, 6))
-    assert_same(read_maps(store.save_maps(replace(maps, array=lazy), kind[0], compress=kind[1])), maps)
+    assert_same(read_maps(save_maps(replace(maps, array=lazy), kind[0], compress=kind[1])), maps)
 
 
 def test_tiles_give_the_same_file_as_the_whole(kind):
     path, compress = kind
     maps = made_up_maps((3, 100, 2100))
-    expected = store.save_maps(maps, path, compress=compress).read_bytes()
-    with store.tile_writer(path, header_of(maps), compress=compress) as write:
+    expected = save_maps(maps, path, compress=compress).read_bytes()
+    with tile_writer(path, header_of(maps), compress=compress) as write:
         for tile in whole(SPEC, (100, 2100)).split(13, 2100 if compress else 999):
             write(maps.array[(slice(None), *tile.cells)], tile.rows.start, tile.columns.start)
     assert path.read_bytes() == expected
@@ -98,7 +99,7 @@ def test_a_missing_tile_leaves_no_file(tmp_path):
     maps = made_up_maps()
     with (
         pytest.raises(ValueError, match="do not cover"),
-        store.tile_writer(tmp_path / "a.tif", header_of(maps)) as write,
+        tile_writer(tmp_path / "a.tif", header_of(maps)) as write,
     ):
         write(maps.array[:, :5], 0, 0)
     assert not list(tmp_path.iterdir())
@@ -108,7 +109,7 @@ def test_a_missing_tile_leaves_no_file(tmp_path):
 def test_plain_writing_copies_no_band(tmp_path, name):
     maps = made_up_maps((2, 1000, 1000))
     tracemalloc.start()
-    store.save_maps(maps, tmp_path / name)
+    save_maps(maps, tmp_path / name)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < maps.array[0].nbytes / 4
@@ -116,9 +117,9 @@ def test_plain_writing_copies_no_band(tmp_path, name):
 
 @pytest.mark.parametrize(("rows", "bigtiff"), [(15_000, False), (16_384, True)])
 def test_bigtiff_is_used_only_past_four_gigabytes(tmp_path, rows, bigtiff):
-    header = store.Header(SPEC, (QUANTIZER,), ("a", "b"), (2, rows, 32_768))
+    header = Header(SPEC, (QUANTIZER,), ("a", "b"), (2, rows, 32_768))
     with (tmp_path / "sparse.tif").open("w+b") as file:
-        store.tiff.start(file, header, None).write(np.float32([[[1]], [[2]]]), rows - 1, 32_767)
+        store_tiff.start(file, header, None).write(np.float32([[[1]], [[2]]]), rows - 1, 32_767)
     with tifffile.TiffFile(tmp_path / "sparse.tif") as tiff:
         assert tiff.is_bigtiff == bigtiff
     assert tifffile.memmap(tmp_path / "sparse.tif")[:, -1, -1].tolist() == [1, 2]
@@ -137,46 +138,46 @@ def test_bigtiff_is_used_only_past_four_gigabytes(tmp_path, rows, bigtiff):
 )
 def test_what_cannot_be_stored_is_refused(tmp_path, name, shape, compress, message):
     with pytest.raises(ValueError, match=message):
-        store.save_maps(made_up_maps(shape), tmp_path / name, compress=compress)
+        save_maps(made_up_maps(shape), tmp_path / name, compress=compress)
     assert not list(tmp_path.iterdir())
 
 
 def test_npy_holds_empty_maps_and_opens_by_either_file(tmp_path):
     maps = made_up_maps((2, 0, 3))
-    store.save_maps(maps, tmp_path / "a.npy")
+    save_maps(maps, tmp_path / "a.npy")
     assert_same(read_maps(tmp_path / "a.json"), maps)
 
 
 def test_saving_npy_spares_another_json(tmp_path):
     (tmp_path / "a.json").write_text("{}")
     with pytest.raises(FileExistsError, match=r"a\.json"):
-        store.save_maps(made_up_maps(), tmp_path / "a.npy")
+        save_maps(made_up_maps(), tmp_path / "a.npy")
     assert (tmp_path / "a.json").read_text() == "{}"
 
 
 def test_a_newer_version_is_refused_by_name(kind):
-    store.save_maps(made_up_maps(), kind[0], compress=kind[1])
-    holder = store.output_files(kind[0])[-1]
+    save_maps(made_up_maps(), kind[0], compress=kind[1])
+    holder = output_files(kind[0])[-1]
     holder.write_bytes(holder.read_bytes().replace(b'"format_version": 1', b'"format_version": 7'))
     with pytest.raises(InputError, match=rf"{kind[0].name}.*format version 7.*up to version 1"):
         read_maps(kind[0])
-    assert store.is_own_output(kind[0])
+    assert is_own_output(kind[0])
 
 
 def test_a_file_cut_short_is_not_whole(kind):
-    path = store.save_maps(made_up_maps(), kind[0], compress=kind[1])
-    assert store.read_header(path).whole
+    path = save_maps(made_up_maps(), kind[0], compress=kind[1])
+    assert read_header(path).whole
     path.write_bytes(path.read_bytes()[:-1])
-    assert not store.read_header(path).whole
+    assert not read_header(path).whole
     with pytest.raises(InputError, match="cut short"):
         read_maps(path)
 
 
 def test_own_files_are_known_by_content(kind, tmp_path):
-    store.save_maps(made_up_maps(), kind[0], compress=kind[1])
-    for file in store.output_files(kind[0]):
+    save_maps(made_up_maps(), kind[0], compress=kind[1])
+    for file in output_files(kind[0]):
         file.rename(file.with_stem("renamed"))
-    assert all(map(store.is_own_output, tmp_path.iterdir()))
+    assert all(map(is_own_output, tmp_path.iterdir()))
 
 
 def test_other_files_are_not_stored_maps(tmp_path):
@@ -184,13 +185,13 @@ def test_other_files_are_not_stored_maps(tmp_path):
     np.save(tmp_path / "b.texture.npy", np.zeros((2, 5, 5), np.float32))
     (tmp_path / "empty.tif").touch()
     for path in [*tmp_path.iterdir(), tmp_path / "absent.tif", tmp_path]:
-        assert not store.is_own_output(path)
+        assert not is_own_output(path)
         with pytest.raises(InputError, match=path.name):
             read_maps(path)
 
 
 def test_a_json_does_not_vouch_for_another_array(tmp_path):
-    store.save_maps(made_up_maps(), tmp_path / "a.npy")
+    save_maps(made_up_maps(), tmp_path / "a.npy")
     np.save(tmp_path / "a.npy", np.full((2, 13, 17), None), allow_pickle=True)
     with pytest.raises(InputError, match="not object"):
         read_maps(tmp_path / "a.npy")
@@ -201,16 +202,16 @@ def test_files_of_format_1_open_whole(name):
     """These files are never written again: each later release must read them as they are."""
     if "zstd" in name:
         pytest.importorskip("imagecodecs")
-    maps, header = read_maps(FORMAT_1 / name), store.read_header(FORMAT_1 / name)
+    maps, header = read_maps(FORMAT_1 / name), read_header(FORMAT_1 / name)
     expected = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 4
     expected[:, 0, 0] = np.nan
     np.testing.assert_array_equal(maps.array, expected, strict=True)
     assert (maps.names, maps.spec, maps.value_range) == (["contrast", "entropy"], SPEC, (-0.1, 1e300))
-    assert header == store.Header(SPEC, (QUANTIZER,), band_names(SPEC, 4), (2, 3, 4), GEOREFERENCE, {"input": "a.tif"})
+    assert header == Header(SPEC, (QUANTIZER,), band_names(SPEC, 4), (2, 3, 4), GEOREFERENCE, {"input": "a.tif"})
 
 
 def test_the_json_is_strict_whatever_the_input_held(tmp_path):
     maps = made_up_maps(georeference=Georeference(double_params=(float("inf"), 1.0), ascii_params="é|"))
-    store.save_maps(maps, tmp_path / "a.npy")
+    save_maps(maps, tmp_path / "a.npy")
     json.loads((tmp_path / "a.json").read_text("ascii"), parse_constant=pytest.fail)
     assert_same(read_maps(tmp_path / "a.npy"), maps)

@@ -15,14 +15,17 @@ from pathlib import Path
 import pytest
 
 from texturegpu import InputError, read_maps
-from texturegpu.io import store
+from texturegpu.io.store.atomic import OutputError, OutputExists, atomic_files, remove_stale_files
+from texturegpu.io.store.reading import is_own_output, read_header
+from texturegpu.io.store.writing import tile_writer
+from texturegpu.maps import save_maps
 
 FORMAT_1 = Path(__file__).parent / "format1"
 FUZZ_ROUNDS = int(os.environ.get("TEXTUREGPU_FUZZ_ROUNDS", "300"))
 ODD_VALUES = [None, True, -1, 0, 2, 2**31, 10**400, 0.5, float("nan"), "", "nan", "\x1b[2J", [], [[]], [1, 2], {}]
 HOLD_A_FILE = """
 import sys, pathlib
-from texturegpu.io.store import atomic_files
+from texturegpu.io.store.atomic import atomic_files
 with atomic_files(pathlib.Path(sys.argv[1])):
     print(flush=True)
     input()
@@ -39,46 +42,46 @@ def test_a_killed_run_is_swept_and_a_live_one_is_not(tmp_path):
     command = [sys.executable, "-c", HOLD_A_FILE, tmp_path / "deep" / "theirs"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
-        with store.atomic_files(tmp_path / "ours"):
-            assert store.remove_stale_files(tmp_path) == 0
+        with atomic_files(tmp_path / "ours"):
+            assert remove_stale_files(tmp_path) == 0
             other.kill()
             other.wait()
-            assert store.remove_stale_files(tmp_path, recursive=False) == 0
-            assert store.remove_stale_files(tmp_path) == 1
+            assert remove_stale_files(tmp_path, recursive=False) == 0
+            assert remove_stale_files(tmp_path) == 1
     assert sorted(path.name for path in tmp_path.rglob("*")) == [".notes.tmp", "deep", "ours"]
 
 
 def test_another_hosts_file_is_swept_only_when_old(tmp_path):
     path = tmp_path / ".texturegpu-00000000-0123456789abcdef.tmp"
     path.touch()
-    assert store.remove_stale_files(tmp_path) == 0
+    assert remove_stale_files(tmp_path) == 0
     os.utime(path, (time.time() - 7200,) * 2)
-    assert store.remove_stale_files(tmp_path) == 1
+    assert remove_stale_files(tmp_path) == 1
 
 
 def test_rival_writers_and_sweeps_leave_a_matching_pair(tmp_path, maps):
     def save(number):
-        store.save_maps(replace(maps, array=maps.array * 0 + number), tmp_path / "a.npy", provenance={"n": number})
-        store.remove_stale_files(tmp_path)
+        save_maps(replace(maps, array=maps.array * 0 + number), tmp_path / "a.npy", provenance={"n": number})
+        remove_stale_files(tmp_path)
 
     with ThreadPoolExecutor(4) as pool:
         for _ in range(20):
             list(pool.map(save, range(4)))
-            assert read_maps(tmp_path / "a.npy").array[0, 1, 1] == store.read_header(tmp_path / "a.npy").provenance["n"]
+            assert read_maps(tmp_path / "a.npy").array[0, 1, 1] == read_header(tmp_path / "a.npy").provenance["n"]
     assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_a_new_json_never_stands_beside_an_old_array(tmp_path, maps, monkeypatch):
-    store.save_maps(maps, tmp_path / "a.npy")
+    save_maps(maps, tmp_path / "a.npy")
     rename = Path.replace
     monkeypatch.setattr(Path, "replace", lambda old, new: rename(old, new) if new.suffix == ".json" else sys.exit())
     with pytest.raises(SystemExit):
-        store.save_maps(maps, tmp_path / "a.npy")
+        save_maps(maps, tmp_path / "a.npy")
     assert [path.name for path in tmp_path.iterdir()] == ["a.json"]
 
 
 def test_a_file_that_appeared_meanwhile_is_kept(tmp_path):
-    with pytest.raises(store.OutputExists), store.atomic_files(tmp_path / "a", overwrite=False):
+    with pytest.raises(OutputExists), atomic_files(tmp_path / "a", overwrite=False):
         (tmp_path / "a").write_text("theirs")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
 
@@ -86,23 +89,23 @@ def test_a_file_that_appeared_meanwhile_is_kept(tmp_path):
 @pytest.mark.parametrize(("name", "compress"), [("a.tif", None), ("a.tif", "deflate"), ("a.npy", None)])
 def test_a_failed_write_is_named_and_keeps_the_old_output(tmp_path, maps, name, compress):
     resource = pytest.importorskip("resource")
-    store.save_maps(maps, tmp_path / name)
+    save_maps(maps, tmp_path / name)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
     try:
-        with pytest.raises(store.OutputError, match=f"cannot write .*{name}: File too large"):
-            store.save_maps(maps, tmp_path / name, compress=compress)
+        with pytest.raises(OutputError, match=f"cannot write .*{name}: File too large"):
+            save_maps(maps, tmp_path / name, compress=compress)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_maps_larger_than_the_disk_are_refused_at_once(tmp_path):
-    header = replace(store.read_header(FORMAT_1 / "plain.texture.tif"), shape=(2, 10**8, 10**8))
+    header = replace(read_header(FORMAT_1 / "plain.texture.tif"), shape=(2, 10**8, 10**8))
     with (
-        pytest.raises(store.OutputError, match=r"a\.tif: no space left.* 80,000,000,000\.0 MB") as raised,
-        store.tile_writer(tmp_path / "new" / "a.tif", header),
+        pytest.raises(OutputError, match=r"a\.tif: no space left.* 80,000,000,000\.0 MB") as raised,
+        tile_writer(tmp_path / "new" / "a.tif", header),
     ):
         pass
     assert raised.value.errno == errno.ENOSPC
@@ -111,13 +114,13 @@ def test_maps_larger_than_the_disk_are_refused_at_once(tmp_path):
 
 def test_a_file_in_the_way_is_named(tmp_path, maps):
     (tmp_path / "out").touch()
-    with pytest.raises(store.OutputError, match="out is not a folder"):
-        store.save_maps(maps, tmp_path / "out" / "a.tif")
+    with pytest.raises(OutputError, match="out is not a folder"):
+        save_maps(maps, tmp_path / "out" / "a.tif")
 
 
 def opens_or_is_refused(path):
     """True if it opens, and then it can be used. Any error but an InputError fails the test."""
-    store.is_own_output(path)
+    is_own_output(path)
     try:
         maps = read_maps(path)
     except InputError as error:
@@ -126,7 +129,7 @@ def opens_or_is_refused(path):
     assert maps.array.shape == (2, 3, 4)
     assert len(maps.names) == 2
     assert repr(maps)
-    store.save_maps(maps, path.with_name("again.tif"))
+    save_maps(maps, path.with_name("again.tif"))
     return True
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import texturegpu as tg
-from texturegpu.io import store
+from texturegpu.maps import save_maps
 from texturegpu.quantize import Quantizer
 from texturegpu.spec.bands import band_names
 
@@ -26,7 +26,7 @@ def maps_of_scene(folder, spec, area_or_point="Area", compress=None, **georefere
     names = list(band_names(spec, 32))
     array = np.random.default_rng(0).random((len(names), 24 // spec.step[0], 24 // spec.step[1]), np.float32)
     maps = tg.Maps(array, names, spec, (Quantizer(32, 0.0, 1.0),), tg.read_luma(folder / "scene.tif").georeference)
-    return maps, store.save_maps(maps, folder / "maps.tif", compress=compress)
+    return maps, save_maps(maps, folder / "maps.tif", compress=compress)
 
 
 @pytest.mark.parametrize("compress", [None, "deflate", "zstd"])
@@ -47,7 +47,7 @@ def test_cells_lie_under_their_windows(tmp_path, window, step, shift, transform,
     spec = tg.Spec(window=window, step=step)
     _, path = maps_of_scene(tmp_path, spec, area_or_point, transform=transform)
     to_input = [[spec.step[1], 0, shift[0]], [0, spec.step[0], shift[1]], [0, 0, 1]]
-    again = store.save_maps(tg.read_maps(path), tmp_path / "again.tif")
+    again = save_maps(tg.read_maps(path), tmp_path / "again.tif")
     assert again.read_bytes() == path.read_bytes()
     with rasterio.open(path) as stored:
         assert (stored.crs.to_epsg(), stored.tags()["AREA_OR_POINT"]) == (32633, area_or_point)
@@ -70,7 +70,7 @@ def test_ground_control_points_stay_on_their_ground(tmp_path, window, step, shif
 def test_band_names_stay_text(tmp_path):
     maps, path = maps_of_scene(tmp_path, tg.Spec(features="asm,mean"), transform=NORTH_UP)
     maps.names[:] = ["</Item>&amp;é", "a\x1b[0m\0"]
-    with rasterio.open(store.save_maps(maps, path)) as stored:
+    with rasterio.open(save_maps(maps, path)) as stored:
         assert stored.descriptions == ("</Item>&amp;é", "a?[0m?")
     assert tg.read_maps(path).names == maps.names
 

@@ -1,4 +1,4 @@
-"""Runs a Spec's tasks tile by tile, on threads. The kernels release the interpreter lock."""
+"""Runs a Spec's jobs tile by tile, on threads. The kernels release the interpreter lock."""
 
 import os
 from collections.abc import Sequence
@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.backends.base import Backend, Planes
-from texturegpu.backends.cpu.codegen import row_functions
-from texturegpu.backends.cpu.counting import count, xlogx_table
-from texturegpu.backends.cpu.sweep import COMBINES, MOST_COLUMNS, STRIDE, Inputs, Outputs, Scratch, sweep
-from texturegpu.compiler.jobs import Task, tasks_for
+from texturegpu.arrays import Planes
+from texturegpu.backends.base import Backend
+from texturegpu.compiler.jobs import Job, PlacedJob, jobs_for
 from texturegpu.compiler.program import Program
-from texturegpu.grid import Tile
+from texturegpu.grid import Slices, Tile
+from texturegpu.grid.span import Span
 from texturegpu.quantize import INVALID, Quantizer
 from texturegpu.spec import Spec
-from texturegpu.spec.settings import Pair
+from texturegpu.spec.settings import Shape
+from .counting import xlogx_table
+from .strategies import strategy_for
+from .sweep import COMBINES, MOST_COLUMNS, STRIDE, Inputs, Outputs
 
 _TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost little
 _LEAST_TILE_ROWS = 32
@@ -38,29 +40,25 @@ class CpuBackend(Backend):
     def compute(
         self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, *, all_valid: bool = False
     ) -> None:
-        tasks = tasks_for(self.spec, quantizers[0].levels)
+        jobs = jobs_for(self.spec, quantizers[0].levels)
 
         def run(work: tuple[int, Tile]) -> None:
             index, part = work
             quantizer = quantizers[index % len(quantizers)]
-            levels = _padded_levels(planes[(index, *part.source_in(tile))], part, quantizer)
-            rows, columns = part.cells_in(tile)
-            for task in tasks:
-                _run_task(
-                    task,
-                    levels,
-                    part,
-                    quantizer.levels,
-                    out[index],
-                    (rows.start, columns.start),
-                )
-            if self.spec.step == (1, 1) and not all_valid:
-                centres = levels[part.rows.window // 2 :, part.columns.window // 2 :][: part.shape[0], : part.shape[1]]
+            source, cells = planes[index, *part.source_in(tile)], part.cells_in(tile)
+            levels = part.padded(quantizer(source.pixels, source.valid), INVALID)
+            for placed in jobs:
+                _run_job(placed, levels, part, quantizer.levels, out[index], cells)
+            if max(self.spec.step) == 1 and not all_valid:
+                centres = levels[*(span.under(1) for span in part.spans)]
                 if centres.min() == INVALID:
-                    np.copyto(out[index, :, rows, columns], np.nan, where=centres == INVALID)
+                    np.copyto(out[index, :, *cells], np.nan, where=centres == INVALID)
 
         # Down each column of tiles first: tiles side by side would fault on the same pages of a new output.
-        parts = sorted(tile.split(*self._tile_shape(tasks, tile, len(out))), key=lambda part: part.columns.start)
+        parts = sorted(
+            tile.split(*self._tile_shape([each.job for each in jobs], tile, len(out))),
+            key=lambda part: part.columns.start,
+        )
         work = [(index, part) for part in parts for index in range(len(out))]
         if self.threads == 1 or len(work) == 1:
             for each in work:
@@ -72,11 +70,11 @@ class CpuBackend(Backend):
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _tile_shape(self, tasks: Sequence[Task], tile: Tile, planes: int) -> Pair:
+    def _tile_shape(self, jobs: Sequence[Job], tile: Tile, planes: int) -> Shape:
         columns = _even_share(tile.columns.count, min(MOST_COLUMNS, _TILE_PIXEL_COLUMNS // tile.columns.step))
-        totals = max(len(task.job.groups) * task.job.program.slots for task in tasks)
+        totals = max(len(job.groups) * job.program.slots for job in jobs)
         rows = min(max(_TILE_ROWS, tile.rows.window) // tile.rows.step, _COUNT_BYTES // (4 * STRIDE * max(totals, 1)))
-        updates = max(len(task.job.program.countings) * len(task.job.offsets) for task in tasks) * 2 * tile.rows.window
+        updates = max(len(job.program.countings) * len(job.offsets) for job in jobs) * 2 * tile.rows.window
         rows = min(rows, _MOST_UPDATES // max(updates * (columns * tile.columns.step + tile.columns.window), 1))
         if self.threads > 1:  # a few tiles for each thread, so that none waits long at the end
             tiles_across = planes * -(-tile.columns.count // columns)
@@ -97,28 +95,12 @@ def _default_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _padded_levels(source: Planes, tile: Tile, quantizer: Quantizer) -> np.ndarray:
-    levels = quantizer(source.pixels, source.valid)
-    for axis, span in enumerate((tile.rows, tile.columns)):
-        if span.padded.start < 0 or span.padded.stop > span.size:
-            indices = span.source_indices()
-            levels = levels.take(indices, axis)
-            np.moveaxis(levels, axis, 0)[indices < 0] = INVALID
-    return levels
-
-
-def _run_task(task: Task, padded: np.ndarray, tile: Tile, level_count: int, out: np.ndarray, corner: Pair) -> None:
-    job, program = task.job, task.job.program
-    top, left = tile.rows.origin(job.window[0]), tile.columns.origin(job.window[1])
-    height, width = (
-        (cells - 1) * step + side for cells, step, side in zip(tile.shape, job.step, job.window, strict=True)
-    )
-    levels = np.ascontiguousarray(padded[top : top + height, left : left + width])
+def _run_job(
+    placed: PlacedJob, padded: np.ndarray, tile: Tile, level_count: int, out: np.ndarray, cells: Slices
+) -> None:
+    job, program = placed.job, placed.job.program
+    levels = np.ascontiguousarray(padded[*map(Span.under, tile.spans, job.window)])
     tables = _weight_table(program, level_count), xlogx_table(program)
-    inputs = Inputs(
-        levels, np.array(job.groups), job.window, job.step, task.first_bin, *tables, count(job, levels, tile.shape)
-    )
-    outputs = Outputs(out, np.array(task.first_bands), COMBINES.index(job.combine), *corner)
-    compiled = row_functions(program)
-    scratch = Scratch.allocate(inputs, tile.shape[1], program.words, compiled.word, len(job.features), compiled.real)
-    sweep(compiled.add_terms, compiled.evaluate, inputs, outputs, scratch)
+    inputs = Inputs(levels, np.array(job.groups), job.window, job.step, placed.first_bin, *tables)
+    outputs = Outputs(out, np.array(placed.first_bands), COMBINES.index(job.combine), *(run.start for run in cells))
+    strategy_for(job)(job, inputs, outputs, tile.shape)

@@ -4,18 +4,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from texturegpu.backends.cpu import histograms, stacked
-from texturegpu.backends.cpu.sweep import STRIDE
-from texturegpu.compiler.jobs import KEYS, Job
+from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import Counting, Program
-from texturegpu.spec.settings import Pair
+from texturegpu.spec.settings import Shape
+from . import histograms, stacked
+from .sweep import STRIDE
 
 _MOST_DIRECT_BITS = 18  # past this many bits of bin number, only the bins that occur get a counter
 
 xlogx_table = lru_cache(maxsize=16)(Program.xlogx_table)
 
 
-def count(job: Job, levels: np.ndarray, cells: Pair) -> np.ndarray:
+def count(job: Job, levels: np.ndarray, cells: Shape) -> np.ndarray:
     """The histogram totals, as (group, row, slot · STRIDE + column). `levels` starts at the first cell's window."""
     counts = np.empty((len(job.groups), cells[0], job.program.slots * STRIDE), np.uint32)
     for counting in job.program.countings:
@@ -25,9 +25,9 @@ def count(job: Job, levels: np.ndarray, cells: Pair) -> np.ndarray:
 
 
 def _count_group(
-    job: Job, counting: Counting, group: tuple[Pair, ...], levels: np.ndarray, width: int, counts: np.ndarray
+    job: Job, counting: Counting, group: tuple[Shape, ...], levels: np.ndarray, width: int, counts: np.ndarray
 ) -> None:
-    keys = job.keys(counting.histogram)
+    keys = counting.keys
     mirrored = keys == ("unordered",)
     streams = [(offset, key) for offset in group for key in keys]
     bin_bits = 2 * job.level_bits if counting.histogram == "joint" else job.level_bits + 1
@@ -36,7 +36,7 @@ def _count_group(
         (len(streams), levels.shape[0] + stacked.WINDOWS - 1, levels.shape[1]), np.uint32 if direct else np.int64
     )
     for (offset, key), plane in zip(streams, codes, strict=True):
-        histograms.encode(levels, *offset, KEYS.index(key), job.level_bits, plane)
+        histograms.encode(levels, *offset, histograms.KEYS.index(key), job.level_bits, plane)
     if direct:
         kinds = _direct_kinds(bin_bits, job.level_bits, mirrored)
     else:
@@ -53,7 +53,7 @@ def _count_group(
         places = np.array([(place.start, place.stop) for place in (counting.squares, counting.logs, counting.peak)])
         counters = np.zeros(kinds.size, np.int32)
         reached = np.zeros(2 * job.most_pairs * len(keys) + 1 if counting.peak else 0, np.int32)
-        histogram = histograms.Histogram(
+        histogram = histograms.SlidingHistogram(
             codes, np.array(grids), kinds, mirrored, *_logs(job, counting), counters, reached
         )
         histograms.slide(histogram, job.step, places, width, counts)
@@ -76,6 +76,6 @@ def _direct_kinds(bin_bits: int, level_bits: int, mirrored: bool) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def _gains(job: Job, counting: Counting) -> np.ndarray:
-    mirrored = job.keys(counting.histogram) == ("unordered",)
+    mirrored = counting.keys == ("unordered",)
     squares_shift = 32 * len(counting.logs) if counting.squares else 64
     return stacked.packed_gains(job.most_pairs, mirrored, *_logs(job, counting), squares_shift, bool(counting.logs))

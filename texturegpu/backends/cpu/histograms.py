@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texturegpu.backends.cpu.primitives import inline, kernel, row_inline, row_kernel, table_or_xlogx, u32, u64
-from texturegpu.backends.cpu.sweep import STRIDE, changes
-from texturegpu.compiler.jobs import KEYS
+from .compiling import inline, kernel, row_inline, row_kernel
+from .primitives import table_or_xlogx, u32, u64
+from .sweep import STRIDE, changes
 
+KEYS = ("ordered", "unordered", "sum", "difference", "first", "second")  # see `Pairs.keys`
 _ORDERED, _UNORDERED, _SUM, _DIFFERENCE, _FIRST, _SECOND = range(len(KEYS))
 _LEAVING, _ENTERING, _ALL_LEAVING = range(3)  # the first two as `changes` orders them
 
@@ -67,7 +68,7 @@ def gain_of(count: int, kind: int, mirrored: bool, xlogx_table: np.ndarray, log_
     return entries * (after * after - before * before), entries * int(np.int64(logs))
 
 
-class Histogram(NamedTuple):
+class SlidingHistogram(NamedTuple):
     """Several planes of codes that feed one histogram, and its counters, which start at zero."""
 
     codes: np.ndarray  # (plane, row, column)
@@ -85,7 +86,9 @@ Totals = tuple[int, int, int]  # squares, logs, and the peak or more
 
 
 @row_kernel
-def slide(histogram: Histogram, step: tuple[int, int], slots: np.ndarray, width: int, counts: np.ndarray) -> None:
+def slide(
+    histogram: SlidingHistogram, step: tuple[int, int], slots: np.ndarray, width: int, counts: np.ndarray
+) -> None:
     """For any step, wide totals and the peak. `slots` holds the (start, stop) of each total's slots."""
     for y in range(len(counts)):
         totals = (0, 0, 0)
@@ -102,7 +105,7 @@ def slide(histogram: Histogram, step: tuple[int, int], slots: np.ndarray, width:
 
 
 @row_inline
-def _move(histogram: Histogram, top: int, cell: int, step: int, totals: Totals, which: int) -> Totals:
+def _move(histogram: SlidingHistogram, top: int, cell: int, step: int, totals: Totals, which: int) -> Totals:
     """Count the columns that leave or enter on the way to `cell`, or empty its window."""
     for plane in range(len(histogram.grids)):
         rows, columns = histogram.grids[plane, 0], histogram.grids[plane, 1]
@@ -116,7 +119,7 @@ def _move(histogram: Histogram, top: int, cell: int, step: int, totals: Totals, 
 
 
 @row_inline
-def _count(histogram: Histogram, code: int, sign: int, totals: Totals) -> Totals:
+def _count(histogram: SlidingHistogram, code: int, sign: int, totals: Totals) -> Totals:
     squares, logs, peak = totals
     without = histogram.counters[code] + min(sign, 0)  # the bin's count without this pair
     histogram.counters[code] += sign

@@ -1,52 +1,34 @@
 """The casts and functions that printed formulas call, for Numba. `cuda/kernels/primitives.cuh` is the twin."""
 
 import math
-from contextlib import suppress
-from typing import Any
 
 import numpy as np
-from numba import njit
-from numba.core.compiler import Compiler
+
+from .compiling import inline
 
 i32, u32, i64, u64, f32, f64 = np.int32, np.uint32, np.int64, np.uint64, np.float32, np.float64
 sqrt, expm1, atan2 = math.sqrt, math.expm1, math.atan2
 not_a_number = math.nan
 
 
-def _compiler(**options: Any) -> Any:
-    def compile_lazily(function: Any) -> Any:
-        # No fastmath: the vector and scalar forms of a loop must round alike, or the bits would depend on the tiling.
-        compiled = njit(nogil=True, error_model="numpy", **options)(function)
-        with suppress(RuntimeError):  # nowhere to cache: compile in each process
-            compiled.enable_caching()
-        return compiled
-
-    return compile_lazily
-
-
-kernel = _compiler()
-# For kernels that allocate nothing: counting the references to each row that they slice would take much of their time.
-row_kernel = _compiler(_nrt=False)
-row_inline = _compiler(_nrt=False, forceinline=True)
-inline: Any = njit(inline="always", error_model="numpy")
-
-
-class NoOverlap(Compiler):
-    """Promises that what a function writes overlaps no other argument. A table look-up vectorises only with that."""
-
-    def define_pipelines(self) -> list:
-        self.state.flags.noalias = True
-        return super().define_pipelines()
-
-
 @inline
 def divide(numerator: float, denominator: float) -> float:
-    return numerator / denominator
+    return numerator / (denominator if denominator else type(denominator)(not_a_number))
 
 
 @inline
 def per_count(numerator: float, count: float, scale: float) -> float:
-    return numerator / count * scale
+    return divide(numerator, count) * scale
+
+
+@inline
+def fmax(first: float, second: float) -> float:
+    return second if second > first or first != first else first
+
+
+@inline
+def fmin(first: float, second: float) -> float:
+    return second if second < first or first != first else first
 
 
 @inline

@@ -7,9 +7,10 @@ so it is its own index there.
 
 import numpy as np
 
-from texturegpu.backends.cpu.histograms import gain_of
-from texturegpu.backends.cpu.primitives import kernel, row_inline, u32, u64
-from texturegpu.backends.cpu.sweep import STRIDE
+from .compiling import kernel, row_inline
+from .histograms import gain_of
+from .primitives import u32, u64
+from .sweep import STRIDE
 
 WINDOWS = 4
 MOST_PAIRS = 2**16 // 3 - 1  # a 16-bit counter indexes three rows of gains

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.backends.cpu.primitives import if_positive, row_kernel, u64
+from .compiling import row_kernel
+from .primitives import fmax, fmin, if_positive, u64
 
 MOST_COLUMNS = 512  # of cells in a tile
 # Row buffers are flat, with this fixed distance between rows, so that the compiler sees that they do not overlap.
@@ -17,12 +18,11 @@ _NONE, _MEAN, _MAX, _MIN, _RANGE = range(5)
 class Inputs(NamedTuple):
     levels: np.ndarray  # starts at the first cell's window
     groups: np.ndarray  # (group, member, 2) offsets
-    window: tuple[int, int]
-    step: tuple[int, int]
+    window: tuple[int, ...]
+    step: tuple[int, ...]
     first_bin: int
     weights: np.ndarray
     xlogx_table: np.ndarray
-    counts: np.ndarray  # (group, row, slot · STRIDE)
 
 
 class Outputs(NamedTuple):
@@ -52,17 +52,19 @@ class Scratch(NamedTuple):
 
 
 @row_kernel
-def sweep(add_terms: Any, evaluate: Any, inputs: Inputs, outputs: Outputs, scratch: Scratch) -> None:
-    """Write one tile. `add_terms` and `evaluate` are the Program's row functions, from `codegen.py`."""
+def sweep(
+    add_terms: Any, evaluate: Any, inputs: Inputs, counts: np.ndarray, outputs: Outputs, scratch: Scratch
+) -> None:
+    """Write one tile. The two functions are from `codegen.py`, and `counts` is (group, row, slot · STRIDE)."""
     pairs, used, upper, lower = scratch.pairs, scratch.used, scratch.upper, scratch.lower
     width, combine = pairs.size, outputs.combine
-    for row in range(inputs.counts.shape[1]):
+    for row in range(counts.shape[1]):
         used.fill(0)
-        upper.fill(0 if combine == _MEAN else -np.inf)
-        lower.fill(np.inf)
+        upper.fill(0 if combine == _MEAN else np.nan)
+        lower.fill(np.nan)
         for group in range(len(inputs.groups)):
             _sum_windows(add_terms, inputs, scratch, group, row)
-            evaluate(scratch.sums, inputs.counts[group, row], inputs.xlogx_table, width, pairs, scratch.values)
+            evaluate(scratch.sums, counts[group, row], inputs.xlogx_table, width, pairs, scratch.values)
             for feature, band in enumerate(outputs.first_bands):
                 values = scratch.values[feature * STRIDE :][:width]
                 if combine == _NONE:
@@ -117,7 +119,9 @@ def _add_along_row(columns: np.ndarray, length: int, step: int, totals: np.ndarr
             for x in range(totals.size):
                 totals[x] += first[x] + second[x] + third[x]
         for start in range(length - length % 3, length):
-            _add(columns[start:], totals)
+            rest = columns[start:]
+            for x in range(totals.size):
+                totals[x] += rest[x]
     elif step == 1:
         running = columns[: length - 1].sum()
         ahead = columns[length - 1 :]
@@ -134,12 +138,6 @@ def _add_along_row(columns: np.ndarray, length: int, step: int, totals: np.ndarr
 
 
 @row_kernel
-def _add(values: np.ndarray, totals: np.ndarray) -> None:
-    for x in range(totals.size):
-        totals[x] += values[x]
-
-
-@row_kernel
 def _fold(combine: int, pairs: np.ndarray, values: np.ndarray, upper: np.ndarray, lower: np.ndarray) -> None:
     """Take one group into the running sum or maximum (`upper`) and minimum (`lower`), where it has pairs."""
     if combine == _MEAN:
@@ -147,8 +145,8 @@ def _fold(combine: int, pairs: np.ndarray, values: np.ndarray, upper: np.ndarray
             upper[x] += if_positive(pairs[x], values[x], values.dtype.type(0))
     else:
         for x in range(values.size):
-            upper[x] = if_positive(pairs[x], max(upper[x], values[x]), upper[x])
-            lower[x] = if_positive(pairs[x], min(lower[x], values[x]), lower[x])
+            upper[x] = if_positive(pairs[x], fmax(upper[x], values[x]), upper[x])
+            lower[x] = if_positive(pairs[x], fmin(lower[x], values[x]), lower[x])
 
 
 @row_kernel

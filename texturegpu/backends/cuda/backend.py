@@ -5,24 +5,26 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, lru_cache
+from itertools import product
 from typing import Any
 
 import cupy as cp
 import numpy as np
 from cupy.cuda.memory import OutOfMemoryError
 
-from texturegpu.backends.base import Backend, OutputTooLarge, Planes, check_host_memory, is_on_device, to_host
-from texturegpu.backends.cuda import pinned
-from texturegpu.backends.cuda.device import MOST_GRID_ROWS, pitch_for
-from texturegpu.backends.cuda.levels import survey
-from texturegpu.backends.cuda.pipeline import Part, Pipeline, band_moments
-from texturegpu.backends.cuda.runtime import CupyDevice
-from texturegpu.backends.cuda.transfer import Downloads, readable, to_device
+from texturegpu.arrays import Planes, TooLarge, is_on_device
+from texturegpu.backends.base import Backend
 from texturegpu.backends.moments import Moments
-from texturegpu.errors import BackendError, wrong_argument
+from texturegpu.errors import BackendError, WrongArgument
 from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer, Survey, explicit_range, valid_values
 from texturegpu.spec import Spec
+from . import pinned
+from .device import MOST_GRID_ROWS, pitch_for
+from .levels import survey
+from .pipeline import Part, Pipeline, band_moments
+from .runtime import CupyDevice
+from .transfer import Downloads, readable, to_device
 
 _SMALL_INPUT_BYTES = 2**16  # uploaded without asking how much memory is free
 
@@ -46,6 +48,8 @@ class _OnCard:
 
 class CudaBackend(Backend):
     name = "cuda"
+    writes_to_card = True
+    host_array = staticmethod(pinned.empty)
 
     def __init__(self, spec: Spec, device: int | None = None) -> None:
         super().__init__(spec)
@@ -55,13 +59,13 @@ class CudaBackend(Backend):
         self._turn = threading.Lock()
 
     @contextmanager
-    def session(self, like: Any) -> Iterator[None]:
+    def session(self, image: Any) -> Iterator[None]:
         """On the array's own card, else the one asked for, else the current one. The work is done at the end."""
         current = cp.cuda.runtime.getDevice()
         asked = current if self._asked_device is None else self._asked_device
-        index = like.data.device_id if is_on_device(like) and like.size else asked
+        index = image.data.device_id if is_on_device(image) and image.size else asked
         if self._asked_device not in (None, index):
-            raise wrong_argument("device", self._asked_device, f"the image is on device {index}")
+            raise WrongArgument("device", self._asked_device, f"the image is on device {index}")
         with self._turn, nullcontext() if index == current else cp.cuda.Device(index):
             if index not in self._cards:
                 self._cards[index] = _OnCard(self.spec, index)
@@ -91,8 +95,7 @@ class CudaBackend(Backend):
 
     def empty(self, shape: tuple[int, ...], on_device: bool = False) -> Any:
         if not on_device:
-            check_host_memory(shape)
-            return pinned.empty(shape)
+            return super().empty(shape)
         size = 4 * math.prod(shape)
         try:
             return cp.ndarray(shape, np.float32, self._card.device.allocate(size))
@@ -102,7 +105,7 @@ class CudaBackend(Backend):
             return cp.empty(shape, np.float32)
         except OutOfMemoryError as error:
             remedy = "pass a NumPy array, whose maps come back in parts, or ask for fewer bands"
-            raise OutputTooLarge(f"maps of shape {shape} need {self._shortfall(size)}; {remedy}") from error
+            raise TooLarge(f"maps of shape {shape} need {self._shortfall(size)}; {remedy}") from error
 
     def survey(self, planes: Planes) -> list[Survey]:
         if not is_on_device(planes.pixels):
@@ -119,7 +122,7 @@ class CudaBackend(Backend):
                 return cp.sort(valid_values(plane.pixels, plane.valid), axis=None)[cp.asarray(ranks)].get()
             except (OutOfMemoryError, MemoryError):
                 pass  # sorting takes a few copies of the plane
-        return super().select(Planes(to_host(plane.pixels), to_host(plane.valid)), ranks)
+        return super().select(plane.on_host(), ranks)
 
     def moments(self, maps: Any) -> list[Moments]:
         return band_moments(self._card.device, maps)
@@ -134,42 +137,33 @@ class CudaBackend(Backend):
         staged_bands = 0 if is_on_device(out) else out.shape[1]
         uploaded_bytes = 0 if is_on_device(planes.pixels) else planes.pixels.itemsize + 1
         budget = pipeline.usual_budget
+
+        def compute_in_parts(size: Part) -> None:
+            if size.cells == tile.shape and size.planes == len(out) and not (staged_bands or uploaded_bytes):
+                pipeline.run(planes, tile, quantizers, out, all_valid)
+                return
+            for first, part in product(range(0, len(out), size.planes), tile.split(*size.cells)):
+                run = slice(first, first + size.planes)
+                source, target = self._uploaded(planes[run, *part.source_in(tile)]), out[run, :, *part.cells_in(tile)]
+                staged = (
+                    cp.ndarray(target.shape, np.float32, card.device.allocate(target.nbytes))
+                    if staged_bands
+                    else target
+                )
+                pipeline.run(source, part, quantizers if len(quantizers) == 1 else quantizers[run], staged, all_valid)
+                if staged_bands:
+                    card.downloads.start(staged, target)
+            card.downloads.wait()
+
         while True:
-            part = card.part_size(pipeline, tile, len(out), staged_bands, uploaded_bytes, budget)
+            size = card.part_size(pipeline, tile, len(out), staged_bands, uploaded_bytes, budget)
             try:
-                return self._compute_in_parts(pipeline, planes, tile, quantizers, out, all_valid, part)
+                return compute_in_parts(size)
             except OutOfMemoryError as error:
                 card.downloads.wait()
-                if part.planes == 1 and part.cells == (1, 1):
-                    raise BackendError(f"even the smallest tile needs {self._shortfall(part.needed_bytes)}") from error
-            budget = min(part.needed_bytes, card.device.free_bytes()) // 2
-
-    def _compute_in_parts(
-        self,
-        pipeline: Pipeline,
-        planes: Planes,
-        tile: Tile,
-        quantizers: Sequence[Quantizer],
-        out: Any,
-        all_valid: bool,
-        size: Part,
-    ) -> None:
-        if size.cells == tile.shape and size.planes == len(out) and is_on_device(out) and is_on_device(planes.pixels):
-            pipeline.run(planes, tile, quantizers, out, all_valid)
-            return
-        for first in range(0, len(out), size.planes):
-            run = slice(first, first + size.planes)
-            rules = quantizers if len(quantizers) == 1 else quantizers[run]
-            for part in tile.split(*size.cells):
-                source = self._uploaded(planes[(run, *part.source_in(tile))])
-                target = out[(run, slice(None), *part.cells_in(tile))]
-                if is_on_device(target):
-                    pipeline.run(source, part, rules, target, all_valid)
-                else:
-                    staged = cp.ndarray(target.shape, np.float32, self._card.device.allocate(target.nbytes))
-                    pipeline.run(source, part, rules, staged, all_valid)
-                    self._card.downloads.start(staged, target)
-        self._card.downloads.wait()
+                if size.planes == 1 and max(size.cells) == 1:
+                    raise BackendError(f"even the smallest tile needs {self._shortfall(size.needed_bytes)}") from error
+            budget = min(size.needed_bytes, card.device.free_bytes()) // 2
 
     def _shortfall(self, needed: int) -> str:
         return f"{needed / 1e6:,.2f} MB on the card, and {self._card.device.free_bytes() / 1e6:,.2f} MB are free"

@@ -1,8 +1,6 @@
 """Whether a card can be used and, where not, the cause and the command that mends it."""
 
-import ctypes
 import re
-import sys
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,25 +8,10 @@ from functools import cache
 from importlib import metadata
 
 from texturegpu.errors import BackendError, TextureWarning
+from .driver import OLDEST_CARD, Card, find_driver
 
-# The oldest compute capability that each major version of CUDA is supported on here.
-_OLDEST_CARD = {12: (6, 0), 13: (7, 5)}
-_CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _GET_DRIVER = "install NVIDIA's driver, 525 or newer (on Ubuntu: `sudo ubuntu-drivers install`), and restart"
-
-
-@dataclass(frozen=True)
-class Card:
-    name: str
-    capability: tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Driver:
-    cuda_version: tuple[int, int]
-    cards: tuple[Card, ...]
-    error: int = 0  # from cuInit
 
 
 @dataclass(frozen=True)
@@ -41,33 +24,8 @@ class Problem:
         return f"the cuda back end cannot run: {self.cause}. To mend it: {self.remedy}"
 
 
-@cache
-def driver() -> Driver | None:
-    """Asked of the driver's own library, so that the answer is quick and does not need CuPy."""
-    try:
-        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return None
-
-    def number(function: str, *args: int) -> int:
-        value = ctypes.c_int()
-        getattr(library, function)(ctypes.byref(value), *args)
-        return value.value
-
-    def card(handle: int) -> Card:
-        name = ctypes.create_string_buffer(256)
-        library.cuDeviceGetName(name, len(name), handle)
-        major, minor = (number("cuDeviceGetAttribute", attribute, handle) for attribute in _CAPABILITY_ATTRIBUTES)
-        return Card(name.value.decode(errors="replace"), (major, minor))
-
-    error = library.cuInit(0)
-    version = number("cuDriverGetVersion")
-    cards = tuple(card(number("cuDeviceGet", index)) for index in range(0 if error else number("cuDeviceGetCount")))
-    return Driver((version // 1000, version % 1000 // 10), cards, error)
-
-
 def cards() -> tuple[Card, ...]:
-    found = driver()
+    found = find_driver()
     return found.cards if found else ()
 
 
@@ -88,7 +46,7 @@ def nvrtc_version() -> tuple[int, int]:
 
 def problem(device: int | None = None) -> Problem | None:
     """What stops the cuda back end from running on this card, if anything does."""
-    found = driver()
+    found = find_driver()
     if found is None:
         return Problem("no NVIDIA driver is installed", f"{_GET_DRIVER}; or use the cpu back end", card_present=False)
     if found.error not in (0, _NO_DEVICE):
@@ -99,18 +57,12 @@ def problem(device: int | None = None) -> Problem | None:
     if (device or 0) >= len(found.cards):
         return Problem(f"there is no device {device}", f"pick a device from 0 to {len(found.cards) - 1}")
     card = found.cards[device or 0]
-    if card.capability < _OLDEST_CARD[12]:
+    if card.capability < OLDEST_CARD[12]:
         cause = "the {} is too old: it has compute capability {}.{}".format(card.name, *card.capability)
         return Problem(cause, "use a card of compute capability 6.0 or more, or `--backend cpu`")
-    if found.cuda_version[0] < min(_OLDEST_CARD):
+    if found.cuda_version[0] < min(OLDEST_CARD):
         return Problem("the driver is too old: it supports CUDA {}.{}".format(*found.cuda_version), _GET_DRIVER)
-    return _software_problem(fitting_versions(found, card))
-
-
-def fitting_versions(found: Driver, card: Card) -> tuple[int, ...]:
-    """The major versions of CUDA that both the driver and the card can run."""
-    newest = found.cuda_version[0]
-    return tuple(major for major, oldest in _OLDEST_CARD.items() if major <= newest and card.capability >= oldest)
+    return _software_problem(found.fitting_versions(card))
 
 
 @cache

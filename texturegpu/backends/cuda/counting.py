@@ -1,18 +1,17 @@
 """Chooses and launches the kernel that counts one histogram of a job."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from texturegpu.backends.cuda.device import WARP, Device, KernelCode, ceil_div, round_up, strip_count
-from texturegpu.backends.cuda.levels import LevelPlanes
-from texturegpu.backends.cuda.schedule import Word, int32
-from texturegpu.backends.cuda.source import Constants, c_list, c_type, job_constants, source
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import Counting
-from texturegpu.spec.settings import Pair
+from texturegpu.spec.settings import Shape
+from .arguments import Fields
+from .device import WARP, Device, KernelCode, ceil_div, round_up, strip_count
+from .levels import LevelPlanes
+from .source import Constants, c_list, c_type, job_constants, source
 
 _RESERVED_SHARED_BYTES = 1024  # the system's share of each resident block
 _MOST_UNROLLED_COLUMNS = 320  # over all the widths of pairs; compiling takes long past this
@@ -21,9 +20,11 @@ _MOST_UNROLLED_COLUMNS = 320  # over all the widths of pairs; compiling takes lo
 class Counter(ABC):
     """What the three kernels share: the sizes that histogram.cuh derives from the job."""
 
+    fits: bool  # whether this kernel can count this histogram on this card, and is a good choice for it
+
     def __init__(self, device: Device, job: Job, counting: Counting) -> None:
         self.device, self.tuning, self.job, self.counting = device, device.tuning, job, counting
-        self.keys = job.keys(counting.histogram)
+        self.keys = counting.keys
         self.streams = len(job.groups[0]) * len(self.keys)
         self.most_count = job.most_pairs * len(self.keys)
         self.kinds = 3 if self.keys == ("unordered",) else 2
@@ -34,91 +35,75 @@ class Counter(ABC):
         self.reached_size = (self.kinds - 1) * self.most_count + 1 if counting.peak else 0
         slots = len(counting.squares) + len(counting.logs) + len(counting.peak)
         self.totals_bytes = 4 * 2 ** (slots - 1).bit_length()
-
-    @property
-    @abstractmethod
-    def fits(self) -> bool:
-        """Whether this kernel can count this histogram on this card, and is a good choice for it."""
-
-    @property
-    @abstractmethod
-    def code(self) -> KernelCode: ...
-
-    @abstractmethod
-    def add_launches(self, levels: LevelPlanes, cells: Pair, shared_words: list[Word]) -> None:
-        """`shared_words` are those that each `Arguments` starts with: Levels, Counts and the xlogx table."""
-
-    def _code(self, name: str, threads: int, shared_bytes: int, constants: Constants, feeders: int = 0) -> KernelCode:
-        places = {"SQUARES": self.counting.squares, "LOGS": self.counting.logs, "PEAK": self.counting.peak}
-        constants = {
-            **job_constants(self.job),
+        places = {"SQUARES": counting.squares, "LOGS": counting.logs, "PEAK": counting.peak}
+        self.constants: Constants = {
+            **job_constants(job),
             **{f"{total}_SLOT": slots.start for total, slots in places.items()},
             **{f"{total}_SLOTS": len(slots) for total, slots in places.items()},
             "TOTALS_BYTES": self.totals_bytes,
-            "LEVELS": 2**self.job.level_bits,
+            "LEVELS": levels,
             "Bin": f"u{8 * self.bin_bytes}",
             "KEY_COUNT": len(self.keys),
             "KEY_LIST": c_list(f"Key::{key}" for key in self.keys),
             "MOST_COUNT": self.most_count,
-            "THREADS": threads,
-            "SHARED_BYTES": shared_bytes,
-            **constants,
         }
-        return KernelCode(source(f"{name}.cu", constants), name, (threads + feeders,), shared_bytes)
+
+    @abstractmethod
+    def code(self) -> KernelCode: ...
+
+    @abstractmethod
+    def add_launches(self, levels: LevelPlanes, arguments: Fields) -> None:
+        """`arguments` are those that every counting kernel takes: levels, counts, xlogx_table and cells."""
+
+    def _code(self, name: str, threads: int, shared_bytes: int, own: Constants, feeders: int = 0) -> KernelCode:
+        text = source(f"{name}.cu", self.constants | own | {"THREADS": threads, "SHARED_BYTES": shared_bytes})
+        return KernelCode(text, name, (threads + feeders,), shared_bytes)
 
 
 class _ThreadPerWindow(Counter):
     """The kernels built on own_totals.cuh."""
 
-    name: str
+    cells_per_block: int
 
-    @property
-    @abstractmethod
-    def cells_per_block(self) -> int: ...
-
-    @property
-    def counter_type(self) -> np.dtype:
-        return np.min_scalar_type(self.most_count)
-
-    @property
-    def widths(self) -> list[int]:
-        return sorted({self.job.pair_grid(offset)[1] for offset in self.job.offsets})
-
-    @property
-    def can_unroll(self) -> bool:
-        return sum(self.widths) * self.streams <= _MOST_UNROLLED_COLUMNS and self.kinds * self.most_count < 2**16
+    def __init__(self, device: Device, job: Job, counting: Counting) -> None:
+        super().__init__(device, job, counting)
+        self.counter_type = np.min_scalar_type(self.most_count)
+        self.widths = sorted({job.pair_grid(offset)[1] for offset in job.offsets})
+        self.gain_count = self.kinds * self.most_count
+        self.can_unroll = sum(self.widths) * self.streams <= _MOST_UNROLLED_COLUMNS and self.gain_count < 2**16
+        self.constants |= {
+            "Counter": c_type(self.counter_type),
+            "WIDTH_COUNT": len(self.widths),
+            "WIDTH_LIST": c_list(self.widths),
+        }
 
     def own_bytes(self, counters: int) -> int:
         """For one thread's counters."""
         return (counters * self.counter_type.itemsize // 4 + 1) * 4
 
     def totals_memory_bytes(self, threads: int) -> int:
-        gains = round_up(self.kinds * self.most_count * self.totals_bytes, 32)
-        return gains + threads * self.own_bytes(self.reached_size)
+        return round_up(self.gain_count * self.totals_bytes, 32) + threads * self.own_bytes(self.reached_size)
 
-    def _own_code(self, threads: int, shared_bytes: int, constants: Constants, feeders: int = 0) -> KernelCode:
-        own: Constants = {
-            "Counter": c_type(self.counter_type),
-            "WIDTH_COUNT": len(self.widths),
-            "WIDTH_LIST": c_list(self.widths),
-        }
-        return self._code(self.name, threads, shared_bytes, own | constants, feeders)
-
-    def add_launches(self, levels: LevelPlanes, cells: Pair, shared_words: list[Word]) -> None:
-        job, kernel = self.job, self.device.load(self.code)
-        across, layers = ceil_div(cells[1], self.cells_per_block), levels.planes * len(job.groups)
+    def add_launches(self, levels: LevelPlanes, arguments: Fields) -> None:
+        job, kernel, cells = self.job, self.device.load(self.code()), arguments["cells"]
+        across, layers = ceil_div(cells["columns"], self.cells_per_block), levels.planes * len(job.groups)
         warm_up = (job.window[0] + 2) / job.step[0]
-        strips = strip_count(self.device, cells[0], across * layers, kernel.resident_blocks, warm_up)
-        levels.schedule.add(kernel, (across, strips, layers), [*shared_words, *int32(*cells)])
+        strips = strip_count(self.device, cells["rows"], across * layers, kernel.resident_blocks, warm_up)
+        levels.schedule.add(kernel, (across, strips, layers), **arguments)
 
 
 class OwnHistograms(_ThreadPerWindow):
-    name = "count_in_own_histograms"
-
-    @property
-    def preloaded(self) -> bool:
-        """Whether a counter has room to start at its bin's row of gains."""
-        return self.kinds * self.most_count <= np.iinfo(self.counter_type).max
+    def __init__(self, device: Device, job: Job, counting: Counting) -> None:
+        super().__init__(device, job, counting)
+        tuning = self.tuning
+        self.preloaded = self.gain_count <= np.iinfo(self.counter_type).max  # a counter can start at its row of gains
+        # The block size that keeps the most threads on a multiprocessor; the first of equals wins.
+        sizes = [size for size in (128, 64, 192, 256, 160, 96, 320, 32) if size + WARP <= tuning.most_threads]
+        sizes = [size for size in sizes if self.shared_bytes(size) <= tuning.most_shared_bytes]
+        self.cells_per_block = max(sizes, key=lambda size: min(size * self.resident_blocks(size), 1024), default=0)
+        dense = all(step <= min(side, 8) for step, side in zip(job.step, job.window, strict=True))
+        small = self.own_bytes(self.bins) <= tuning.most_own_histogram_bytes and self.streams <= 16
+        self.fits = dense and small and self.can_unroll and self.cells_per_block > 0
 
     def shared_bytes(self, threads: int) -> int:
         (height, width), at_once = self.job.window, self.tuning.rows_at_once
@@ -130,24 +115,6 @@ class OwnHistograms(_ThreadPerWindow):
         """On one multiprocessor, as far as shared memory decides."""
         return self.device.limits.shared_per_multiprocessor // (self.shared_bytes(threads) + _RESERVED_SHARED_BYTES)
 
-    @cached_property
-    def cells_per_block(self) -> int:
-        """The block size that keeps the most threads on a multiprocessor; 0 where none fits."""
-        sizes = (128, 64, 192, 256, 160, 96, 320, 32)  # the first of equals wins
-        allowed = [
-            size
-            for size in sizes
-            if size + WARP <= self.tuning.most_threads and self.shared_bytes(size) <= self.tuning.most_shared_bytes
-        ]
-        return max(allowed, key=lambda size: min(size * self.resident_blocks(size), 1024), default=0)
-
-    @property
-    def fits(self) -> bool:
-        dense = all(step <= min(side, 8) for step, side in zip(self.job.step, self.job.window, strict=True))
-        small = self.own_bytes(self.bins) <= self.tuning.most_own_histogram_bytes and self.streams <= 16
-        return dense and small and self.can_unroll and self.cells_per_block > 0
-
-    @cached_property
     def code(self) -> KernelCode:
         threads = self.cells_per_block
         feeders = min(self.tuning.feeders, (self.tuning.most_threads - threads) // WARP * WARP)
@@ -159,44 +126,28 @@ class OwnHistograms(_ThreadPerWindow):
             "PRELOADED": self.preloaded,
             "RingEntry": "u16" if self.preloaded else "u32",
         }
-        return self._own_code(threads, self.shared_bytes(threads), constants, feeders)
+        return self._code("count_in_own_histograms", threads, self.shared_bytes(threads), constants, feeders)
 
 
 class Matching(_ThreadPerWindow):
-    name = "count_by_matching"
-
     def __init__(self, device: Device, job: Job, counting: Counting) -> None:
         super().__init__(device, job, counting)
         height, width = job.window
         self.threads = threads = self.tuning.threads(self.tuning.matching_threads)
         ring = (height + 1) * (threads + 2 * (width - 1)) * self.bin_bytes
         self.shared_bytes = round_up(self.totals_memory_bytes(threads) + ring + width * threads * 4, 32)
+        self.cells_per_block = threads - (width - 1)
+        small = height * width <= min(self.tuning.most_matching_area, 2**12 // 3) and self.cells_per_block >= width
+        simple = job.step == (1, 1) and self.streams == 1 and self.can_unroll
+        self.fits = small and simple and self.shared_bytes <= self.tuning.most_shared_bytes
 
-    @property
-    def cells_per_block(self) -> int:
-        return self.threads - (self.job.window[1] - 1)
-
-    @property
-    def fits(self) -> bool:
-        height, width = self.job.window
-        small = (
-            height * width <= min(self.tuning.most_matching_area, 2**12 // 3)
-            and self.shared_bytes <= self.tuning.most_shared_bytes
-        )
-        return (
-            self.job.step == (1, 1)
-            and self.streams == 1
-            and small
-            and self.can_unroll
-            and self.cells_per_block >= width
-        )
-
-    @cached_property
     def code(self) -> KernelCode:
-        return self._own_code(self.threads, self.shared_bytes, {})
+        return self._code("count_by_matching", self.threads, self.shared_bytes, {})
 
 
-class Together(Counter):
+class BlockHistogram(Counter):
+    fits = True
+
     def __init__(self, device: Device, job: Job, counting: Counting) -> None:
         super().__init__(device, job, counting)
         (height, width), step = job.window, job.step[0]
@@ -213,16 +164,11 @@ class Together(Counter):
         self.table_bytes = 32 + round_up(keys + 4 * (self.capacity + self.reached_size + 1), 32)
         # About four updates for each thread between barriers.
         wanted = self.updates_per_run // self.run_cells // 4
-        self.threads = self.tuning.threads(min(self.tuning.together_threads, wanted))
+        self.threads = self.tuning.threads(min(self.tuning.block_histogram_threads, wanted))
         self.partials_bytes = round_up(self.threads // WARP * self.totals_bytes, 32)
         room = self.partials_bytes + self.table_bytes <= self.tuning.most_shared_bytes
         self.table_is_shared = room and not self.spans_launches
 
-    @property
-    def fits(self) -> bool:
-        return True
-
-    @cached_property
     def code(self) -> KernelCode:
         constants: Constants = {
             "THREADS_ACROSS": min(2 ** (self.job.window[1] - 1).bit_length(), self.threads),
@@ -234,11 +180,12 @@ class Together(Counter):
             "TABLE_BYTES": self.table_bytes,
         }
         shared_bytes = self.partials_bytes + (self.table_bytes if self.table_is_shared else 32)
-        return self._code("count_together", self.threads, shared_bytes, constants)
+        return self._code("count_in_block_histogram", self.threads, shared_bytes, constants)
 
-    def add_launches(self, levels: LevelPlanes, cells: Pair, shared_words: list[Word]) -> None:
-        kernel, multiprocessors = self.device.load(self.code), self.device.limits.multiprocessors
-        runs = levels.planes * len(self.job.groups) * ceil_div(cells[0], self.run_cells) * cells[1]
+    def add_launches(self, levels: LevelPlanes, arguments: Fields) -> None:
+        kernel, multiprocessors = self.device.load(self.code()), self.device.limits.multiprocessors
+        cells = arguments["cells"]
+        runs = levels.planes * len(self.job.groups) * ceil_div(cells["rows"], self.run_cells) * cells["columns"]
         affordable = max(self.tuning.most_scratch_bytes // 2 // self.table_bytes, 1)
         table_count = 0 if self.table_is_shared else min(runs, kernel.resident_blocks, affordable)
         tables = levels.schedule.pitched("tables", table_count, 1, self.table_bytes)
@@ -247,11 +194,11 @@ class Together(Counter):
         at_once = min(blocks, multiprocessors) * max(self.tuning.updates_per_launch // updates, 1)
         for first in range(0, runs, at_once):
             stop = min(first + at_once, runs)
-            for turns in self._turns_by_launch(min(self.run_cells, cells[0])):
-                arguments = *shared_words, *tables, *int32(*cells, *turns), first, stop
-                levels.schedule.add(kernel, (min(blocks, stop - first),), arguments)
+            for first_turn, stop_turn in self._turns_by_launch(min(self.run_cells, cells["rows"])):
+                share = {"turns": {"start": first_turn, "stop": stop_turn}, "first_run": first, "stop_run": stop}
+                levels.schedule.add(kernel, (min(blocks, stop - first),), **arguments, tables=tables, **share)
 
-    def _turns_by_launch(self, cells: int) -> list[Pair]:
+    def _turns_by_launch(self, cells: int) -> list[Shape]:
         """The (start, stop) of a run's turns in each launch. The first cell fills the window; the others move it."""
         last = cells * self.turns_per_cell
         if not self.spans_launches:
@@ -264,5 +211,5 @@ class Together(Counter):
 
 def counter_for(device: Device, job: Job, counting: Counting) -> Counter:
     """The first kernel that fits, from the quickest to the most general."""
-    candidates = (kind(device, job, counting) for kind in (OwnHistograms, Matching, Together))
+    candidates = (kind(device, job, counting) for kind in (OwnHistograms, Matching, BlockHistogram))
     return next(candidate for candidate in candidates if candidate.fits)

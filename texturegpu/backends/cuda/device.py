@@ -1,14 +1,13 @@
 """What the launchers need of a card. `runtime.py` provides it through CuPy, and the tests provide it on the CPU."""
 
 import math
-from abc import ABC, abstractmethod
 from array import array
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from texturegpu.backends.cuda.tuning import Limits, Tuning
+from .tuning import Limits, Tuning
 
 WARP = 32
 MOST_GRID_ROWS = 65535  # CUDA's limit on a grid's y and z
@@ -21,12 +20,6 @@ class Buffer(Protocol):
     ptr: int
 
 
-class Kernel(Protocol):
-    resident_blocks: int  # how many can run on the card at once
-
-    def __call__(self, grid: tuple[int, ...], arguments: "array[int]") -> None: ...
-
-
 @dataclass(frozen=True)
 class KernelCode:
     source: str
@@ -35,24 +28,26 @@ class KernelCode:
     shared_bytes: int = 0
 
 
-class Device(ABC):
+class Kernel(Protocol):
+    code: KernelCode
+    resident_blocks: int  # how many can run on the card at once
+
+    def __call__(self, grid: tuple[int, ...], arguments: "array[int]") -> None: ...
+
+
+class Device(Protocol):
     limits: Limits
     tuning: Tuning
 
-    @abstractmethod
     def load(self, code: KernelCode) -> Kernel: ...
 
-    @abstractmethod
     def allocate(self, size: int) -> Buffer: ...
 
-    @abstractmethod
     def upload(self, values: np.ndarray) -> Buffer: ...
 
-    @abstractmethod
     def download(self, buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
         """Wait for the queued work, and read float64 values."""
 
-    @abstractmethod
     def address(self, values: Any) -> int:
         """Of an array's first element."""
 

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.backends.base import Planes
-from texturegpu.backends.cuda.device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div, round_up
-from texturegpu.backends.cuda.schedule import Address, Schedule, Word, float64, int32
-from texturegpu.backends.cuda.source import Constants, c_type, level_type, source
-from texturegpu.compiler.jobs import level_bits
-from texturegpu.grid import Span, Tile
+from texturegpu.arrays import Planes
+from texturegpu.compiler.program import level_bits
+from texturegpu.grid import Tile
+from texturegpu.grid.span import Span
 from texturegpu.quantize import Quantizer, Range, Survey
-from texturegpu.spec.settings import Pair
+from texturegpu.spec.settings import Shape
+from .arguments import Address, Fields
+from .device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div, round_up
+from .schedule import Schedule, extent
+from .source import Constants, c_type, level_type, source
 
 # Invalid levels past the last window, which `sums_in_registers` reads to no effect.
 SLACK_COLUMNS, _SLACK_ROWS = 72, 1
@@ -43,10 +45,15 @@ class ImageLayout(NamedTuple):
         return cls(planes.pixels.dtype, planes.pixels.strides, None if planes.valid is None else planes.valid.strides)
 
     @property
-    def words(self) -> list[Word]:
+    def fields(self) -> Fields:
         """`Image` in pixels.cuh."""
-        mask: list[Word] = [Address("mask"), *self.mask_strides] if self.mask_strides else [0] * 4
-        return [Address("pixels"), *(stride // self.dtype.itemsize for stride in self.strides), *mask]
+        pixels = _strided("pixels", [stride // self.dtype.itemsize for stride in self.strides])
+        return {"pixels": pixels, "valid": _strided("mask", self.mask_strides or (0, 0, 0))}
+
+
+def _strided(buffer: str, strides: Sequence[int]) -> Fields:
+    plane, row, column = strides
+    return {"base": Address(buffer), "plane_stride": plane, "row_stride": row, "column_stride": column}
 
 
 def image_addresses(device: Device, planes: Planes) -> dict[str, int]:
@@ -65,8 +72,10 @@ def survey(device: Device, planes: Planes, explicit: Range | None) -> list[Surve
     down = min(ceil_div(rows, _SURVEY_ROWS), ceil_div(blocks, across))
     results = device.allocate(count * across * down * 32)
     schedule = Schedule(device)
-    arguments = *ImageLayout.of(planes).words, rows, columns, *float64(*(explicit or (0, 0))), results.ptr
-    schedule.add(kernel, (across, down, count), arguments)
+    image, (lo, hi) = ImageLayout.of(planes).fields, explicit or (0, 0)
+    schedule.add(
+        kernel, (across, down, count), image=image, rows=rows, columns=columns, lo=lo, hi=hi, results=results.ptr
+    )
     schedule.run(**image_addresses(device, planes))
     counts, least, greatest, clipped = device.download(results, (count, across * down, 4)).transpose(2, 0, 1)
     merged = counts.sum(1).astype(int), least.min(1), greatest.max(1), clipped.sum(1).astype(int)
@@ -105,42 +114,52 @@ class LevelPlanes:
 
     def add_quantize(self, image: ImageLayout, rules: RuleLayout) -> None:
         device, tile, (rows, columns) = self.schedule.device, self.tile, self._shape
-        threads, masked = device.tuning.threads(128), image.mask_strides is not None
-        code = _quantize_code(image.dtype, masked, self._type, rules.by_edges, tile.rows.reflect, threads)
-        kernel, across = device.load(code), ceil_div(columns, threads * _QUANTIZE_COLUMNS)
+        threads, is_byte = device.tuning.threads(128), image.dtype.itemsize == 1
+        own_rows = 8 if is_byte else 4  # for each thread; a byte is only looked up, so more fit in its registers
+        constants = _pixel_constants(image.dtype, image.mask_strides is not None, threads)
+        constants |= {"Level": c_type(self._type), "ROWS": own_rows, "COLUMNS": _QUANTIZE_COLUMNS, "IS_BYTE": is_byte}
+        text = source("quantize.cu", constants | {"BY_EDGES": rules.by_edges, "REFLECT": tile.rows.reflect})
+        kernel = device.load(KernelCode(text, "quantize", (threads,), 256 * self._type.itemsize))
+        across = ceil_div(columns, threads * _QUANTIZE_COLUMNS)
         down = min(
-            ceil_div(rows, _quantize_rows(image.dtype)),
+            ceil_div(rows, own_rows),
             max(device.tuning.quantize_waves * kernel.resident_blocks // (across * self.planes), 1),
             MOST_GRID_ROWS,
         )
-        sources = *image.words, *_axis(tile.rows), *_axis(tile.columns), Address("rules"), rules.stride
-        targets = *self._memory, *int32(rows, columns, self._level_count)
-        self.schedule.add(kernel, (across, down, self.planes), (*sources, *targets))
+        self.schedule.add(
+            kernel,
+            (across, down, self.planes),
+            image=image.fields,
+            rows=_axis(tile.rows),
+            columns=_axis(tile.columns),
+            rules=Address("rules"),
+            rule_stride=rules.stride,
+            levels=self._memory,
+            padded=extent(rows, columns),
+            level_count=self._level_count,
+        )
 
-    def words(self, window: Pair) -> list[Word]:
+    def fields(self, window: Shape) -> Fields:
         """`Levels` in window.cuh."""
-        return [*self._memory, *int32(self.tile.rows.origin(window[0]), self.tile.columns.origin(window[1]))]
+        top, left = self.tile.rows.origin(window[0]), self.tile.columns.origin(window[1])
+        return {"planes": self._memory, "top": top, "left": left}
 
-    def valid_rectangle(self, window: Pair) -> tuple[int, ...]:
-        """(top, bottom, left, right) of a part with no invalid pixel, from the corner of the first window."""
-        if not self._all_valid:
-            return 0, 0, 0, 0
-        return *_valid_run(self.tile.rows, window[0]), *_valid_run(self.tile.columns, window[1])
+    def valid_rectangle(self, window: Shape) -> Fields:
+        """A part with no invalid pixel, from the corner of the first window."""
+        runs = map(_valid_run, self.tile.spans, window) if self._all_valid else [(0, 0), (0, 0)]
+        (top, bottom), (left, right) = runs
+        return {"top": top, "bottom": bottom, "left": left, "right": right}
 
 
-def _valid_run(span: Span, window: int) -> Pair:
+def _valid_run(span: Span, window: int) -> Shape:
     corner, padded = span.window_start(span.start, window), span.padded
     start, stop = (padded.start, padded.stop) if span.reflect else (max(padded.start, 0), min(padded.stop, span.size))
     return start - corner, stop - corner
 
 
-def _quantize_rows(dtype: np.dtype) -> int:
-    """For each thread. A byte is only looked up, so more of them fit in its registers."""
-    return 8 if dtype.itemsize == 1 else 4
-
-
-def _axis(span: Span) -> tuple[int, ...]:
-    return span.size, span.padded.start, span.padded.stop, span.source.start
+def _axis(span: Span) -> Fields:
+    padded, source = span.padded, span.source
+    return {"size": span.size, "padded_start": padded.start, "padded_stop": padded.stop, "source_start": source.start}
 
 
 def _pixel_constants(dtype: np.dtype, masked: bool, threads: int) -> Constants:
@@ -149,27 +168,7 @@ def _pixel_constants(dtype: np.dtype, masked: bool, threads: int) -> Constants:
 
 @lru_cache(maxsize=256)
 def _survey_code(dtype: np.dtype, masked: bool, count_clipped: bool, threads: int) -> KernelCode:
-    narrow = dtype.itemsize <= 2
-    constants = {
-        **_pixel_constants(dtype, masked, threads),
-        "COUNT_CLIPPED": count_clipped,
-        "Comparable": "i32" if narrow else "f64",
-        "MOST_COMPARABLE": 2**16 if narrow else "f64(infinity)",
-    }
-    return KernelCode(source("survey.cu", constants), "survey", (threads,), threads // WARP * 32)
-
-
-@lru_cache(maxsize=256)
-def _quantize_code(
-    dtype: np.dtype, masked: bool, level: np.dtype, by_edges: bool, reflect: bool, threads: int
-) -> KernelCode:
-    constants = {
-        **_pixel_constants(dtype, masked, threads),
-        "Level": c_type(level),
-        "ROWS": _quantize_rows(dtype),
-        "COLUMNS": _QUANTIZE_COLUMNS,
-        "BY_EDGES": by_edges,
-        "REFLECT": reflect,
-        "IS_BYTE": dtype.itemsize == 1,
-    }
-    return KernelCode(source("quantize.cu", constants), "quantize", (threads,), 256 * level.itemsize)
+    kind, most = ("i32", "65536") if dtype.itemsize <= 2 else ("f64", "f64(infinity)")
+    own: Constants = {"COUNT_CLIPPED": count_clipped, "Comparable": kind, "MOST_COMPARABLE": most}
+    text = source("survey.cu", _pixel_constants(dtype, masked, threads) | own)
+    return KernelCode(text, "survey", (threads,), threads // WARP * 32)

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 from cupy.cuda import runtime
 
-from texturegpu.backends.cuda.runtime import CUDA_ERRORS, size_class
+from .runtime import CUDA_ERRORS, size_class
 
 LEAST_BYTES = 2**18  # smaller results gain nothing
 MOST_HELD_BYTES = psutil.virtual_memory().total // 8  # past this, results are in ordinary memory
@@ -56,10 +56,6 @@ def empty(shape: tuple[int, ...]) -> np.ndarray:
     _held[block.ptr] = block.size
     weakref.finalize(owner, _give_back, block).atexit = False
     return owner.reshape(shape)
-
-
-def pinned_bytes() -> int:
-    return _idle_bytes() + sum(_held.copy().values())
 
 
 def _idle_bytes() -> int:

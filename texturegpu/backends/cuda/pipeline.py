@@ -1,57 +1,33 @@
-"""The launches for one tile: quantise, count each histogram, then sum and write the bands."""
+"""The launches for one tile: quantise, and then each job by its strategy."""
 
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from texturegpu.backends.base import Planes
-from texturegpu.backends.cuda.counting import counter_for
-from texturegpu.backends.cuda.device import MOST_GRID_ROWS, WARP, Buffer, Device, KernelCode, ceil_div, round_up
-from texturegpu.backends.cuda.levels import ImageLayout, LevelPlanes, RuleLayout, image_addresses, rule_table
-from texturegpu.backends.cuda.schedule import Address, Schedule, int32
-from texturegpu.backends.cuda.source import source
-from texturegpu.backends.cuda.sums import sums_for
+from texturegpu.arrays import Planes
 from texturegpu.backends.moments import Moments
-from texturegpu.compiler.jobs import Job, Task, tasks_for
+from texturegpu.compiler.jobs import jobs_for
 from texturegpu.grid import Tile, whole
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
-from texturegpu.spec.settings import Pair
+from texturegpu.spec.settings import Shape
+from .arguments import Address
+from .device import MOST_GRID_ROWS, WARP, Buffer, Device, KernelCode, ceil_div
+from .levels import ImageLayout, LevelPlanes, RuleLayout, image_addresses, rule_table
+from .schedule import Schedule, extent
+from .source import source
+from .strategies import strategy_for
+
+_Layouts = tuple[ImageLayout, RuleLayout, tuple[int, ...], int]  # then the strides and alignment of `out`
 
 
 class Part(NamedTuple):
     """How much is computed at a time."""
 
     planes: int
-    cells: Pair
+    cells: Shape
     needed_bytes: int
-
-
-class JobKernels:
-    """The kernels and tables of one job."""
-
-    def __init__(self, device: Device, job: Job, level_count: int) -> None:
-        self.job = job
-        self.counters = [counter_for(device, job, counting) for counting in job.program.countings]
-        self.sums = sums_for(device, job)
-        self.weights = device.upload(job.program.weight_table(level_count))
-        histograms = {"joint", *(counting.histogram for counting in job.program.countings)}
-        self.xlogx_tables = {each: device.upload(job.program.xlogx_table(each)) for each in histograms}
-
-    def add_launches(self, task: Task, levels: LevelPlanes, out_strides: tuple[int, ...], out_address: int) -> None:
-        """Of `out_address`, only the alignment is used."""
-        job, tile = self.job, levels.tile
-        # `sums_in_registers` loads totals up to four at a time, so whole fours are counted.
-        rows, columns = tile.rows.count, round_up(tile.columns.count, 4 if job.step == (1, 1) else 1)
-        layers = levels.planes * len(job.groups) * job.program.slots
-        inputs = *levels.words(job.window), *levels.schedule.pitched("counts", layers, rows, 4 * columns)
-        for counter in self.counters:
-            counter.add_launches(levels, (rows, columns), [*inputs, self.xlogx_tables[counter.counting.histogram].ptr])
-        tables = self.weights.ptr, self.xlogx_tables["joint"].ptr, *int32(task.first_bin)
-        firsts = (Address("out", band * out_strides[1]) for band in task.first_bands)
-        in_floats = (size // 4 for size in (*out_strides[:3], math.gcd(out_address, *out_strides[:3], 16)))
-        self.sums.add_launches(levels, [*inputs, *tables, *firsts, *in_floats, *int32(*tile.shape)])
 
 
 class Pipeline:
@@ -59,9 +35,13 @@ class Pipeline:
 
     def __init__(self, device: Device, spec: Spec, level_count: int) -> None:
         self._device, self._spec, self._level_count = device, spec, level_count
-        self._tasks = tasks_for(spec, level_count)
-        self.jobs = {job: JobKernels(device, job, level_count) for job in {task.job for task in self._tasks}}
-        self._most_offsets = max(len(job.offsets) for job in self.jobs)
+        self._placed = jobs_for(spec, level_count)
+        self._strategies = {job: strategy_for(device, job) for job in {each.job for each in self._placed}}
+        self._tables = {
+            program: (device.upload(program.weight_table(level_count)), device.upload(program.xlogx_table()))
+            for program in {job.program for job in self._strategies}
+        }
+        self._most_offsets = max(len(job.offsets) for job in self._strategies)
         self._schedule = lru_cache(maxsize=32)(self._make_schedule)
         self._rules = lru_cache(maxsize=2)(self._upload_rules)
 
@@ -69,26 +49,32 @@ class Pipeline:
         """Queue the work. `planes` and `out` are on the device, and the rows of `out` are contiguous."""
         rules, rule_layout = self._rules(tuple(quantizers))
         address = self._device.address(out)
-        schedule = self._schedule(
-            tile, len(out), all_valid, ImageLayout.of(planes), rule_layout, out.strides, address % 16
-        )
+        layouts = ImageLayout.of(planes), rule_layout, out.strides, address % 16
+        schedule = self._schedule(tile, len(out), all_valid, layouts)
         schedule.run(out=address, rules=rules.ptr, **image_addresses(self._device, planes))
 
-    def _make_schedule(
-        self,
-        tile: Tile,
-        planes: int,
-        all_valid: bool,
-        image: ImageLayout,
-        rules: RuleLayout,
-        out_strides: tuple[int, ...],
-        out_address: int,
-    ) -> Schedule:
+    def _make_schedule(self, tile: Tile, planes: int, all_valid: bool, buffers: _Layouts) -> Schedule:
         levels = LevelPlanes(Schedule(self._device), tile, planes, self._level_count, all_valid)
+        image, rules, out_strides, out_address = buffers
         levels.add_quantize(image, rules)
-        for task in self._tasks:
-            self.jobs[task.job].add_launches(task, levels, out_strides, out_address)
+        self._add_jobs(levels, out_strides, out_address)
         return levels.schedule
+
+    def _add_jobs(self, levels: LevelPlanes, out_strides: tuple[int, ...], out_address: int) -> None:
+        """Of `out_address`, only the alignment is used."""
+        plane, band, row = (size // 4 for size in out_strides[:3])
+        alignment = math.gcd(out_address // 4, plane, band, row, 4)
+        strides = {"plane_stride": plane, "band_stride": band, "row_stride": row, "alignment": alignment}
+        for placed in self._placed:
+            weights, xlogx = self._tables[placed.job.program]
+            arguments = {
+                "levels": levels.fields(placed.job.window),
+                "counts": {"planes": levels.schedule.pitched("counts", 0, 0, 0)},
+                "tables": {"weights": weights.ptr, "xlogx": xlogx.ptr, "first_bin": placed.first_bin},
+                "bands": {"first": [Address("out", 4 * band * first) for first in placed.first_bands], **strides},
+                "cells": extent(*levels.tile.shape),
+            }
+            self._strategies[placed.job].add_launches(levels, arguments)
 
     def _upload_rules(self, quantizers: tuple[Quantizer, ...]) -> tuple[Buffer, RuleLayout]:
         table, layout = rule_table(quantizers)
@@ -96,13 +82,12 @@ class Pipeline:
 
     def _scratch_bytes(self, tile: Tile, planes: int) -> int:
         levels = LevelPlanes(Schedule(self._device), tile, planes, self._level_count, all_valid=False)
-        for task in self._tasks:
-            self.jobs[task.job].add_launches(task, levels, (0, 0, 0), 0)
+        self._add_jobs(levels, (0, 0, 0), 0)
         return sum(levels.schedule.scratch.values())
 
     def _can_launch(self, tile: Tile, planes: int) -> bool:
         """Whether the grids and the 32-bit coordinates hold this much, and each launch is short."""
-        layers, spans = planes * self._most_offsets, (tile.rows, tile.columns)
+        layers, spans = planes * self._most_offsets, tile.spans
         pixels = math.prod(span.count * min(span.step, span.window) for span in spans)
         short = layers * pixels <= self._device.tuning.pairs_per_launch * self._device.limits.multiprocessors
         return (
@@ -156,7 +141,7 @@ def band_moments(device: Device, maps: Any) -> list[Moments]:
     shares = min(cells // 2**15 + 1, 32)
     results = device.allocate(bands * shares * 56)
     schedule = Schedule(device)
-    schedule.add(kernel, (bands, shares), (device.address(maps), cells, results.ptr))
+    schedule.add(kernel, (bands, shares), maps=device.address(maps), cells=cells, results=results.ptr)
     schedule.run()
     partials = device.download(results, (bands, shares, 7)).tolist()
     return [sum((Moments(int(count), *rest) for count, *rest in band if count), Moments()) for band in partials]

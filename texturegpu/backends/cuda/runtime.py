@@ -13,10 +13,10 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from cupy.cuda.compiler import CompileException
 
-from texturegpu.backends.cuda.device import Buffer, Device, KernelCode, round_up
-from texturegpu.backends.cuda.source import COMPILE_OPTIONS
-from texturegpu.backends.cuda.tuning import Limits, tuning_for
 from texturegpu.errors import BackendError
+from .device import Buffer, KernelCode, round_up
+from .source import COMPILE_OPTIONS
+from .tuning import Limits, tuning_for
 
 CUDA_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 _POOLED = cp.get_default_memory_pool().malloc
@@ -24,7 +24,7 @@ _POOLED = cp.get_default_memory_pool().malloc
 
 class CupyKernel:
     def __init__(self, device: "CupyDevice", code: KernelCode) -> None:
-        self._device, self._code, self._block = device, code, (*code.block, 1, 1)[:3]
+        self._device, self.code, self._block = device, code, (*code.block, 1, 1)[:3]
         try:
             self._function = _module(code.source, device.index).get_function(code.name)
             if code.shared_bytes > self._function.max_dynamic_shared_size_bytes:
@@ -39,7 +39,7 @@ class CupyKernel:
 
     def __call__(self, grid: tuple[int, ...], arguments: "array[int]") -> None:
         # The arguments are already packed, so this skips RawKernel's conversions, which cost more than the launch.
-        code, parameter = self._code, ctypes.c_void_p(arguments.buffer_info()[0])
+        code, parameter = self.code, ctypes.c_void_p(arguments.buffer_info()[0])
         stream = cp.cuda.get_current_stream(self._device.index).ptr
         try:
             driver.launchKernel(
@@ -51,7 +51,7 @@ class CupyKernel:
         self._device.queued[code.name] = None
 
 
-class CupyDevice(Device):
+class CupyDevice:
     """Work goes to CuPy's current stream. The caller makes this card current, and takes turns with other threads."""
 
     def __init__(self, index: int) -> None:

@@ -13,7 +13,8 @@ import numpy as np
 
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.printer import Listing
-from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Program
+from texturegpu.compiler.program import XLOGX_TABLE_SIZE
+from .arguments import layout_of
 
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 
@@ -26,7 +27,8 @@ def source(file: str, constants: Constants) -> str:
     for name, value in constants.items():
         text = str(value).lower() if isinstance(value, bool) else str(value)
         lines.append(f"#define {name} {text}" if name.isupper() else f"typedef {text} {name};")
-    return "\n".join([_inlined("primitives.cuh"), _inlined("memory.cuh"), *lines, _inlined(file)])
+    text = "\n".join([_inlined("primitives.cuh"), _inlined("memory.cuh"), *lines, _inlined(file)])
+    return f'{text}static_assert(sizeof(Arguments) == {layout_of(text).itemsize}, "arguments.py misreads this");\n'
 
 
 @cache
@@ -75,6 +77,8 @@ def job_constants(job: Job) -> Constants:
 def feature_constants(job: Job) -> Constants:
     """For features.cuh."""
     program = job.program
+    sums = [f"[[maybe_unused]] const Word sum{word} = sums[{word}];" for word in range(program.words)]
+    counts = [f"const u32 count{slot} = counts[{slot}];" for slot in range(program.slots)]
     return {
         **job_constants(job),
         "Word": f"u{program.word_bits}",
@@ -83,17 +87,9 @@ def feature_constants(job: Job) -> Constants:
         "FEATURES": len(job.features),
         "COMBINE": f"Combine::{job.combine}",
         "PAIR_TERMS": _body([], program.terms, "terms"),
-        "PAIR_COUNT": " ".join([*_sum_names(program), f"return {program.pairs};"]),
-        "FORMULAS": _body([*_sum_names(program), *_count_names(program)], program.formulas, "values"),
+        "PAIR_COUNT": " ".join([*sums, f"return {program.pairs};"]),
+        "FORMULAS": _body(sums + counts, program.formulas, "values"),
     }
-
-
-def _sum_names(program: Program) -> list[str]:
-    return [f"[[maybe_unused]] const Word sum{word} = sums[{word}];" for word in range(program.words)]
-
-
-def _count_names(program: Program) -> list[str]:
-    return [f"const u32 count{slot} = counts[{slot}];" for slot in range(program.slots)]
 
 
 def _body(opening: list[str], listing: Listing, target: str) -> str:

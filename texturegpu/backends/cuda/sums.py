@@ -1,18 +1,24 @@
 """Chooses and launches the kernels that sum a job's pair terms and write its bands."""
 
 import math
+from typing import Protocol
 
-from texturegpu.backends.cuda.device import WARP, Device, KernelCode, ceil_div, strip_count
-from texturegpu.backends.cuda.levels import SLACK_COLUMNS, LevelPlanes
-from texturegpu.backends.cuda.schedule import Word, int32
-from texturegpu.backends.cuda.source import Constants, c_list, feature_constants, source
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import Program
+from .arguments import Fields
+from .device import WARP, Device, KernelCode, ceil_div, strip_count
+from .levels import SLACK_COLUMNS, LevelPlanes
+from .source import Constants, c_list, feature_constants, source
 
 _MOST_UNROLLED_OFFSETS = 12
 _REGISTERS_PER_LANE = 65536 // WARP  # on a multiprocessor
 _OTHER_REGISTERS = 36  # beyond those that hold a lane's sums, pairs, totals and results
 _MOST_REGISTERS = 230
+
+
+class Strategy(Protocol):
+    def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
+        """Write a job's bands. The arguments are `JobArguments` in features.cuh."""
 
 
 def _term_table(program: Program, most_bytes: int) -> tuple[Constants, int]:
@@ -42,14 +48,13 @@ class SumsInRegisters:
         text = source("sums_in_registers.cu", feature_constants(job) | table | own)
         self.code = KernelCode(text, "sums_in_registers", (WARP,), table_bytes)
 
-    def add_launches(self, levels: LevelPlanes, shared_words: list[Word]) -> None:
-        """`shared_words` are `JobArguments` in features.cuh."""
+    def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
         kernel, (height, width) = self.device.load(self.code), levels.tile.shape
         across = ceil_div(width, self.cells_per_warp)
         warm_up = 1.2 + self.job.window[0] / 6  # rows that only add terms are cheap
         strips = strip_count(self.device, height, across * levels.planes, kernel.resident_blocks, warm_up)
-        arguments = *shared_words, *int32(*levels.valid_rectangle(self.job.window))
-        levels.schedule.add(kernel, (across, strips, levels.planes), arguments)
+        all_valid = levels.valid_rectangle(self.job.window)
+        levels.schedule.add(kernel, (across, strips, levels.planes), **job_arguments, all_valid=all_valid)
 
 
 class SumsByPrefix:
@@ -59,7 +64,7 @@ class SumsByPrefix:
         text = source("sums_by_prefix.cu", {**feature_constants(job), "THREADS": self.threads})
         self.codes = [KernelCode(text, name, (self.threads,)) for name in ("sum_columns", "scan_rows", "finish_cells")]
 
-    def add_launches(self, levels: LevelPlanes, shared_words: list[Word]) -> None:
+    def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
         job, schedule, (height, columns) = self.job, levels.schedule, levels.tile.shape
         sum_columns, scan_rows, finish_cells = map(self.device.load, self.codes)
         offsets, width = levels.planes * len(job.offsets), (columns - 1) * job.step[1] + job.window[1]
@@ -67,13 +72,13 @@ class SumsByPrefix:
         sums = schedule.pitched("sums", layers, height, width * job.program.word_bits // 8)
         across, warm_up = ceil_div(width, self.threads), max(job.window[0] / job.step[0] - 1, 0.1) / 2
         strips = strip_count(self.device, height, across * offsets, sum_columns.resident_blocks, warm_up)
-        arguments = *shared_words, *sums, *int32(width, levels.planes)
-        schedule.add(sum_columns, (across, strips, offsets), arguments)
-        schedule.add(scan_rows, (ceil_div(layers * height * WARP, self.threads),), arguments)
-        schedule.add(finish_cells, (ceil_div(columns, self.threads), height, levels.planes), arguments)
+        arguments = job_arguments | {"sums": {"planes": sums}, "width": width, "planes": levels.planes}
+        schedule.add(sum_columns, (across, strips, offsets), **arguments)
+        schedule.add(scan_rows, (ceil_div(layers * height * WARP, self.threads),), **arguments)
+        schedule.add(finish_cells, (ceil_div(columns, self.threads), height, levels.planes), **arguments)
 
 
-def sums_for(device: Device, job: Job) -> SumsInRegisters | SumsByPrefix:
+def sums_for(device: Device, job: Job) -> Strategy:
     program, tuning, width = job.program, device.tuning, job.window[1]
     if job.step == (1, 1) and len(job.offsets) <= _MOST_UNROLLED_OFFSETS and width + 4 <= SLACK_COLUMNS:
         results = len(job.features) * (2 if job.combine == "range" else 1) * program.real_bits // 32

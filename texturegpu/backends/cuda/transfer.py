@@ -8,10 +8,10 @@ import cupy as cp
 import numpy as np
 from cupy.cuda import runtime
 
-from texturegpu.backends.base import is_on_device
-from texturegpu.backends.cuda.device import pitch_for
-from texturegpu.backends.cuda.levels import readable_type
-from texturegpu.backends.cuda.runtime import CupyDevice
+from texturegpu.arrays import is_on_device
+from .device import pitch_for
+from .levels import readable_type
+from .runtime import CupyDevice
 
 _MOST_PITCH = 2**31 - 1  # of a 2-D copy
 
@@ -36,30 +36,18 @@ def to_device(device: CupyDevice, array: Any) -> Any:
         array, row_stride = np.ascontiguousarray(array), row_bytes
     pitch = pitch_for(row_bytes)
     memory = device.allocate(count * rows * pitch)
-    _copy_rows(
-        memory.ptr,
-        pitch,
-        array.ctypes.data,
-        row_stride,
-        row_bytes,
-        count * rows,
-        cp.cuda.get_current_stream(),
-    )
+    _copy_rows(cp.cuda.get_current_stream(), memory.ptr, pitch, array.ctypes.data, row_stride, row_bytes, count * rows)
     device.wait()  # the host array may be pinned, and then the copy has only been queued
     return cp.ndarray(array.shape, array.dtype, memory, (rows * pitch, pitch, array.itemsize))
 
 
-def _copy_rows(
-    target: int, target_pitch: int, source: int, source_pitch: int, row_bytes: int, rows: int, stream: Any
-) -> None:
-    if max(target_pitch, source_pitch) <= _MOST_PITCH:
-        runtime.memcpy2DAsync(
-            target, target_pitch, source, source_pitch, row_bytes, rows, runtime.memcpyDefault, stream.ptr
-        )
+def _copy_rows(stream: Any, to: int, to_pitch: int, source: int, source_pitch: int, row_bytes: int, rows: int) -> None:
+    if max(to_pitch, source_pitch) <= _MOST_PITCH:
+        runtime.memcpy2DAsync(to, to_pitch, source, source_pitch, row_bytes, rows, runtime.memcpyDefault, stream.ptr)
         return
     for row in range(rows):
         runtime.memcpyAsync(
-            target + row * target_pitch, source + row * source_pitch, row_bytes, runtime.memcpyDefault, stream.ptr
+            to + row * to_pitch, source + row * source_pitch, row_bytes, runtime.memcpyDefault, stream.ptr
         )
 
 
@@ -75,29 +63,13 @@ class Downloads:
         """`maps` is contiguous; `out` is the same (planes, bands, rows, columns) part of a contiguous array."""
         self._stream.wait_event(cp.cuda.get_current_stream().record())
         planes, bands, rows, columns = maps.shape
-        band_bytes = rows * columns * 4
         if out[0, 0].flags.c_contiguous:  # then one copy takes each band as a row
-            pitch = out.strides[1] if bands > 1 else out.strides[0]
-            _copy_rows(
-                out.ctypes.data,
-                max(pitch, band_bytes),
-                maps.data.ptr,
-                band_bytes,
-                band_bytes,
-                planes * bands,
-                self._stream,
-            )
+            size, pitch = 4 * rows * columns, out.strides[1] if bands > 1 else out.strides[0]
+            _copy_rows(self._stream, out.ctypes.data, max(pitch, size), maps.data.ptr, size, size, planes * bands)
         else:
+            size, pitch = 4 * columns, out.strides[2]
             for index in np.ndindex(planes, bands):
-                _copy_rows(
-                    out[index].ctypes.data,
-                    out.strides[2],
-                    maps[index].data.ptr,
-                    4 * columns,
-                    4 * columns,
-                    rows,
-                    self._stream,
-                )
+                _copy_rows(self._stream, out[index].ctypes.data, pitch, maps[index].data.ptr, size, size, rows)
         self._pending.append((self._stream.record(), maps))
         self.wait(leave=1)
 

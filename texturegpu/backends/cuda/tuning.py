@@ -26,7 +26,7 @@ class Tuning:
     most_scratch_bytes: int = 2**30
     # Work in one launch for each multiprocessor, to stay far under a display's watchdog
     pairs_per_launch: int = 2**20  # pixels times offsets
-    updates_per_launch: int = 2**23  # of a histogram, in `count_together`
+    updates_per_launch: int = 2**23  # of a histogram, in `count_in_block_histogram`
     # Host output comes back in parts of this size, while the next part is computed
     download_bytes: int = 2**25
 
@@ -42,8 +42,8 @@ class Tuning:
     # count_by_matching
     most_matching_area: int = 36 * 36
     matching_threads: int = 128
-    # count_together
-    together_threads: int = 256
+    # count_in_block_histogram
+    block_histogram_threads: int = 256
     # Strips are this many times the length that balances their warm-up against an uneven finish
     strip_scale: float = 1.0
 

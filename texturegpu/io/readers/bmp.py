@@ -1,4 +1,4 @@
-"""BMP. Pillow decodes palettes and run lengths; bit fields are taken apart here, since it knows only a few."""
+"""BMP, through Pillow, which is steered round its two gaps: gray palettes, and most bit fields."""
 
 import struct
 from io import BytesIO
@@ -7,82 +7,46 @@ import numpy as np
 from PIL.BmpImagePlugin import BmpImageFile
 
 from texturegpu.io.channels import Channels, Model, scale_of_depth
-from texturegpu.io.faults import Unreadable
-from texturegpu.io.limits import check_claim, check_shape
-from texturegpu.io.raster import BOTTOM_UP, UPRIGHT, DecodedRaster, Frame, FrameSource, StridedRaster
-from texturegpu.io.readers.pillow import check_room, samples_of
+from texturegpu.io.limits import check_claim
+from texturegpu.io.raster import BOTTOM_UP, UPRIGHT, DecodedRaster, StoredFrame
+from texturegpu.io.source import Source
+from .pillow import open_header, palette_of, samples_of
 
-_PLAIN, _RUN_LENGTHS, _BIT_FIELDS, _ALPHA_BIT_FIELDS = 0, (1, 2), 3, 6  # kinds of compression
-_FILE_HEADER, _CORE_HEADER, _MASKS_START = 14, 12, 54
-_PLAIN_MASKS = {16: (0x7C00, 0x3E0, 0x1F), 24: (0xFF0000, 0xFF00, 0xFF), 32: (0xFF0000, 0xFF00, 0xFF)}
+_INFO, _COMPRESSION, _MASKS = 14, 30, 54  # where they start
+_BIT_FIELDS, _ALPHA_BIT_FIELDS = 3, 6
 _MAX_RUN_RATIO = 2**15  # a row can end early, so run lengths have no true limit
 
 
-class BmpSource(FrameSource):
+class BmpSource(Source):
     def _open(self) -> None:
-        self._head = self.file.read(0, 256)
-        self._start, self._header_size = struct.unpack_from("<II", self._head, 10)
-        if self._header_size == _CORE_HEADER:
-            (width, height, self._bits), self._compression = struct.unpack_from("<HH2xH", self._head, 18), _PLAIN
-        else:
-            width, height, self._bits, self._compression = struct.unpack_from("<ii2xHI", self._head, 18)
-        self._shape, self._orientation = (abs(height), width), BOTTOM_UP if height > 0 else UPRIGHT
-        check_shape(*self._shape)
-        self._row_bytes = -(-width * self._bits // 32) * 4
-        least = self._row_bytes * (abs(height) - 1) + -(-width * self._bits // 8)
-        if self._compression in _RUN_LENGTHS:
-            least //= _MAX_RUN_RATIO
-        elif self._compression not in (_PLAIN, _BIT_FIELDS, _ALPHA_BIT_FIELDS):
-            raise Unreadable(f"BMP compression {self._compression} is not supported")
-        check_claim(*self._shape, least, self.file.size - self._start)
+        self._data = self.file.read()
 
-    def _frame(self, index: int) -> Frame:
-        if self._bits <= 8:
-            return self._palette_frame()
-        if self._bits not in _PLAIN_MASKS or self._compression in _RUN_LENGTHS:
-            raise Unreadable(f"BMP of {self._bits} bits a pixel and compression {self._compression} is not supported")
-        masks = self._masks()
-        depth = max(8, *(mask.bit_count() for mask in masks[:3]))
-        dtype = np.min_scalar_type(2**depth - 1)
-        raster = DecodedRaster(self._shape, dtype, lambda: self._fields(masks, depth, dtype))
-        return Frame(raster, Channels.usual(len(masks), scale_of_depth(depth)), self._orientation)
+    def _frame(self, index: int) -> StoredFrame:
+        data, size = bytearray(self._data), self._data[_INFO]
+        bits, compression = struct.unpack_from("<HI", data, 28) if size > 12 else (data[24], 0)
+        if bits <= 8:  # Pillow drops a palette that looks gray, and then misreads the depth
+            data[_INFO + size : _INFO + size + 3] = b"\1\0\0"
+        elif compression in (_BIT_FIELDS, _ALPHA_BIT_FIELDS):
+            data[_COMPRESSION] = 0
+        image = open_header(BmpImageFile, BytesIO(data))
+        shape, (decoder, _, start, (*_, row_bytes, direction)) = (image.height, image.width), image.tile[0]
+        least = shape[0] * shape[1] * bits // 8 // (1 if decoder == "raw" else _MAX_RUN_RATIO)
+        check_claim(*shape, least, len(data) - start)
+        channels = Channels.usual(3, 256)
+        if bits <= 8:
+            image.palette.palette = self._data[_INFO + size :][: len(image.palette.palette)]
+            channels = Channels(Model.PALETTE, palette=palette_of(image))
+        elif compression and any(masks := struct.unpack_from("<3I", data, _MASKS)):
+            alpha = struct.unpack_from("<I", data, _MASKS + 12) if size >= 56 or compression != _BIT_FIELDS else ()
+            stored = np.ndarray((*shape, bits // 8), np.uint8, self._data, start, (row_bytes, bits // 8, 1))
+            return _bit_fields(stored, (*masks, *filter(None, alpha)), BOTTOM_UP if direction < 0 else UPRIGHT)
+        return StoredFrame(DecodedRaster(shape, np.uint8, lambda: samples_of(image)), channels)
 
-    def _palette_frame(self) -> Frame:
-        data, first = bytearray(self.file.read()), _FILE_HEADER + self._header_size
-        # Pillow drops a palette that looks gray, and then misreads the depth. So it is shown a coloured first entry.
-        first_colour, data[first : first + 3] = data[first : first + 3], b"\1\0\0"
-        image = BmpImageFile(BytesIO(data))
-        assert image.palette is not None
-        entry_bytes = 3 if self._header_size == _CORE_HEADER else 4
-        entries = np.frombuffer(first_colour + bytes(image.palette.palette)[3 : 256 * entry_bytes], np.uint8)
-        check_room(*self._shape, 1)
-        image.palette = None
-        raster = DecodedRaster(self._shape, np.uint8, lambda: samples_of(image))
-        return Frame(raster, Channels(Model.PALETTE, palette=entries.reshape(-1, entry_bytes)[:, 2::-1]))
 
-    def _masks(self) -> tuple[int, ...]:
-        """The bits of red, green, blue and, if there is any, alpha."""
-        if self._compression == _PLAIN:
-            return _PLAIN_MASKS[self._bits]
-        has_alpha = self._header_size >= 56 or self._compression == _ALPHA_BIT_FIELDS
-        masks = struct.unpack_from("<4I" if has_alpha else "<3I", self._head, _MASKS_START)
-        if not any(masks[:3]):
-            return _PLAIN_MASKS[self._bits]
-        return masks if masks[-1] else masks[:3]
-
-    def _fields(self, masks: tuple[int, ...], depth: int, dtype: np.dtype) -> np.ndarray:
-        """Each field on the scale of `depth` bits, since those of one pixel can differ in width."""
-        height, width = self._shape
-        check_room(height, width, 4 * dtype.itemsize)
-        size = self._bits // 8
-        stored = StridedRaster(self.file, self._start, self._shape, np.dtype(np.uint8), (self._row_bytes, size, 1))
-        pixels = stored.read(range(height), range(width), list(range(size)))
-        whole_bytes = [0xFF << 8 * place for place in range(size)]
-        if all(mask in whole_bytes for mask in masks):
-            return pixels[..., [whole_bytes.index(mask) for mask in masks]]
-        words = pixels.view(f"<u{size}")[..., 0]
-        samples = np.zeros((height, width, len(masks)), dtype)
-        for channel, mask in enumerate(masks):
-            if mask:
-                samples[..., channel] = (words & mask) * np.uint64(2**depth - 1) // mask
-        return samples
+def _bit_fields(stored: np.ndarray, masks: tuple[int, ...], orientation: int) -> StoredFrame:
+    """Red, green, blue and perhaps alpha, all on the scale of the deepest colour."""
+    depth = max(8, *(mask.bit_count() for mask in masks[:3]))
+    words = np.pad(stored, [(0, 0), (0, 0), (0, 4 - stored.shape[-1])]).view("<u4")
+    fields = ((words & mask) * np.uint64(2**depth - 1) // max(mask, 1) for mask in masks)
+    samples = np.dstack([field.astype(np.min_scalar_type(2**depth - 1)) for field in fields])
+    return StoredFrame(DecodedRaster.of(samples), Channels.usual(len(masks), scale_of_depth(depth)), orientation)

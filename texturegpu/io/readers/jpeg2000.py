@@ -11,15 +11,16 @@ import tifffile
 from texturegpu.io.channels import Channels, Model, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.georeference import Georeference, georeference_of
-from texturegpu.io.limits import check_memory, check_shape
-from texturegpu.io.raster import DecodedRaster, Frame, FrameSource
+from texturegpu.io.limits import check_decodable, check_shape
+from texturegpu.io.raster import DecodedRaster, StoredFrame
+from texturegpu.io.source import Source
 
 _CODESTREAM, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"
 _GEOTIFF_BOX = b"uuid" + bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _CMYK, _GRAY = 12, 17  # enumerated colour spaces
 
 
-class Jpeg2000Source(FrameSource):
+class Jpeg2000Source(Source):
     def _open(self) -> None:
         self._data = self.file.read()
         start = 0 if self._data.startswith(_CODESTREAM) else self._data.find(_CODESTREAM, self._data.find(b"jp2c"))
@@ -43,13 +44,13 @@ class Jpeg2000Source(FrameSource):
             return Channels(Model.GRAY, count, full_scale=full_scale)
         return Channels.usual(count, full_scale)
 
-    def _frame(self, index: int) -> Frame:
+    def _frame(self, index: int) -> StoredFrame:
         raster = DecodedRaster(self._shape, self._dtype, self._decode)
-        return Frame(raster, self._channels, georeference=self._georeference())
+        return StoredFrame(raster, self._channels, georeference=self._georeference())
 
     def _decode(self) -> np.ndarray:
         count = self._shape[0] * self._shape[1] * self._channels.count
-        check_memory(*self._shape, count * (4 + self._dtype.itemsize))  # the decoder works in 32 bits
+        check_decodable(*self._shape, count * (4 + self._dtype.itemsize))  # the decoder works in 32 bits
         samples = imagecodecs.jpeg2k_decode(self._data, planar=False)
         if samples.size != count or samples.dtype != self._dtype:
             raise Unreadable("its components differ in size or depth")

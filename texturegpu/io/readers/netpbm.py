@@ -8,8 +8,9 @@ import numpy as np
 
 from texturegpu.io.channels import Channels, Model
 from texturegpu.io.faults import Unreadable
-from texturegpu.io.limits import MAX_HEADER_BYTES, MAX_PIXELS, check_claim, check_memory, check_shape
-from texturegpu.io.raster import BOTTOM_UP, UPRIGHT, DecodedRaster, Frame, FrameSource, Raster, StridedRaster
+from texturegpu.io.limits import MAX_HEADER_BYTES, MAX_PIXELS, check_claim, check_decodable, check_shape
+from texturegpu.io.raster import BOTTOM_UP, UPRIGHT, DecodedRaster, Raster, StoredFrame, StridedRaster
+from texturegpu.io.source import Source
 
 _COMMENT = rb"#[^\r\n]*+"
 _GAP = rb"(?:\s|" + _COMMENT + rb")*+"
@@ -42,7 +43,7 @@ class _Header:
         return -(-samples // 8) if self.kind in _BIT_KINDS else samples * self.dtype.itemsize
 
 
-class NetpbmSource(FrameSource):
+class NetpbmSource(Source):
     def _open(self) -> None:
         self._headers = [self._header_at(0)]
         while self._headers[-1].kind not in _TEXT_KINDS:  # binary images can follow one another
@@ -54,7 +55,7 @@ class NetpbmSource(FrameSource):
             except Unreadable as fault:
                 self._break = Unreadable(f"frame {len(self._headers)}: {fault}")
                 break
-        self._count = len(self._headers)
+        self.frame_count = len(self._headers)
 
     def _header_at(self, offset: int) -> _Header:
         head = self.file.read(offset, MAX_HEADER_BYTES)
@@ -65,9 +66,9 @@ class NetpbmSource(FrameSource):
         check_claim(*header.shape, header.shape[0] * header.row_bytes, self.file.size - header.start)
         return header
 
-    def _frame(self, index: int) -> Frame:
+    def _frame(self, index: int) -> StoredFrame:
         header, raster = self._headers[index], self._raster(self._headers[index])
-        return Frame(raster, header.channels, BOTTOM_UP if header.kind in _FLOAT_KINDS else UPRIGHT)
+        return StoredFrame(raster, header.channels, BOTTOM_UP if header.kind in _FLOAT_KINDS else UPRIGHT)
 
     def _raster(self, header: _Header) -> Raster:
         if header.kind in _TEXT_KINDS + _BIT_KINDS:
@@ -80,13 +81,13 @@ class NetpbmSource(FrameSource):
 
     def _read_bits(self, header: _Header) -> np.ndarray:
         height, width = header.shape
-        check_memory(height, width, 2 * height * width)
+        check_decodable(height, width, 2 * height * width)
         packed = np.frombuffer(self.file.read(header.start, height * header.row_bytes), np.uint8)
         return np.unpackbits(packed.reshape(height, -1), axis=1, count=width)
 
     def _read_text(self, header: _Header) -> np.ndarray:
         count = header.shape[0] * header.row_bytes
-        check_memory(*header.shape, 3 * self.file.size + 8 * count)
+        check_decodable(*header.shape, 3 * self.file.size + 8 * count)
         text = re.sub(_COMMENT, b"", self.file.read(header.start))
         if junk := re.search(rb"[^\d\s]", text):
             text = text[: junk.start()]

@@ -6,17 +6,19 @@ from io import BytesIO
 from numpy.lib import format as npy_format
 
 from texturegpu.io.channels import Channels
-from texturegpu.io.faults import CutShort, Unreadable
+from texturegpu.io.faults import CutShort, Unreadable, quietly
 from texturegpu.io.limits import MAX_HEADER_BYTES, MAX_PIXELS, check_claim, check_shape
-from texturegpu.io.raster import Frame, FrameSource, StridedRaster
+from texturegpu.io.raster import StoredFrame, StridedRaster
+from texturegpu.io.source import Source
 
 
-class NpySource(FrameSource):
+class NpySource(Source):
     def _open(self) -> None:
         head = BytesIO(self.file.read(0, MAX_HEADER_BYTES))
         is_first_version = npy_format.read_magic(head) == (1, 0)
         read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
-        shape, is_fortran, self._dtype = read_header(head)
+        with quietly():
+            shape, is_fortran, self._dtype = read_header(head)
         self._start = head.tell()
         if self._dtype.hasobject:
             raise Unreadable("it holds pickled Python objects, which are never loaded; save an array of numbers")
@@ -37,15 +39,15 @@ class NpySource(FrameSource):
         held = self.file.size - self._start
         # In Fortran order the frames are interleaved, so that none is whole until all are.
         check_claim(height, width, frame_bytes * (declared if is_fortran else min(declared, 1)), held)
-        self._count = min(declared, held // frame_bytes)
-        if self._count < declared:
-            self._break = CutShort(f"it holds {self._count} whole frame(s) of {declared}")
+        self.frame_count = min(declared, held // frame_bytes)
+        if self.frame_count < declared:
+            self._break = CutShort(f"it holds {self.frame_count} whole frame(s) of {declared}")
 
-    def _frame(self, index: int) -> Frame:
+    def _frame(self, index: int) -> StoredFrame:
         *stack, height, width, channels = self._shape
         offset = self._start
         for size, stride in zip(stack[::-1], self._strides[-4::-1], strict=True):
             index, place = divmod(index, size)
             offset += place * stride
         raster = StridedRaster(self.file, offset, (height, width), self._dtype, self._strides[-3:])
-        return Frame(raster, Channels.usual(channels))
+        return StoredFrame(raster, Channels.usual(channels))

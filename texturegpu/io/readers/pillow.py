@@ -3,40 +3,46 @@
 Those of large formats avoid `Image.open`, which goes by a limit on size that is set for the whole process.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from io import BytesIO
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from texturegpu.io.faults import Unreadable
-from texturegpu.io.limits import check_memory
+from texturegpu.io.faults import Unreadable, quietly
+from texturegpu.io.limits import check_decodable
 from texturegpu.io.raster import UPRIGHT
 
 _ORIENTATION_TAG = 274
 _PIXELS_AT_A_TIME = 2**20
 
 
-@contextmanager
-def header_faults() -> Iterator[None]:
-    """Around `Image.open`, or imageio's call of it, whose own messages speak of attacks and plug-ins."""
+def open_header(plugin: Callable[[BytesIO], Any], file: BytesIO) -> Any:
+    """The image that one of Pillow's plug-ins makes of a file, with nothing decoded yet."""
     try:
-        yield
-    except (OSError, Image.DecompressionBombError) as error:
-        if isinstance(error.__cause__ or error, Image.DecompressionBombError):
-            limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-            raise Unreadable(f"its header claims more than {limit:,} pixels, the limit for this format") from error
+        with quietly():
+            return plugin(file)
+    except Image.DecompressionBombError as error:  # whose own message speaks of attacks
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise Unreadable(f"its header claims more than {limit:,} pixels, the limit for this format") from error
+    except Image.UnidentifiedImageError as error:
         raise Unreadable("it is damaged or truncated: its header cannot be read") from error
 
 
-def check_room(height: int, width: int, pixel_bytes: int) -> None:
-    """Pillow's image, with colour padded to four bytes, and our copy of it are in memory together."""
-    check_memory(height, width, height * width * (pixel_bytes + (4 if pixel_bytes == 3 else pixel_bytes)))
+def palette_of(image: Image.Image) -> np.ndarray:
+    """Rows of red, green, blue and alpha, with nothing decoded."""
+    assert image.palette is not None
+    swatch = Image.frombytes("P", (256, 1), bytes(range(256)))
+    swatch.putpalette(image.palette.palette, image.palette.rawmode or "RGB")
+    swatch.info = image.info
+    return np.asarray(swatch.convert("RGBA"))[0]
 
 
 def samples_of(image: Image.Image) -> np.ndarray:
     """The image as an array. It goes by strips, since `numpy.array(image)` holds two more copies on the way."""
     width, height = image.size
+    check_decodable(height, width, height * width * (2 if image.mode in "1LP" else 8))  # Pillow's image, and our copy
     corner = np.asarray(image.crop((0, 0, 1, 1)))
     samples = np.empty((height, width, *corner.shape[2:]), corner.dtype)
     rows = max(_PIXELS_AT_A_TIME // width, 1)
@@ -51,7 +57,8 @@ def exif_orientation(exif: bytes | None) -> int:
         return UPRIGHT
     try:
         tags = Image.Exif()
-        tags.load(exif)
-        return int(tags.get(_ORIENTATION_TAG, UPRIGHT))
+        with quietly():
+            tags.load(exif)
+            return int(tags.get(_ORIENTATION_TAG, UPRIGHT))
     except Exception:  # Pillow raises many types here
         return UPRIGHT

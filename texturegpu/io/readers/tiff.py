@@ -12,8 +12,9 @@ from tifffile import EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffPage
 from texturegpu.io.channels import Channels, Model, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.georeference import GEOTIFF_TAGS, georeference_of
-from texturegpu.io.raster import UPRIGHT, Frame, FrameSource
-from texturegpu.io.readers.tiff_segments import TiffRaster
+from texturegpu.io.raster import UPRIGHT, StoredFrame
+from texturegpu.io.source import Source
+from .tiff_segments import TiffRaster
 
 _PHOTOMETRIC, _ORIENTATION, _INK_SET, _NODATA = 262, 274, 332, 42113
 # tifffile skips a tag that it cannot read. Without one of these, the pixels or their place would be wrong.
@@ -37,7 +38,7 @@ class _Place:
     mask_page: int | None = None
 
 
-class TiffSource(FrameSource):
+class TiffSource(Source):
     def _open(self) -> None:
         # The flags turn off short cuts that give pages without their tags.
         self._tiff = tifffile.TiffFile(self.file.stream, is_lsm=False, is_ndpi=False, is_scanimage=False)
@@ -56,7 +57,7 @@ class TiffSource(FrameSource):
             self._places = [_Place(0)]  # an overview or a mask that was saved by itself
         elif len(self._places) == 1:
             self._find_unlisted_frames(self._page(self._places[0].page))
-        self._count = len(self._places)
+        self.frame_count = len(self._places)
 
     def _may_have_lost_mask(self, place: _Place) -> bool:
         """In a GeoTIFF, the page that could not be read is more likely this frame's mask than another frame."""
@@ -120,7 +121,7 @@ class TiffSource(FrameSource):
             self._places = [_Place(self._places[0].page, shift=index * page.nbytes) for index in range(count)]
             self._break = CutShort(f"it holds {count} whole frames of {declared}") if count < declared else None
 
-    def _frame(self, index: int) -> Frame:
+    def _frame(self, index: int) -> StoredFrame:
         place = self._places[index]
         page = self._page(place.page)
         nodata = _nodata(page)
@@ -131,7 +132,7 @@ class TiffSource(FrameSource):
         georeference = georeference_of(page)
         # A georeference places the pixels as they are stored, so turning them would move them on the ground.
         orientation = UPRIGHT if georeference else page.tags.valueof(_ORIENTATION, UPRIGHT)
-        return Frame(raster, _channels(page, raster.dtype, nodata, takes_y), orientation, georeference, mask)
+        return StoredFrame(raster, _channels(page, raster.dtype, nodata, takes_y), orientation, georeference, mask)
 
 
 def _channels(page: TiffPage, dtype: np.dtype, nodata: float | None, takes_y: bool) -> Channels:

@@ -1,4 +1,4 @@
-"""The samples of a TIFF page, read from only the strips or tiles that a region touches."""
+"""The samples of a TIFF page, read from only the strips or tiles that a patch touches."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -10,9 +10,9 @@ from tifffile import COMPRESSION, PLANARCONFIG, TIFF, TiffPage
 
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
-from texturegpu.io.limits import MAX_DEFLATE_RATIO, MAX_PIXELS, check_claim, check_memory, check_shape
+from texturegpu.io.limits import MAX_DEFLATE_RATIO, MAX_PIXELS, check_claim, check_decodable, check_shape
 from texturegpu.io.raster import Raster, select_channels
-from texturegpu.io.readers.long_strips import DECODERS, LongStrip
+from .long_strips import DECODERS, LongStrip
 
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
 # The most that each can shrink its input. The others have no such limit.
@@ -64,7 +64,7 @@ class TiffRaster(Raster):
         self._choose_method()
         self._check_segments()
         self._decode = page.decode  # made now, as it reads tags, which only one thread may do
-        # For each plane, the lowest segments of the last region, since the next region usually starts in them.
+        # For each plane, the lowest segments of the last patch, since the next patch usually starts in them.
         self._kept: dict[int, dict[int, Segment]] = {}
         self._lock = threading.Lock()
 
@@ -177,7 +177,7 @@ class TiffRaster(Raster):
 
     def _decode_segment(self, index: int) -> np.ndarray:
         page, (height, width) = self._page, self._segment_shape
-        check_memory(height, width, 2 * self._segment_bytes)
+        check_decodable(height, width, 2 * self._segment_bytes)
         data = self._file.read(*self._extent(index))
         if page.compression in _JPEG and (self._takes_y or self._is_planar):  # tifffile would ask for RGB
             import imagecodecs

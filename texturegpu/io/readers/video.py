@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.extras import import_extra
+from texturegpu.errors import import_extra
 from texturegpu.io.channels import Channels, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
-from texturegpu.io.raster import UPRIGHT, DecodedRaster, Frame, FrameSource
+from texturegpu.io.raster import UPRIGHT, DecodedRaster, StoredFrame
+from texturegpu.io.source import Source
 
 # Playlists and the like are left out, so that a file cannot make FFmpeg open other files or addresses.
 _DEMUXERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ivf,ogg,asf,nut,mxf,h264,hevc"
 _ORIENTATION_OF_ANGLE = {90: 8, 180: 3, 270: 6}  # counter-clockwise
 
 
-class VideoSource(FrameSource):
+class VideoSource(Source):
     def _open(self) -> None:
         try:
             av = import_extra("av", "video", "compressed video")
@@ -36,13 +37,13 @@ class VideoSource(FrameSource):
         if not videos:
             self._container.close()
             raise Unreadable("it holds no video")
-        self._stream, self._count = videos[0], None
+        self._stream, self.frame_count = videos[0], None
 
     def close(self) -> None:
         self._container.close()
         super().close()
 
-    def _frames(self, wanted: range) -> Iterator[Frame]:
+    def _frames(self, wanted: range) -> Iterator[StoredFrame]:
         for index, picture in enumerate(self._pictures()):
             if picture.is_corrupt:
                 raise Unreadable(f"it is damaged or cut short in frame {index}, after {index} whole frame(s)")
@@ -51,7 +52,7 @@ class VideoSource(FrameSource):
             if index in wanted:
                 samples, channels = _samples(picture)
                 orientation = _ORIENTATION_OF_ANGLE.get(picture.rotation % 360, UPRIGHT)
-                yield Frame(DecodedRaster.of(samples), channels, orientation)
+                yield StoredFrame(DecodedRaster.of(samples), channels, orientation)
 
     def _pictures(self) -> Iterator[Any]:
         count, last, is_cut = 0, None, self._lacks_end

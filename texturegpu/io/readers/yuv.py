@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from texturegpu.io.channels import Channels, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
 from texturegpu.io.layouts import Layout
-from texturegpu.io.limits import MAX_HEADER_BYTES, check_memory, check_shape
-from texturegpu.io.raster import DecodedRaster, Frame, FrameSource, Raster, StridedRaster, check_samples
+from texturegpu.io.limits import MAX_HEADER_BYTES, check_decodable, check_shape
+from texturegpu.io.raster import DecodedRaster, Raster, StoredFrame, StridedRaster, check_samples
+from texturegpu.io.source import Source
 
 Y4M_SIGNATURE = b"YUV4MPEG2"
 _COLOUR_SPACE = re.compile(
@@ -20,38 +21,35 @@ _COLOUR_SPACE = re.compile(
 _SKIPPED_AT_A_TIME = 2**20
 
 
-class _YuvSource(FrameSource):
+class _YuvSource(Source):
     """Frames of one `Layout`, one after another."""
 
     _layout: Layout
+    _offsets: Sequence[int]  # where each frame's samples start in a file
     _most: int | None = None  # the greatest sample that is allowed, where that is checked
-
-    def _offset(self, index: int) -> int:
-        """Where a frame's samples start in a file."""
-        raise NotImplementedError
 
     def _starts_frame(self, index: int) -> bool:
         """Read from a pipe what comes before a frame's samples; whether a frame must now follow."""
         return False
 
-    def _frame(self, index: int) -> Frame:
+    def _frame(self, index: int) -> StoredFrame:
         layout, size = self._layout, self._layout.stored_type.itemsize
         shape, strides = (layout.height, layout.width), (layout.width * size, size, size)
         return self._frame_of(
-            StridedRaster(self.file, self._offset(index), shape, layout.stored_type, strides, self._most)
+            StridedRaster(self.file, self._offsets[index], shape, layout.stored_type, strides, self._most)
         )
 
-    def _frame_of(self, raster: Raster) -> Frame:
+    def _frame_of(self, raster: Raster) -> StoredFrame:
         layout = self._layout
         padding = 16 - layout.depth if layout.high_bits else 0
-        return Frame(raster, Channels(full_scale=scale_of_depth(layout.depth), padding_bits=padding))
+        return StoredFrame(raster, Channels(full_scale=scale_of_depth(layout.depth), padding_bits=padding))
 
-    def _frames(self, wanted: range) -> Iterator[Frame]:
+    def _frames(self, wanted: range) -> Iterator[StoredFrame]:
         return self._piped_frames(wanted) if self.file.is_pipe else super()._frames(wanted)
 
-    def _piped_frames(self, wanted: range) -> Iterator[Frame]:
+    def _piped_frames(self, wanted: range) -> Iterator[StoredFrame]:
         layout = self._layout
-        check_memory(layout.height, layout.width, layout.luma_bytes)
+        check_decodable(layout.height, layout.width, layout.luma_bytes)
         for index in range(wanted.stop):
             is_promised = self._starts_frame(index)
             luma = np.empty(layout.luma_bytes, np.uint8)
@@ -85,18 +83,18 @@ class RawSource(_YuvSource):
                 f"{layout.frame_bytes} bytes, and {self.file.size} bytes = {whole} x {layout.frame_bytes} + {rest}; "
                 "the layout (--raw) is wrong, or the file is cut short"
             )
-        self._count = None if self.file.is_pipe else whole
-
-    def _offset(self, index: int) -> int:
-        return index * self._layout.frame_bytes
+        self.frame_count = None if self.file.is_pipe else whole
+        self._offsets = range(0, self.file.size, layout.frame_bytes)
 
 
 class Y4mSource(_YuvSource):
+    _offsets: "array[int]"
+
     def _open(self) -> None:
         header = self.file.stream.readline(MAX_HEADER_BYTES) if self.file.is_pipe else self._line_at(0)
         self._layout = parse_y4m_header(header)
         if self.file.is_pipe:
-            self._count = None
+            self.frame_count = None
             return
         self._offsets = array("q")
         try:
@@ -105,7 +103,7 @@ class Y4mSource(_YuvSource):
             if not self._offsets:
                 raise
             self._break = fault
-        self._count = len(self._offsets)
+        self.frame_count = len(self._offsets)
 
     def _line_at(self, offset: int) -> bytes:
         text = self.file.read(offset, 128)
@@ -122,9 +120,6 @@ class Y4mSource(_YuvSource):
                 raise _cut(len(self._offsets), self.file.size - offset, layout)
             self._offsets.append(offset)
             offset += layout.frame_bytes
-
-    def _offset(self, index: int) -> int:
-        return self._offsets[index]
 
     def _starts_frame(self, index: int) -> bool:
         if line := self.file.stream.readline(MAX_HEADER_BYTES):

@@ -7,8 +7,8 @@ from xml.sax.saxutils import escape
 import numpy as np
 
 from texturegpu.io.georeference import GEOTIFF_TAGS, Georeference
-from texturegpu.io.store.header import Header
 from texturegpu.spec import Spec
+from .header import Header
 
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 _RASTER_TYPE_KEY, _PIXEL_IS_POINT = 1025, 2

@@ -7,17 +7,14 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from texturegpu import __version__
+from texturegpu.features.family import MAX_LEVELS
+from texturegpu.io.faults import Unreadable
 from texturegpu.io.georeference import GEOTIFF_TAGS, Georeference
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
-from texturegpu.spec.settings import MAX_LEVELS
 
 FORMAT_NAME = "texturegpu-maps"
 FORMAT_VERSION = 1
-
-
-class UnusableHeader(ValueError):
-    """The text is not a header that this release can read. The message is the cause."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +60,10 @@ class Header:
         """The inverse of `to_json`. Unknown keys are ignored, so that a version can gain some."""
         try:
             return _parse(json.loads(text))
-        except UnusableHeader:
-            raise
         except KeyError as error:
-            raise UnusableHeader(f"its metadata is damaged: {error} is missing") from None
+            raise Unreadable(f"its metadata is damaged: {error} is missing") from None
         except (ValueError, OverflowError, RecursionError) as error:
-            raise UnusableHeader(f"its metadata is damaged: {error}") from None
+            raise Unreadable(f"its metadata is damaged: {error}") from None
 
 
 def is_header(text: str) -> bool:
@@ -87,10 +82,10 @@ def _georeference_record(georeference: Georeference) -> dict[str, Any]:
 
 def _parse(record: Any) -> Header:
     if not isinstance(record, dict) or record.get("format") != FORMAT_NAME:
-        raise UnusableHeader("it holds no maps that texturegpu stored")
+        raise Unreadable("it holds no maps that texturegpu stored")
     version = _whole(record["format_version"], "format_version", 1, 2**63)
     if version > FORMAT_VERSION:
-        raise UnusableHeader(
+        raise Unreadable(
             f"it is stored in format version {version}, and texturegpu {__version__} reads up to version "
             f"{FORMAT_VERSION}; upgrade texturegpu"
         )

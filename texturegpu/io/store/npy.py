@@ -1,14 +1,17 @@
 """Maps as a plain .npy, with the header in a .json of the same stem."""
 
 import math
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from texturegpu.io.store.header import Header, UnusableHeader, is_header
-from texturegpu.io.store.raw import STORED_TYPE, RawWriter
+from texturegpu.io.faults import Unreadable
+from texturegpu.io.file import InputFile
+from .header import Header, is_header
+from .raw import STORED_TYPE, RawWriter
 
 SIGNATURE = np.lib.format.MAGIC_PREFIX
 
@@ -34,7 +37,7 @@ def is_own(path: Path) -> bool:
 
 def read_header(path: Path) -> Header:
     if not sidecar(path).is_file():
-        raise UnusableHeader(f"{sidecar(path).name}, which holds its band names and Spec, is missing")
+        raise Unreadable(f"{sidecar(path).name}, which holds its band names and Spec, is missing")
     header = Header.from_json(sidecar(path).read_bytes())
     with path.open("rb") as file:
         _skip_array_header(file, header)
@@ -44,22 +47,16 @@ def read_header(path: Path) -> Header:
 def read_values(path: Path, header: Header, every: int) -> np.ndarray:
     """Every `every`-th row and column of each band, as (planes, bands, rows, columns)."""
     bands, height, width = header.shape[-3:]
-    with path.open("rb") as file:
-        _skip_array_header(file, header)
-        if every == 1:
-            return np.fromfile(file, STORED_TYPE, math.prod(header.shape)).reshape(
-                header.plane_count, *header.shape[-3:]
-            )
-        offset = file.tell()
-        values = np.empty((header.plane_count, bands, math.ceil(height / every), math.ceil(width / every)), np.float32)
-        for plane, band, row in np.ndindex(values.shape[:3]):  # a memory map would keep all that it touched resident
-            file.seek(offset + STORED_TYPE.itemsize * width * ((plane * bands + band) * height + row * every))
-            values[plane, band, row] = np.frombuffer(file.read(STORED_TYPE.itemsize * width), STORED_TYPE)[::every]
-        return values
+    values = np.empty((header.plane_count, bands, math.ceil(height / every), math.ceil(width / every)), STORED_TYPE)
+    strides = (4 * bands * height * width, 4 * height * width, 4 * every * width, 4 * every)
+    with closing(InputFile(str(path))) as file:  # a memory map would keep all that it touched resident
+        _skip_array_header(file.stream, header)
+        file.read_strided(file.stream.tell(), strides, values)
+    return values
 
 
 def _skip_array_header(file: BinaryIO, header: Header) -> None:
     np.lib.format.read_magic(file)
     shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
     if (shape, fortran_order, dtype) != (header.shape, False, STORED_TYPE):
-        raise UnusableHeader(f"its .json describes float32 maps of shape {header.shape}, not {dtype} of shape {shape}")
+        raise Unreadable(f"its .json describes float32 maps of shape {header.shape}, not {dtype} of shape {shape}")

@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
-from texturegpu.io.faults import reading
-from texturegpu.io.store.geotags import extra_tags
-from texturegpu.io.store.header import Header, UnusableHeader, is_header
-from texturegpu.io.store.raw import STORED_TYPE, RawWriter
+from texturegpu.io.faults import Unreadable, reading
+from .geotags import extra_tags
+from .header import Header, is_header
+from .raw import STORED_TYPE, RawWriter
 
 SIGNATURES = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
 COMPRESSIONS = {"deflate": tifffile.COMPRESSION.ADOBE_DEFLATE, "zstd": tifffile.COMPRESSION.ZSTD}
@@ -107,13 +107,13 @@ def read_header(path: Path) -> Header:
     with tifffile.TiffFile(path) as tiff:
         first = tiff.pages.first
         if not is_header(first.description):
-            raise UnusableHeader("it is a TIFF, but holds no maps that texturegpu stored")
+            raise Unreadable("it is a TIFF, but holds no maps that texturegpu stored")
         header = Header.from_json(first.description)
         pages = _pages(tiff, header)
         for page in pages:
             if page.dtype != np.float32 or _layer_shape(page) != header.shape[-3:]:
                 found = f"{page.dtype} of shape {page.shape}"
-                raise UnusableHeader(f"its metadata is damaged: it describes maps of shape {header.shape}, not {found}")
+                raise Unreadable(f"its metadata is damaged: it describes maps of shape {header.shape}, not {found}")
         whole = len(pages) == header.plane_count > 0 and all(_is_whole(page, tiff.filehandle.size) for page in pages)
     return replace(header, whole=whole)
 

@@ -45,8 +45,8 @@ struct Combined {
   INLINE Combined() {
 #pragma unroll
     for (int f = 0; f < FEATURES; ++f) {
-      upper[f] = COMBINE == Combine::mean ? real(-0.0) : -infinity;  // adding to -0 needs no instruction
-      lower[f] = infinity;
+      upper[f] = COMBINE == Combine::mean ? real(-0.0) : not_a_number;  // adding to -0 needs no instruction
+      lower[f] = not_a_number;                                          // max and min pass over NaN
     }
   }
 

@@ -1,4 +1,4 @@
-// How kernels address global memory. The launchers pack these structs by value.
+// How kernels address global memory. The launchers fill these structs by the names of their fields.
 
 // Planes of our own. The base and both pitches are multiples of 256 bytes, so each row is aligned for any Vector.
 template <class T> struct Pitched {

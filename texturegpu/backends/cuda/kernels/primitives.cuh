@@ -51,8 +51,9 @@ INLINE f32 divide(f32 numerator, f32 denominator) {
   const f32 reciprocal = __fdividef(1.0f, denominator), guess = numerator * reciprocal;
   return fmaf(fmaf(-guess, denominator, numerator), reciprocal, guess);
 }
-INLINE f64 per_count(f64 numerator, f64 count, f64 scale) { return numerator / count * scale; }
-INLINE f64 divide(f64 numerator, f64 denominator) { return numerator / denominator; }
+// As in float32, dividing by 0 gives NaN.
+INLINE f64 divide(f64 numerator, f64 denominator) { return numerator / (denominator ? denominator : not_a_number); }
+INLINE f64 per_count(f64 numerator, f64 count, f64 scale) { return divide(numerator, count) * scale; }
 
 template <class Real> INLINE Real if_positive(Real test, Real then, Real otherwise) {
   return test > 0 ? then : otherwise;

@@ -1,9 +1,9 @@
 // Pixels to a padded plane of levels, with -1 for a pixel that is invalid or outside the image.
-// The arithmetic is that of `quantize.py`, step for step.
+// The arithmetic is that of `Quantizer`, step for step.
 // Given: THREADS, ROWS and COLUMNS (for each thread), Level, BY_EDGES, REFLECT, IS_BYTE.
 #include "pixels.cuh"
 
-// One axis of a tile, as `tiling.Span`: positions are those of the whole image.
+// One axis of a tile, as `Span`: positions are those of the whole image.
 struct Axis {
   i64 size, padded_start, padded_stop, source_start;
 

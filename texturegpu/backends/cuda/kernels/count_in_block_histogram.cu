@@ -89,7 +89,7 @@ template <int SIGN> INLINE void update(const Arguments& in, const Run& run, int 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) count_together(const Arguments in) {
+extern "C" __global__ void __launch_bounds__(THREADS) count_in_block_histogram(const Arguments in) {
   Shared& shared = shared_memory<Shared>();
   Table& table = TABLE_IS_SHARED ? *reinterpret_cast<Table*>(shared.table) : *in.tables.row(blockIdx.x, 0);
   for (i64 index = in.first_run + blockIdx.x; index < in.stop_run; index += gridDim.x) {

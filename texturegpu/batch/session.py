@@ -1,0 +1,108 @@
+"""A whole batch: from the paths that were given to stored maps, or to a table."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from texturegpu.errors import WrongArgument
+from texturegpu.io.formats import is_image
+from texturegpu.io.store.atomic import remove_stale_files
+from . import cluster
+from .discovery import Input, find_inputs
+from .engines import EngineChoice
+from .frames import Reader
+from .naming import inputs_named_like_outputs, name_outputs
+from .pipeline import Outcome, Outcomes, Task, process
+from .ranges import with_common_levels
+from .statistics import PoolMoments, write_table
+from .store_maps import StoreMaps
+
+
+@dataclass
+class Session:
+    paths: Sequence[Path]
+    reader: Reader
+    engine: EngineChoice
+    batch_range: bool  # whether all the inputs get one set of levels
+    memory: int
+    shard: slice
+    scheduler: str | None
+    say: Callable[[str], None]
+    count: Callable[[Outcome], None]  # is given each outcome of the main pass
+    show_progress: Callable[[str, Sequence[Input]], AbstractContextManager[Any]]  # gives `advance` and `within`
+
+    def store_maps(self, folder: Path, suffix: str, compress: str | None, preview: bool, overwrite: bool) -> None:
+        if compress and suffix != ".tif":
+            raise WrongArgument("compress", compress, "only --format tif can be compressed")
+        if str(folder) == "-" or (folder.exists() and not folder.is_dir()):
+            raise WrongArgument("out", str(folder), "give a folder")
+        with self._started(folder) as inputs:
+            folder.mkdir(parents=True, exist_ok=True)
+            remove_stale_files(folder)
+            read = [item.path for item in inputs] + ([self.reader.mask] if self.reader.mask else [])
+            where = folder.absolute() if self._client else folder
+            how = where, suffix, compress, preview, overwrite, inputs_named_like_outputs(read)
+            task = StoreMaps(self.reader, self._choose_engine(inputs), self.memory, *how)
+            for _ in self._work(task, name_outputs(inputs, folder, suffix, self.reader.options)):
+                pass
+            if self._client:
+                remove_stale_files(folder)  # of workers that died
+
+    def write_statistics(self, table: Path) -> None:
+        if table.is_dir():
+            raise WrongArgument("out", str(table), "it is a folder; give a file, such as stats.csv")
+        if table.is_file() and (is_image(table) or any(path.exists() and path.samefile(table) for path in self.paths)):
+            raise WrongArgument("out", str(table), "the table would replace an image; give a name such as stats.csv")
+        with self._started(table) as inputs:
+            task = PoolMoments(self.reader, self._choose_engine(inputs), self.memory)
+            write_table(table, inputs, self._work(task, inputs))
+
+    @contextmanager
+    def _started(self, out: Path) -> Iterator[list[Input]]:
+        """The inputs of all the shards, which must agree on names and on the range. The work stops with the block."""
+        self.reader.check_mask()
+        paths, mask, address = self.paths, self.reader.mask, self.scheduler
+        if address is not None:  # the workers' folders are not ours
+            paths = [path if str(path) == "-" else path.absolute() for path in paths]
+            self.reader = replace(self.reader, mask=mask and mask.absolute())
+        inputs = find_inputs(paths, self.reader.options, [out, mask] if mask else [out])
+        if (self.batch_range or address is not None) and (streams := [item for item in inputs if item.is_stream]):
+            flag = "--value-range batch" if self.batch_range else "--scheduler"
+            raise ValueError(f"{streams[0].label} can be read only once, and only here, so it cannot go with {flag}")
+        with ExitStack() as self._cleanup:
+            self._client = None if address is None else self._cleanup.enter_context(closing(cluster.connect(address)))
+            if self._client and not self._client.nthreads():
+                self.say(f"waiting for a worker to join {address}")
+            yield inputs
+
+    def _choose_engine(self, inputs: list[Input]) -> EngineChoice:
+        """The engine for the main pass. Under --value-range batch, this reads all the inputs."""
+        if not self.batch_range:
+            return self.engine
+        run = partial(self._outcomes, inputs=inputs, activity="finding the levels")
+        engine = with_common_levels(self.engine, self.reader, self.memory, run)
+        span = "the equal levels of the batch span {!r} to {!r}"
+        self.say(
+            (span if engine.quantizer else "the range of the batch: --value-range {!r}:{!r}").format(
+                *engine.spec.value_range
+            )
+        )
+        return engine
+
+    def _work(self, task: Task, inputs: list[Input]) -> Outcomes:
+        for outcome in self._cleanup.enter_context(closing(self._outcomes(task, inputs[self.shard], "computing"))):
+            self.count(outcome)
+            yield outcome
+
+    def _outcomes(self, task: Task, inputs: list[Input], activity: str) -> Outcomes:
+        with self.show_progress(activity, inputs) as progress:
+            if self._client and not task.has_large_outcomes:
+                outcomes = cluster.process_on(self._client, task, inputs)
+            else:
+                outcomes = process(task, inputs, progress.within)
+            for outcome in outcomes:
+                progress.advance(outcome)
+                yield outcome

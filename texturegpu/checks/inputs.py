@@ -1,0 +1,62 @@
+"""A back end against the reference, on a user's own files."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from texturegpu.batch.discovery import find_inputs
+from texturegpu.batch.frames import Reader
+from texturegpu.batch.pipeline import describe
+from texturegpu.batch.streaming import needs_streaming
+from texturegpu.engine import Engine
+from texturegpu.errors import InputError
+from texturegpu.grid import whole
+from texturegpu.grid.span import Span
+from texturegpu.luma import Luma
+from texturegpu.plan import maps_of
+from .mosaic import mosaic
+from .verify import Report, check_maps, expect
+
+_TILE_PIXELS = 64  # along each side
+
+
+def check_inputs(engine: Engine, path: Path | None, reader: Reader, samples: int) -> Iterator[tuple[str, Report | str]]:
+    """Each image's name, with how its maps compare or why it cannot be read. With no path, the mosaic is the image."""
+    if path is None:
+        yield "the mosaic", _check_whole(engine, Luma(mosaic(1024)), samples)
+        return
+    for item in find_inputs([path], reader.options, [reader.mask] if reader.mask else []):
+        try:
+            with ExitStack() as files:
+                for frame in islice(reader.frames(item, files), None if reader.options.frames else 1):
+                    check = _check_in_tiles if needs_streaming(frame.plane, engine.spec) else _check_whole
+                    yield frame.label, check(engine, frame.read(), samples)
+        except InputError as error:
+            yield item.label, describe(item, item.label, error)
+
+
+def _check_whole(engine: Engine, luma: Luma, samples: int) -> Report:
+    return check_maps(maps_of(engine, luma), luma, samples=samples)
+
+
+def _check_in_tiles(engine: Engine, luma: Luma, samples: int) -> Report:
+    """`check_maps` for a plane whose maps are too large to hold: compute just a tile round each sampled cell."""
+    expected = expect(engine.spec, luma, samples=samples)
+    everything = whole(engine.spec, luma.pixels.shape)
+    found = np.empty_like(expected.exact)
+    for index, (_, *place) in enumerate(expected.cells.tolist()):
+        tile = everything.part(*map(_run_around, everything.spans, place))
+        valid = None if luma.valid is None else luma.valid[tile.source]
+        maps = engine.tile(luma.pixels[tile.source], valid, tile, *expected.quantizers)
+        found[index] = maps[:, *(at - span.start for at, span in zip(place, tile.spans, strict=True))]
+    return expected.check_cells(found)
+
+
+def _run_around(span: Span, cell: int) -> slice:
+    """The cell's part of a regular split, so that samples fall anywhere in their tiles."""
+    length = max(_TILE_PIXELS // span.step, 1)
+    start = cell // length * length
+    return slice(start, min(start + length, span.stop))

@@ -1,0 +1,90 @@
+"""Haralick's features and their kin: each a formula over the co-occurrence matrix of one offset."""
+
+import math
+
+from .expressions import Real, expm1, if_positive, maximum, minimum, sqrt
+from .family import Family, Feature
+from .pairs import Pairs
+
+
+def _variance(w: Pairs) -> Real:
+    return w.per_total(w.spread_x, power=2)
+
+
+def _asm(w: Pairs, histogram: str = "joint") -> Real:
+    return w.per_total(w.squares(histogram), histogram, power=2)
+
+
+def _correlation(w: Pairs) -> Real:
+    ratio = w.cospread / w.deviation_product
+    if not w.symmetric:  # the roots round
+        ratio = maximum(-1, minimum(1, ratio))
+    return if_positive(w.deviation_product, ratio, 1)
+
+
+def _mutual_information(w: Pairs) -> Real:
+    most = w.information("joint").high
+    return maximum(0, (w.information("x") + w.information("y") - w.information("joint")).within(-most, most))
+
+
+def _imc1(w: Pairs) -> Real:
+    larger = maximum(w.information("x"), w.information("y"))
+    return if_positive(larger, -(_mutual_information(w) / larger), 0)
+
+
+def _imc2(w: Pairs) -> Real:
+    return sqrt(-expm1(w.per_total(_mutual_information(w)) * (-2 * w.log_unit())))
+
+
+_FEATURES = (
+    Feature("contrast", "Σ p·k²", lambda w: w.mean(w.k**2)),
+    Feature("dissimilarity", "Σ p·k", lambda w: w.mean(w.k)),
+    Feature("homogeneity", "Σ p / (1 + k²)", lambda w: w.mean_weight(lambda k, levels: 1 / (1 + k**2))),
+    Feature("asm", "Σ p²", _asm),
+    Feature("energy", "√asm", lambda w: sqrt(_asm(w))),
+    Feature("max_probability", "max p", lambda w: w.per_total(w.peak("joint"))),
+    Feature("entropy", "−Σ p·log p", lambda w: w.entropy("joint")),
+    Feature("mean", "μx", lambda w: w.mean_x + w.first_level, float32_pairs=math.inf),
+    Feature("variance", "σx²", _variance),
+    Feature("std", "σx", lambda w: sqrt(_variance(w))),
+    Feature("correlation", "Σ p·(i − μx)(j − μy) / (σx·σy); 1 where σx·σy = 0", _correlation),
+    Feature("autocorrelation", "Σ p·i·j", lambda w: w.mean((w.i + w.first_level) * (w.j + w.first_level))),
+    Feature("cluster_tendency", "Σ p·(i + j − μx − μy)²", lambda w: w.variance(w.i + w.j)),
+    Feature(
+        "cluster_shade",
+        "Σ p·(i + j − μx − μy)³",
+        lambda w: w.central_moment(w.i + w.j, 3),
+        float32_pairs=255,  # it can reach √pairs times the size that it is judged on
+        cancels_from=("cluster_tendency", 1.5),
+    ),
+    Feature(
+        "cluster_prominence", "Σ p·(i + j − μx − μy)⁴", lambda w: w.central_moment(w.i + w.j, 4), float32_pairs=math.inf
+    ),
+    Feature("sum_average", "mean of p₊", lambda w: w.mean(w.i + w.j) + 2 * w.first_level, float32_pairs=math.inf),
+    Feature("sum_variance", "variance of p₊", lambda w: w.variance(w.i + w.j)),
+    Feature("sum_entropy", "entropy of p₊", lambda w: w.entropy("sum")),
+    Feature("difference_average", "mean of p₋", lambda w: w.mean(w.k)),
+    Feature("difference_variance", "variance of p₋", lambda w: w.variance(w.k)),
+    Feature("difference_entropy", "entropy of p₋", lambda w: w.entropy("difference")),
+    Feature("difference_asm", "Σ p₋²", lambda w: _asm(w, "difference")),
+    Feature("inverse_difference", "Σ p / (1 + k)", lambda w: w.mean_weight(lambda k, levels: 1 / (1 + k))),
+    Feature(
+        "inverse_difference_normalized",
+        "Σ p / (1 + k/L)",
+        lambda w: w.mean_weight(lambda k, levels: 1 / (1 + k / levels)),
+    ),
+    Feature(
+        "inverse_difference_moment_normalized",
+        "Σ p / (1 + (k/L)²)",
+        lambda w: w.mean_weight(lambda k, levels: 1 / (1 + (k / levels) ** 2)),
+    ),
+    Feature(
+        "inverse_variance", "Σ p / k² over k ≥ 1", lambda w: w.mean_weight(lambda k, levels: (k > 0) / k.clip(1) ** 2)
+    ),
+    Feature("imc1", "(entropy − HX − HY) / max(HX, HY); 0 where that maximum is 0", _imc1, precise_logs=True),
+    Feature("imc2", "√(1 − exp(−2·(HX + HY − entropy)))", _imc2, precise_logs=True, compared_squared=True),
+)
+
+COOCCURRENCE = Family("glcm", _FEATURES)
+ALL_FEATURES = tuple(feature.name for feature in _FEATURES[:28])  # "all" in stored configs; new features go after them
+DEFAULT_FEATURES = ("contrast", "dissimilarity", "homogeneity", "asm", "entropy", "mean", "variance", "correlation")

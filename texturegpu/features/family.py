@@ -1,0 +1,53 @@
+"""What a feature is, and what its family decides for it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from .expressions import Number
+from .pairs import Pairs
+
+MAX_LEVELS = 65536
+Offsets = tuple[tuple[int, ...], ...]
+_UNIT_OFFSETS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))  # at 0°, 45°, ... 315°
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    name: str
+    definition: str  # as `texturegpu features` prints it
+    formula: Callable[[Pairs], Number]
+    _: KW_ONLY
+    # A sum or difference of reals can cancel, so a formula with one runs in float64; but not up to so many pairs.
+    float32_pairs: float = 0
+    precise_logs: bool = False  # it subtracts entropies, so they need more bits
+    # How it is compared with the reference, and drawn
+    cancels_from: tuple[str, float] | None = None  # its terms have both signs, and the size of this feature's power
+    compared_squared: bool = False
+    period: float | None = None  # of an angle
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Features that are computed from the same counts. Unless a subclass differs, it follows the Spec's settings."""
+
+    name: str
+    features: tuple[Feature, ...]
+    most_levels: int = MAX_LEVELS
+
+    def offsets(self, asked: Offsets, distances: Sequence[int]) -> Offsets:
+        """The offsets whose pairs it counts."""
+        return asked
+
+    def combine(self, asked: str) -> str:
+        """How those offsets become bands."""
+        return asked
+
+    def bins(self, levels: int) -> Sequence[int | None]:
+        """A feature has a band for each. Its formula sees which as `Pairs.bin`."""
+        return (None,)
+
+
+def offsets_at(distances: Iterable[int], angles: Iterable[int]) -> Offsets:
+    """The (dy, dx) of every angle at each distance."""
+    units = [_UNIT_OFFSETS[angle // 45 % 8] for angle in angles]
+    return tuple((dy * distance, dx * distance) for distance in distances for dy, dx in units)
