@@ -1,10 +1,13 @@
 """The exceptions and the warning that texturegpu raises, and the wording that they share."""
 
 import difflib
+import inspect
 import reprlib
+import warnings
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
 
 class InputError(ValueError):
@@ -21,6 +24,21 @@ class CannotStart(Exception):
 
 class TextureWarning(UserWarning):
     """The maps are right for the given settings, but the settings are probably not what was meant."""
+
+
+class Remark(NamedTuple):
+    """What a user should know about an input. The command prints it after its kind; the library warns."""
+
+    text: str
+    kind: str = "note"
+
+
+def warn(message: str) -> None:
+    """A `TextureWarning`, at the line of the caller who is not texturegpu."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (__package__, "dataclasses"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, TextureWarning, stacklevel=level)
 
 
 class WrongArgument(ValueError):

@@ -1,17 +1,27 @@
 """A plane of luma, with what its file says about it, and the way from colour to luma."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from texturegpu.arrays import Patch
 from texturegpu.spec.settings import as_choice
 
 Weights = tuple[int, int, int]  # of red, green and blue, in parts of _WHOLE
 _WHOLE = 10_000
 LUMA_WEIGHTS = {"bt601": (2990, 5870, 1140), "bt709": (2126, 7152, 722)}
 _PIXELS_AT_A_TIME = 2**15  # so that the wide temporaries stay in the cache
+
+
+class MaskReading(NamedTuple):
+    """How a file's plane is read as a mask, where its luma will not do."""
+
+    lossy: bool
+    stored: Patch | None = None  # the values behind a palette, say
+    checksum: int = 0  # of the luma that they go with, which its owner may since have changed
+    looks_inverted: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +44,7 @@ class Luma:
     valid: np.ndarray | None = None
     full_scale: int | None = None
     georeference: Any = None
+    _as_mask: MaskReading | None = field(default=None, repr=False)
 
 
 def to_luma(rgb: Any, luma: str = "bt601") -> Any:

@@ -1,13 +1,14 @@
 """The public way in: a `Plan`, and the one-call function over it."""
 
-import warnings
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from texturegpu.engine import Engine, Warn
-from texturegpu.errors import TextureWarning
+from texturegpu.errors import warn
 from texturegpu.interop import labelled, tensors
+from texturegpu.interop.axes import channels_before_plane, doubt_about
 from texturegpu.interop.convert import as_luma, as_mask, as_out, is_instance, is_lazy
+from texturegpu.luma import Luma
 from texturegpu.maps import Maps
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
@@ -67,16 +68,9 @@ class Plan:
         """The back end in use: "cuda", "cpu" or "reference"."""
         return self._engine.backend.name
 
-    def __call__(self, image: Any, mask: Any = None, *, out: Any = None) -> Maps:
+    def __call__(self, image: Any, mask: Any = None, *, out: Any = None, channel_axis: int | None = None) -> Maps:
         """The maps of an image. The arguments and the result are those of `texture_maps`."""
-        return self._run(image, mask, out)
-
-    def _run(self, image: Any, mask: Any, out: Any) -> Maps:
-        reasons: list[str] = []
-        maps = maps_of(self._engine, image, mask, out=out, warn=reasons.append)
-        for reason in reasons:
-            warnings.warn(reason, TextureWarning, stacklevel=3)  # at the caller's own line
-        return maps
+        return maps_of(self._engine, image, mask, out=out, channel_axis=channel_axis)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"spec": self.spec, **self._engine.options}
@@ -96,6 +90,7 @@ def texture_maps(
     device: int | None = None,
     threads: int | None = None,
     out: Any = None,
+    channel_axis: int | None = None,
     **settings: Any,
 ) -> Maps:
     """Texture features of the window around each pixel, from its gray-level co-occurrence matrix [1]_.
@@ -107,12 +102,14 @@ def texture_maps(
     image : array_like or Luma
         (H, W), or (..., H, W) for a batch of independent planes, of any real type. NumPy (masked too), CuPy, torch,
         xarray, Dask, or anything that speaks DLPack or ``__cuda_array_interface__``. For colour, see `to_luma`.
-    mask : array_like, optional
+    mask : array_like or Luma, optional
         False or 0 where a pixel takes no part. Shaped as the image, or (H, W) for every plane.
     backend, device, threads
         As for `Plan`.
     out : array or Maps, optional
         Where to write: a C-contiguous float32 array of the result's shape, or an earlier result.
+    channel_axis : int, optional
+        The axis of colours or bands, which becomes the last of the batch: (H, W, C) gives maps of (C, bands, H, W).
     **settings
         Any argument of `Spec`: `features`, `window`, `levels`, `value_range` and the rest.
 
@@ -129,7 +126,8 @@ def texture_maps(
     Warns
     -----
     TextureWarning
-        Several values all fall into one level, or an explicit range clips over 5 % of the pixels.
+        Several values all fall into one level, or an explicit range clips over 5 % of the pixels; the image looks
+        channels-last; or a setting has no effect.
 
     References
     ----------
@@ -147,14 +145,10 @@ def texture_maps(
     """
     hashable = isinstance(backend, str) and isinstance(device, int | None) and isinstance(threads, int | None)
     plan = (_recent_plan if hashable else Plan)(Spec.from_dict(settings), backend, device=device, threads=threads)
-    return plan._run(image, mask, out)
+    return plan(image, mask, out=out, channel_axis=channel_axis)
 
 
 _recent_plan = lru_cache(_RECENT_PLANS)(Plan)
-
-
-def _warn(reason: str) -> None:
-    warnings.warn(reason, TextureWarning, stacklevel=2)
 
 
 def maps_of(
@@ -163,22 +157,43 @@ def maps_of(
     mask: Any = None,
     *,
     out: Any = None,
+    channel_axis: int | None = None,
     quantizer: Quantizer | None = None,
-    warn: Warn = _warn,
+    warn: Warn = warn,
 ) -> Maps:
     """The maps of any kind of image. Its arrays are converted here, once on the way in and once on the way out."""
-    out, labels = out.array if isinstance(out, Maps) else out, None
+    out, labels, knows_plane = out.array if isinstance(out, Maps) else out, None, channel_axis is not None
+    if is_instance(mask, "xarray", "DataArray"):
+        mask = labelled.without_nodata(mask)
     if is_instance(image, "xarray", "DataArray"):
-        labels = labelled.labels_of_cells(image, engine.spec)
-        image, mask = labelled.pixels_of(image), labelled.mask_for(image, mask)
-    if is_lazy(image):
-        from texturegpu.engine.chunked import lazy_maps
-
-        if out is not None:
-            raise ValueError("out is not allowed with a Dask image: the maps are lazy, so use dask.array.store")
-        array, names, quantizers = lazy_maps(engine, image, as_mask(mask, may_stay_lazy=True), warn)
-        return Maps(array, names, engine.spec, quantizers, None, labels)
+        ordered, knows_plane = labelled.with_plane_last(image, channel_axis)
+        labels, channel_axis = labelled.labels_of_cells(ordered, engine.spec), None
+        image, mask = labelled.pixels_of(ordered), labelled.mask_for(ordered, mask, image.dims)
     with tensors.on_stream_of(image):
-        luma = as_luma(image)
-        array, names, quantizers = engine.maps(luma, as_mask(mask), warn, quantizer, as_out(out))
+        luma = as_luma(image, may_stay_lazy=True)
+        luma, mask = _arranged(luma, mask, channel_axis, warn)
+        if not knows_plane and (doubt := doubt_about(luma.pixels.shape)):
+            warn(doubt)
+        if is_lazy(luma.pixels):
+            from texturegpu.engine.chunked import lazy_maps
+
+            if out is not None:
+                raise ValueError("out is not allowed with a Dask image: the maps are lazy, so use dask.array.store")
+            array, names, quantizers = lazy_maps(engine, cast(Any, luma.pixels), mask, warn)
+        else:
+            array, names, quantizers = engine.maps(luma, mask, warn, quantizer, as_out(out))
         return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers, luma.georeference, labels)
+
+
+def _arranged(luma: Luma, mask: Any, channel_axis: int | None, warn: Warn) -> tuple[Luma, Any]:
+    """The image with its plane last, and the mask as an array that lies on it."""
+    from_file, mask = (mask, None) if isinstance(mask, Luma) else (None, as_mask(mask, is_lazy(luma.pixels)))
+    if channel_axis is not None:
+        luma, mask = channels_before_plane(luma, mask, channel_axis)
+    if from_file is not None:
+        from texturegpu.io.masks import mask_from_luma
+
+        mask, remarks = mask_from_luma(as_luma(from_file), luma.pixels.shape[-2:], luma.georeference)
+        for remark in remarks:
+            warn(remark.text)
+    return luma, mask

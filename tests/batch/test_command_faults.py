@@ -234,3 +234,15 @@ def test_two_runs_with_different_specs_into_one_folder(source, tmp_path):
     for path in source.rglob("*.png"):
         stored = tg.read_maps(tmp_path / path.relative_to(source).with_suffix(".texture.npy"))
         np.testing.assert_array_equal(stored.array, tg.Plan(stored.spec, "cpu")(tg.read_luma(path)).array)
+
+
+def test_a_signal_ends_a_library_that_never_returns():
+    script = "from texturegpu.cli import signals; signals.exit_on_signals(); print(flush=True); sum(range(10**15))"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            time.sleep(0.2)
+            process.terminate()
+            assert process.wait(timeout=10) == -signal.SIGKILL
+        finally:
+            process.kill()

@@ -17,8 +17,9 @@ from texturegpu.backends.cuda import card
 from texturegpu.batch import identity
 from texturegpu.batch.discovery import find_inputs
 from texturegpu.batch.engines import EngineChoice
-from texturegpu.batch.frames import Frame, Reader
+from texturegpu.batch.frames import Reader
 from texturegpu.batch.pipeline import Task, process
+from texturegpu.batch.streaming import Stream
 from texturegpu.io.options import ReadOptions
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX file names, links and pipes")
@@ -121,6 +122,24 @@ def test_names_hold_when_files_come_and_go(source, out):
     assert_maps_of(out / "a.bmp.texture.tif", second)
 
 
+def test_overwrite_spares_the_maps_of_another_file(source, out):
+    images = [save(source / name, noise(seed)) for seed, name in enumerate(["a.png", "a.bmp"])]
+    for name in "a.png", "a.bmp":
+        call("run", source / name, "--out", out, "--overwrite")
+    for name, image in zip(["a", "a.bmp"], images, strict=True):
+        assert_maps_of(out / f"{name}.texture.tif", image)
+
+
+@pytest.mark.parametrize(("first", "second"), ["xy", "yx"])
+def test_another_folder_renames_nothing(tmp_path, out, first, second):
+    images = [save(tmp_path / folder / "a.png", noise(seed)) for seed, folder in enumerate([first, second])]
+    call("run", first, "--out", out)
+    assert "1 done, 1 skipped" in call("run", "x", "y", "--out", out)
+    assert "0 done, 1 skipped" in call("run", second, "--out", out, "--overwrite")
+    for name, image in zip(files_in(out), images, strict=True):
+        assert_maps_of(out / name, image)
+
+
 def test_frames_collide_only_with_frames(source, out):
     for name in "a", "b":
         (source / f"{name}.y4m").write_bytes(y4m([noise(1), noise(2)]))
@@ -165,8 +184,8 @@ def stamps(monkeypatch, tmp_path):
 
 @pytest.fixture
 def frames_read(monkeypatch):
-    labels, read = [], Frame.read
-    monkeypatch.setattr(Frame, "read", lambda frame: labels.append(frame.label) or read(frame))
+    labels, read = [], Stream.read
+    monkeypatch.setattr(Stream, "read", lambda stream: labels.append(stream.plane.name) or read(stream))
     return labels
 
 
@@ -300,14 +319,14 @@ def test_masks(source, out, tmp_path):
 
 
 def test_masks_of_a_video(tmp_path):
-    frames, masks = [noise(seed) for seed in range(3)], [noise(seed, top=3) for seed in range(2)]
+    frames, masks = [noise(seed) for seed in range(3)], [noise(seed, top=3) for seed in range(3)]
     (tmp_path / "clip.y4m").write_bytes(y4m(frames))
     (tmp_path / "moving.y4m").write_bytes(y4m(masks))
     save(tmp_path / "still.png", masks[0])
     call("run", "clip.y4m", "--out", "still", "--mask", "still.png")
     assert_maps_of("still/clip/000002.texture.tif", frames[2], mask=masks[0] > 0)
-    assert "fewer frames" in call("run", "clip.y4m", "--out", "moving", "--mask", "moving.y4m", status=1)
-    assert_maps_of("moving/clip/000001.texture.tif", frames[1], mask=masks[1] > 0)
+    call("run", "clip.y4m", "--out", "moving", "--mask", "moving.y4m", "--frames", "-1:")
+    assert_maps_of("moving/clip/000002.texture.tif", frames[2], mask=masks[2] > 0)
 
 
 def test_frames_raw_and_band(tmp_path, out):

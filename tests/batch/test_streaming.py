@@ -10,6 +10,11 @@ import pytest
 from texturegpu import InputError, Spec, read_maps
 from texturegpu.batch.streaming import Stream, needs_streaming
 from texturegpu.engine import Engine
+from texturegpu.io.channels import Channels
+from texturegpu.io.masks import Mask
+from texturegpu.io.options import ReadOptions
+from texturegpu.io.plane import Plane
+from texturegpu.io.raster import DecodedRaster, StoredFrame
 from texturegpu.plan import maps_of
 
 TINY = 200_000  # a budget that cuts the scene across and down
@@ -28,6 +33,11 @@ class ArrayPlane:
             raise InputError("the input vanished")
         self.areas.append((rows, columns))
         return self.pixels[rows, columns].copy(), None if self.valid is None else self.valid[rows, columns]
+
+
+def laid(mask, shape):
+    frame = StoredFrame(DecodedRaster.of(mask), Channels())
+    return Mask(Plane("mask", 0, frame, ReadOptions(as_mask=True)), shape, None)
 
 
 def scene(shape=(61, 83)):
@@ -58,7 +68,7 @@ def test_masks_in_every_format_and_budget(tmp_path, name, compress, budget):
     engine, pixels, rng = scene_engine(), scene((24, 40)), np.random.default_rng(1)
     valid, mask_valid = rng.random((2, 24, 40)) < 0.9
     mask = rng.choice([0, np.nan, 1, 2, 255, -1], (24, 40))
-    stream = Stream(ArrayPlane(pixels, valid), ArrayPlane(mask, mask_valid), budget)
+    stream = Stream(ArrayPlane(pixels, valid), laid(np.where(mask_valid, mask, 0), pixels.shape), budget)
     stream.save_maps(engine, tmp_path / name, compress=compress, warn=pytest.fail)
     expected = maps_of(engine, pixels, valid & mask_valid & (np.abs(mask) > 0))
     assert read_maps(tmp_path / name).array.tobytes() == expected.array.tobytes()
@@ -140,7 +150,7 @@ def test_a_scene_too_large_for_the_disk_is_not_read(tmp_path):
 
 def test_a_mask_of_another_shape_is_refused():
     with pytest.raises(InputError, match=r"\(5, 5\).*\(61, 83\)"):
-        Stream(ArrayPlane(scene()), ArrayPlane(np.ones((5, 5))))
+        laid(np.ones((5, 5)), (61, 83))
 
 
 def test_arrays_stay_within_the_budget(tmp_path):

@@ -1,8 +1,11 @@
 """`doctor`, and the diagnosis behind it, on mocked drivers and installs."""
 
+import re
+import subprocess
 import sys
 import types
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ from typer.testing import CliRunner
 import texturegpu as tg
 from texturegpu.backends.cpu.backend import CpuBackend
 from texturegpu.backends.cuda import card
-from texturegpu.backends.cuda.driver import Card, Driver
+from texturegpu.backends.cuda.driver import CannotOpen, Card, Driver
 from texturegpu.cli.app import app
 
 AMPERE, PASCAL, KEPLER = (Card("card", capability) for capability in ((8, 6), (6, 1), (3, 5)))
@@ -47,6 +50,7 @@ def pretend(monkeypatch):
         monkeypatch.setattr(card, "cupy_packages", lambda: dict.fromkeys(packages, "14.0"))
         monkeypatch.setattr(card, "nvrtc_version", no_nvrtc)
         monkeypatch.setitem(sys.modules, "cupy", types.ModuleType("cupy") if packages else None)
+        monkeypatch.setattr(card, "_opened", set())
         forget()
 
     yield set_up
@@ -67,6 +71,38 @@ def test_doctor_and_the_cuda_back_end_give_the_same_cause_and_remedy(pretend, ma
     assert "self-test passed" in result.stdout
     assert result.exit_code == (0 if machine in ("no driver", "no card") else 1)
     assert message in CliRunner().invoke(app, ["verify", "--backend", "cuda"]).stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        (RuntimeError('cannot open source file "cuda_fp16.h"'), r"headers.*cuda-toolkit\[nvrtc,cudart\]==13"),
+        (CannotOpen("CUDA-capable device(s) is/are busy or unavailable"), "card 0 cannot be opened.*busy"),
+        (PermissionError(13, "Permission denied"), "CUPY_CACHE_DIR"),
+    ],
+)
+def test_auto_tries_the_card_before_it_picks_it(pretend, monkeypatch, fault, said):
+    pretend(Driver((13, 0), (AMPERE,)), ["cupy-cuda13x"])
+    monkeypatch.setattr(card, "nvrtc_version", lambda: (13, 0))
+    monkeypatch.setattr(card, "_load_a_kernel", Mock(side_effect=fault))
+    with pytest.warns(tg.TextureWarning, match=said):
+        assert tg.Plan().backend == "cpu"
+
+
+def test_only_the_card_in_use_is_opened(pretend, monkeypatch):
+    pretend(Driver((13, 0), (AMPERE, AMPERE)), ["cupy-cuda13x"])
+    monkeypatch.setattr(card, "nvrtc_version", lambda: (13, 0))
+    monkeypatch.setattr(card, "current_card", lambda: None)
+    monkeypatch.setattr(card, "_load_a_kernel", (opened := []).append)
+    assert (card.problem(), card.problem(1), opened) == (None, None, [1])
+
+
+def test_an_unwritable_home_is_not_a_broken_cupy(pretend, monkeypatch, tmp_path):
+    pretend(Driver((13, 0), (AMPERE,)), ["cupy-cuda13x"])
+    (tmp_path / "cupy.py").write_text("raise PermissionError(13, 'Permission denied', '/home/.cupy')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy")
+    assert "CUPY_CACHE_DIR" in card.problem().remedy
 
 
 @pytest.mark.parametrize(("machine", "count"), [("no driver", 0), ("no CuPy", 1)])
@@ -92,3 +128,24 @@ def test_doctor_on_a_card():
     assert result.exit_code == 0
     assert result.stdout.count("self-test passed") == 2
     assert "not found" not in result.stdout
+
+
+FORKED = """
+import os, numpy, texturegpu as tg
+from texturegpu.backends.cuda.driver import current_card
+plan, image = tg.Plan(backend="cuda", device=0), numpy.eye(300, dtype="u1") * 99
+plan(image)
+assert current_card() is None  # so no card was made current, or opened, on the way out
+if not os.fork():
+    try:
+        plan(image)
+    except tg.BackendError as error:
+        print(error, tg.Plan().backend, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.gpu
+def test_a_call_leaves_no_card_current_and_a_forked_worker_is_told_why_it_has_none():
+    assert re.search("forked.*spawn.*cpu", subprocess.check_output([sys.executable, "-c", FORKED], text=True))

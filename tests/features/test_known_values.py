@@ -170,7 +170,8 @@ def test_no_direction_stands_out(backend, image):
 
 @pytest.mark.parametrize("combine", ["max", "range", "merged", "none"])
 def test_directions_are_not_combined_and_ignore_the_angles(backend, combine):
-    maps = as_levels(X, backend, 64, features=DIRECTIONAL, angles=[0, 45], combine=combine)
+    with pytest.warns(tg.TextureWarning, match="angles has no effect"):
+        maps = as_levels(X, backend, 64, features=DIRECTIONAL, angles=[0, 45], combine=combine)
     assert maps.array[:, 9, 9] == close([90, 1])
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cases import CASES, MOST_OFFSETS
 
+from texturegpu import TextureWarning
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import band_names
 
@@ -134,3 +135,22 @@ def test_a_set_of_features_has_one_order():
 def test_more_bands_than_the_limit_are_refused():
     with pytest.raises(ValueError, match="over 131072 bands"):
         Spec(features="difference_histogram", levels=256, windows=range(40, 60), distances=range(1, 9), combine="none")
+
+
+@pytest.mark.parametrize(
+    ("idle", "cause"),
+    [
+        ({"window": 7}, {"windows": [5]}),
+        ({"angles": [0]}, {"offsets": [(0, 1)]}),
+        ({"distances": [2]}, {"offsets": [(0, 1)]}),
+        ({"levels": 32}, {"bin_width": 2}),
+        ({"value_range": "p2:p98"}, {"quantize": "equal"}),
+        ({"fill_value": 0}, {"border": "clip"}),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_setting_with_no_effect_is_warned_of_but_not_when_it_is_read_back(idle, cause):
+    with pytest.warns(TextureWarning, match=f"{next(iter(idle))} has no effect beside {next(iter(cause))}") as caught:
+        spec = Spec(**idle, **cause)
+    assert caught[0].filename == __file__
+    assert Spec.from_dict(spec.to_dict()) == pickle.loads(pickle.dumps(spec)) == spec

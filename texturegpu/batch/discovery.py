@@ -63,7 +63,7 @@ def _inputs_at(path: Path, options: ReadOptions, passed: set[Path]) -> Iterable[
         path.stat()
     except OSError as error:
         return [Input(path, PurePath(path.name), error.strerror)]
-    if path.is_dir():
+    if path.is_dir() and not is_image(path):
         return sorted(_search(path, options, passed), key=lambda item: item.relative.parts)
     return [] if path.is_file() and is_own_output(path) else [Input(path, PurePath(path.name))]
 
@@ -90,7 +90,9 @@ def _search(root: Path, options: ReadOptions, leave_out: set[Path]) -> Iterator[
                 is_folder, is_special = entry.is_dir(), path.exists() and not entry.is_file()
             except OSError:  # a link to itself, or to where this user may not look
                 is_folder = is_special = False
-            if is_folder and not entry.is_symlink():
+            if is_folder and is_image(path):  # a Zarr store
+                yield Input(path, path.relative_to(root))
+            elif is_folder and not entry.is_symlink():
                 folders.appendleft(path)
             elif is_folder and real_path(path) not in (*real_folder.parents, *real_path(root).parents):
                 folders.append(path)

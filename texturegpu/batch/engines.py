@@ -36,6 +36,6 @@ class EngineChoice:
 
 @lru_cache(maxsize=1)
 def _start(spec: Spec, backend: str, device: int | None, threads: int | None) -> tuple[Engine, threading.Semaphore]:
-    engine = Engine(spec, backend, device, threads)
+    engine = Engine(spec, backend, device or 0, threads)  # no image comes on a card, so the card is known
     # With two frames at a time, one's copies and set-up hide behind the other's kernels.
     return engine, threading.Semaphore(1 if threads else 2)

@@ -2,26 +2,26 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from texturegpu.errors import InputError
+from texturegpu.errors import InputError, Remark
 from texturegpu.io.formats import is_image, open_source
+from texturegpu.io.masks import Mask
 from texturegpu.io.options import ReadOptions
 from texturegpu.io.plane import Plane
-from texturegpu.luma import Luma
+from texturegpu.io.source import Source
 from .discovery import Input, comparable
 from .identity import stamp_of
-from .streaming import masked
 
 
 @dataclass(frozen=True)
 class Frame:
     input: Input
     plane: Plane
-    mask: Plane | None
+    mask: Mask | None
     numbered: bool  # one of a video or a stack
     share: float  # of its input; 0 where the number of frames is not known
     stamp: str | None  # see `identity.stamp_of`
@@ -30,13 +30,9 @@ class Frame:
     def label(self) -> str:
         return f"{self.input.label}, frame {self.plane.index}" if self.numbered else self.input.label
 
-    def read(self) -> Luma:
-        """The whole plane, under its mask."""
-        luma = self.plane.read()
-        if self.mask is None:
-            return luma
-        _, valid = masked(luma.pixels, luma.valid, self.mask.read_patch(slice(None), slice(None)))
-        return replace(luma, valid=valid)
+    def remarks(self) -> list[Remark]:
+        """What its user should know, from all that has been read."""
+        return [*self.plane.remarks, *(self.mask.remarks() if self.mask else ())]
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class Reader:
     def check_mask(self) -> None:
         """A mask for all the inputs that cannot be opened is a wrong call, and no fault of each."""
         try:
-            if self.mask and not self.mask.is_dir():
+            if self.mask and not self._has_mask_folder:
                 open_source(self.mask).close()
         except InputError as error:
             raise ValueError(f"--mask {error}") from error
@@ -59,24 +55,36 @@ class Reader:
         """The selected frames, which can be read until `files` is closed."""
         if item.fault:
             raise InputError(item.fault)
-        mask = self._find_mask(self.mask / item.relative) if self.mask and self.mask.is_dir() else self.mask
-        stamp = None if item.is_stream else stamp_of([item.path, mask] if mask else [item.path], self.options)
+        mask = self._find_mask(self.mask / item.relative) if self.mask and self._has_mask_folder else self.mask
         source = files.enter_context(open_source(item.path, self.options))
+        masks, their_files = self._masks(mask, source, files) if mask else (itertools.repeat(None), [])
+        known = not item.is_stream and source.files is not None and their_files is not None
+        stamp = stamp_of([*(source.files or ()), *(their_files or ())], self.options) if known else None
         share = 1 / source.selected_count if source.selected_count else 0.0
-        for plane, mask_plane in zip(source, self._masks(mask, files), strict=False):
-            yield Frame(item, plane, mask_plane, source.many_frames, share, stamp and f"{stamp} {plane.index}")
+        for plane in source:
+            if (own := next(masks, False)) is False:
+                raise InputError(f"its mask {mask} has fewer frames than it has")
+            laid = Mask(own, plane.shape, plane.georeference) if isinstance(own, Plane) else None
+            yield Frame(item, plane, laid, source.many_frames, share, stamp and f"{stamp} {plane.index}")
+        if isinstance(masks, Generator) and next(masks, None):
+            raise InputError(f"its mask {mask} has more frames than it has")
 
-    def _masks(self, path: Path | None, files: ExitStack) -> Iterator[Plane | None]:
-        """A still mask serves every frame; a mask with many frames is matched frame by frame."""
-        if path is None:
-            yield from itertools.repeat(None)
-        else:
-            source = files.enter_context(open_source(path))
-            if source.many_frames and source.frame_count != 1:
-                yield from files.enter_context(open_source(path, ReadOptions(frames=self.options.frames)))
-            else:
-                yield from itertools.cycle(source)
-            raise InputError(f"its mask {path} has fewer frames than it has")
+    @property
+    def _has_mask_folder(self) -> bool:
+        return bool(self.mask and self.mask.is_dir() and not is_image(self.mask))
+
+    def _masks(self, path: Path, image: Source, files: ExitStack) -> tuple[Iterator[Plane | None], list[Path] | None]:
+        """A still mask serves every frame; any other is matched frame by frame. Also gives the mask's files."""
+        source = files.enter_context(open_source(path, ReadOptions(as_mask=True)))
+        count = source.frame_count or sum(1 for _ in source)
+        if image.frame_count is not None and count not in (1, image.frame_count) and not image.is_cut_short:
+            which = "fewer" if count < image.frame_count else "more"
+            raise InputError(f"its mask {path} has {which} frames than it has: {count}, and not {image.frame_count}")
+        frames = (
+            slice(1) if count == 1 else slice(*(self.options.frames or slice(None)).indices(image.frame_count or count))
+        )
+        planes = iter(files.enter_context(open_source(path, ReadOptions(frames=frames, as_mask=True))))
+        return itertools.cycle(planes) if count == 1 else planes, source.files
 
     def _find_mask(self, path: Path) -> Path:
         """The file of this name, or else the one image that differs from it only in extension or letter case."""

@@ -27,7 +27,8 @@ class Digest:
     """Of all that a frame's maps depend on besides the Spec, however the plane is cut into strips."""
 
     def __init__(self, plane: Plane) -> None:
-        about = plane.shape, plane.dtype.name, plane.full_scale, plane.georeference
+        about: tuple[object, ...] = plane.shape, plane.dtype.name, plane.full_scale, plane.georeference
+        about += (plane.georeference.rpcs,) if plane.georeference and plane.georeference.rpcs else ()
         self._values, self._validity = hashlib.sha256(ascii(about).encode()), hashlib.sha256()
 
     def add(self, strip: Patch) -> Patch:
@@ -44,7 +45,7 @@ class Digest:
 
 
 def stamp_of(paths: list[Path], options: ReadOptions) -> str | None:
-    """What changes with these files or the way they are read; None where that is not sure. Take it before reading."""
+    """What changes with these files or the way they are read; None where that is not sure."""
     try:
         found = [path.stat() for path in paths]
     except OSError:

@@ -5,15 +5,19 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePath
+from typing import Any
 
 from texturegpu.errors import InputError
 from texturegpu.io.formats import open_source
-from texturegpu.io.options import ReadOptions
 from texturegpu.io.store.reading import read_header
 from .discovery import Input, comparable, real_path
+from .frames import Reader
+from .identity import Digest
+from .streaming import Stream
 
 MARK = ".texture"
 _LONGEST_NAME = 255 - len(f"{MARK}.json")  # bytes
@@ -26,15 +30,13 @@ def maps_path(folder: Path, place: PurePath, frame: int | None, suffix: str) -> 
     return base.with_name(f"{base.name}{MARK}{suffix}")
 
 
-def name_outputs(inputs: Sequence[Input], folder: Path, suffix: str, options: ReadOptions) -> list[Input]:
+def name_outputs(inputs: Sequence[Input], folder: Path, suffix: str, reader: Reader) -> list[Input]:
     """The inputs, each with its `output`. Inputs that would collide move on to longer forms of their names."""
-    claims = [_Claim(item, folder, suffix, options) for item in inputs if not item.fault]
+    claims = [_Claim(item, folder, suffix, reader) for item in inputs if not item.fault]
     numbered = {comparable(item.relative.parent) for item in inputs if re.fullmatch("[0-9]{6,}", item.relative.stem)}
     _settle(claims, numbered)
     for claim in claims:  # an earlier run may have had rivals that are gone now
-        held = [form for form in range(claim.form + 1, _WITH_HASH + 1) if claim.holds(form)]
-        if held and not claim.holds(claim.form):
-            claim.form = held[0]
+        claim.form = claim.longest_held() or claim.form
     _settle(claims, numbered)
     places = {claim.input: claim.place(claim.form) for claim in claims}
     return [replace(item, output=places.get(item)) for item in inputs]
@@ -45,8 +47,9 @@ class _Claim:
     input: Input
     folder: Path
     suffix: str
-    options: ReadOptions
+    reader: Reader
     form: int = _STEM
+    _found: dict[int, dict[bool, Any]] = field(default_factory=dict)
 
     def place(self, form: int) -> PurePath:
         relative = self.input.relative
@@ -69,27 +72,53 @@ class _Claim:
         if self.input.is_stream:
             return True
         try:
-            with open_source(self.input.path, self.options) as source:
+            with open_source(self.input.path, self.reader.options) as source:
                 return source.many_frames
         except (InputError, ImportError):  # which its turn in the batch will report
             return False
 
+    def _origins(self, form: int) -> dict[bool, Any]:
+        """What the maps that are stored at a place were made from, by whether they are numbered."""
+        if form not in self._found:
+            self._found[form], place = {}, self.place(form)
+            with suppress(OSError, InputError):
+                if (still := maps_path(self.folder, place, None, self.suffix)).is_file():
+                    self._found[form][False] = read_header(still).provenance
+            with suppress(OSError, InputError, StopIteration):
+                any_frame = next((self.folder / place).glob(f"[0-9]*{MARK}{self.suffix}"))
+                self._found[form][True] = read_header(any_frame).provenance
+        return self._found[form]
+
     def holds(self, form: int) -> bool:
         """Whether an earlier run stored the maps of a file of this name there."""
-        place = self.place(form)
-        try:
-            stored = maps_path(self.folder, place, None, self.suffix)
-            if not stored.exists():
-                stored = next((self.folder / place).glob(f"[0-9]*{MARK}{self.suffix}"))
-            return read_header(stored).provenance.get("input") == self.input.relative.name
-        except (StopIteration, OSError, InputError):
+        return any(origin.get("input") == self.input.relative.name for origin in self._origins(form).values())
+
+    def longest_held(self) -> int | None:
+        """The longest form beyond its present one under which an earlier run stored its maps."""
+        return next(filter(self.holds, range(_WITH_HASH, self.form, -1)), None)
+
+    def made_what_it_holds(self) -> bool:
+        """Of several files of one name, only the pixels can tell: an output names no folder."""
+        if self.input.is_stream:
             return False
+        with suppress(KeyError, ValueError, TypeError, ImportError), ExitStack() as files:
+            origin = self._origins(self.form)[self.numbered]
+            options = replace(self.reader.options, frames=slice(origin["frame"], origin["frame"] + 1))
+            frame = next(replace(self.reader, options=options).frames(self.input, files))
+            digest = Digest(frame.plane)
+            for strip in Stream(frame.plane, frame.mask).chunks():
+                digest.add(strip)
+            return digest.text() == origin["sha256"]
+        return False
 
     def is_blocked(self, numbered_folders: set[str]) -> bool:
-        """Whether the name is too long, or its folder of frames would be a file or hold other inputs' numbers."""
+        """Whether the name is too long or is another input's, or its folder would be a file or hold others' numbers."""
         place = self.place(self.form)
         if len(os.fsencode(place.name)) > _LONGEST_NAME:
             return True
+        for is_numbered, origin in self._origins(self.form).items():
+            if origin.get("input") not in (None, self.input.relative.name) and self.numbered == is_numbered:
+                return True
         is_file = os.path.isfile(self.folder / place)  # noqa: PTH113  # Path.is_file raises where it may not look
         return (is_file or comparable(place) in numbered_folders) and self.numbered
 
@@ -108,9 +137,14 @@ def _losers(claims: list[_Claim]) -> list[_Claim]:
     losers = []
     for group in (group for group in wanted.values() if len(group) > 1):
         for rivals in [each for each in group if each.numbered], [each for each in group if not each.numbered]:
-            holders = [each for each in rivals if each.holds(each.form)]
-            if len(holders) == 1:
-                losers += [each for each in rivals if each is not holders[0]]
+            holders = [each for each in rivals if each.holds(each.form) and not each.longest_held()]
+            if len(holders) > 1:
+                holders = [each for each in holders if each.made_what_it_holds()][:1]
+            if holders:
+                for loser in (each for each in rivals if each is not holders[0]):
+                    if loser.input.relative == holders[0].input.relative:  # which its extension would not tell apart
+                        loser.form = max(loser.form, _FULL_NAME)
+                    losers.append(loser)
             elif len(rivals) > 1:
                 plainest = min(each.form for each in rivals)
                 losers += [each for each in rivals if each.form == plainest]

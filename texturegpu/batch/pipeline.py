@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
-from texturegpu.errors import BackendError
-from texturegpu.quantize import fixed_quantizer
+from texturegpu.errors import BackendError, Remark
+from texturegpu.quantize import explicit_range, fixed_quantizer
 from texturegpu.spec import Spec
 from .discovery import Input
 from .engines import EngineChoice
@@ -44,8 +44,9 @@ class Outcome:
     error: str | None = None  # starts with the input's name
     skipped: bool = False
     backend: str | None = None  # None where nothing was computed
-    own_range: bool = False  # value_range="auto" had only this frame's values to go by
-    warnings: list[str] = field(default_factory=list)
+    own_levels: bool = False  # fitted to this frame's values alone
+    warnings: list[str] = field(default_factory=list)  # about its levels
+    remarks: list[Remark] = field(default_factory=list)  # about its files
     value: Any = None
 
 
@@ -142,11 +143,12 @@ class _WorkInHand:
 def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threading.Event) -> Outcome:
     plane, spec = frame.plane, task.spec
     outcome = Outcome(frame.input, frame.label, plane.index, frame.share, math.prod(plane.shape))
-    if spec.value_range == "auto" and spec.quantize == "linear":
-        outcome.own_range = fixed_quantizer(spec, plane.dtype, plane.full_scale) is None
+    common = task.engine.quantizer or explicit_range(spec) or fixed_quantizer(spec, plane.dtype, plane.full_scale)
+    outcome.own_levels = not common
     report = partial(progress, frame) if task.is_large(frame) else lambda share: None
     try:
         task.do(frame, Stream(plane, frame.mask, task.memory, report, cancel), outcome)
+        outcome.remarks = frame.remarks()
     except _FAULTS as error:
         outcome.error = describe(frame.input, frame.label, error)
     return outcome

@@ -43,8 +43,7 @@ def with_common_levels(
         return total(_CountValues(reader, engine, memory, cuts), ranks.histogram_of_chunks(cuts, []))
 
     found = total(_SurveyValues(reader, engine, memory), Survey())
-    spec = replace(engine.spec, value_range=(found.least, found.greatest) if found.count else (0, 0))
     select = partial(ranks.select, found=found, histogram_of_all=histogram_of_all)
-    return replace(
-        engine, spec=spec, quantizer=fit_quantizer(spec, found, select) if spec.quantize == "equal" else None
-    )
+    common = fit_quantizer(engine.spec, found, select)
+    spec = replace(engine.spec, value_range=(common.lo, common.hi))
+    return replace(engine, spec=spec, quantizer=common if spec.quantize == "equal" else None)

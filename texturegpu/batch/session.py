@@ -1,5 +1,6 @@
 """A whole batch: from the paths that were given to stored maps, or to a table."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from texturegpu.errors import WrongArgument
 from texturegpu.io.formats import is_image
+from texturegpu.io.signatures import sidecars_of
 from texturegpu.io.store.atomic import remove_stale_files
 from . import cluster
 from .discovery import Input, find_inputs
@@ -33,6 +35,7 @@ class Session:
     say: Callable[[str], None]
     count: Callable[[Outcome], None]  # is given each outcome of the main pass
     show_progress: Callable[[str, Sequence[Input]], AbstractContextManager[Any]]  # gives `advance` and `within`
+    other_files: Sequence[Path] = ()  # that the command reads, and so must not write
 
     def store_maps(self, folder: Path, suffix: str, compress: str | None, preview: bool, overwrite: bool) -> None:
         if compress and suffix != ".tif":
@@ -46,7 +49,7 @@ class Session:
             where = folder.absolute() if self._client else folder
             how = where, suffix, compress, preview, overwrite, inputs_named_like_outputs(read)
             task = StoreMaps(self.reader, self._choose_engine(inputs), self.memory, *how)
-            for _ in self._work(task, name_outputs(inputs, folder, suffix, self.reader.options)):
+            for _ in self._work(task, name_outputs(inputs, folder, suffix, self.reader)):
                 pass
             if self._client:
                 remove_stale_files(folder)  # of workers that died
@@ -54,11 +57,21 @@ class Session:
     def write_statistics(self, table: Path) -> None:
         if table.is_dir():
             raise WrongArgument("out", str(table), "it is a folder; give a file, such as stats.csv")
-        if table.is_file() and (is_image(table) or any(path.exists() and path.samefile(table) for path in self.paths)):
-            raise WrongArgument("out", str(table), "the table would replace an image; give a name such as stats.csv")
+        if table.suffix.lower() not in (".csv", "") and not (table.exists() and not table.is_file()):
+            self.say(f"warning: {table} is written as CSV, whatever its name says")
         with self._started(table) as inputs:
+            self._refuse_to_replace(table, inputs)
             task = PoolMoments(self.reader, self._choose_engine(inputs), self.memory)
             write_table(table, inputs, self._work(task, inputs))
+
+    def _refuse_to_replace(self, table: Path, inputs: list[Input]) -> None:
+        if not table.is_file():
+            return
+        rasters = [*(item.path for item in inputs), *filter(None, [self.reader.mask])]
+        read = [*self.paths, *self.other_files, *rasters, *(each for path in rasters for each in sidecars_of(path))]
+        if is_image(table) or any(os.path.exists(path) and path.samefile(table) for path in read):  # noqa: PTH110
+            allowed = "the table would replace an image, or a file that this command reads; give a name like stats.csv"
+            raise WrongArgument("out", str(table), allowed)
 
     @contextmanager
     def _started(self, out: Path) -> Iterator[list[Input]]:

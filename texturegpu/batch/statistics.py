@@ -23,13 +23,14 @@ class PoolMoments(Task):
     """Leaves each band's `Moments`, by its name, as the outcome's value."""
 
     def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
-        luma = None if self.is_large(frame) else frame.read()
+        luma = None if self.is_large(frame) else stream.read()
         with self.engine.turn() as engine:
             outcome.backend, warn, quantizer = engine.backend.name, outcome.warnings.append, self.engine.quantizer
             if luma is None:
                 outcome.value = stream.moments(engine, warn=warn, quantizer=quantizer)
             else:
-                outcome.value = engine.moments(luma, None, warn, quantizer)
+                outcome.value, quantizer = engine.moments(luma, None, warn, quantizer)
+                stream.check_spread(quantizer, warn)
 
 
 def write_table(path: Path, inputs: Sequence[Input], outcomes: Iterable[Outcome]) -> None:

@@ -49,7 +49,7 @@ class StoreMaps(Task):
         if not (existed := path.exists()):  # now, since reading a large plane takes long
             check_disk(path, maps_shape(frame.plane, self.spec, at_least=True), self.compress)
         reading, is_large = Digest(frame.plane), self.is_large(frame)
-        read = survey(self.spec, map(reading.add, stream.chunks())) if is_large else frame.read()
+        read = survey(self.spec, map(reading.add, stream.chunks())) if is_large else stream.read()
         if isinstance(read, Luma):
             reading.add((read.pixels, read.valid))
         digest = reading.text()
@@ -77,6 +77,7 @@ class StoreMaps(Task):
                 stream.save_maps(engine, path, quantizer=quantizer, found=read, warn=warn, **how)
                 return
             maps = maps_of(engine, read, quantizer=quantizer, warn=warn)
+        stream.check_spread(header_of(maps).quantizers[0], warn)
         save_maps(maps, path, **how)
         if self.preview:
             image = thinned_image([(read.pixels, read.valid)], frame.plane.shape)

@@ -2,10 +2,10 @@
 
 import math
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,9 @@ import psutil
 from texturegpu.arrays import Patch
 from texturegpu.backends.moments import Moments
 from texturegpu.engine import Engine, Warn
-from texturegpu.engine.inputs import as_planes
-from texturegpu.errors import InputError
 from texturegpu.features import level_limit
 from texturegpu.grid import Slices, Tile, whole
+from texturegpu.io.masks import Mask
 from texturegpu.io.plane import Plane
 from texturegpu.io.store.header import Header
 from texturegpu.io.store.writing import check_disk, tile_writer
@@ -28,6 +27,7 @@ from texturegpu.quantize import Quantizer, Survey, poor_fit, survey
 from texturegpu.quantize.ranks import fit_streaming
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import band_names
+from .spread import Sample
 
 DEFAULT_BUDGET = 1500 * 10**6  # bytes, for the whole process; the maps of three 4K frames can overlap in it
 _PROGRAM_BYTES = 300 * 2**20  # Python, the libraries and the compiled code
@@ -61,20 +61,30 @@ def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> b
 class Stream:
     """One plane, read a part at a time. Its results have the same bits as those of the whole plane.
 
-    A pixel is invalid where `mask` is 0, NaN or itself invalid. Once `cancel` is set, a running method raises
-    `concurrent.futures.CancelledError` within a tile, and leaves no file.
+    Once `cancel` is set, a running method raises `concurrent.futures.CancelledError` within a tile, and leaves no file.
     """
 
     plane: Plane
-    mask: Plane | None = None
+    mask: Mask | None = None
     budget: int = DEFAULT_BUDGET
     progress: Progress = lambda share: None
     cancel: threading.Event = field(default_factory=threading.Event)
-    _done: float = field(default=0.0, init=False)
 
     def __post_init__(self) -> None:
-        if self.mask is not None and self.mask.shape != self.plane.shape:
-            raise InputError(f"the mask's shape is {self.mask.shape}, and the image's is {self.plane.shape}")
+        self._done, self._sample = 0.0, Sample(self.plane.shape)
+
+    def read(self) -> Luma:
+        """The whole plane at once, under its mask."""
+        luma = self.plane.read()
+        if self.mask:
+            luma = replace(luma, valid=_both(luma.valid, self.mask.read_patch(slice(None), slice(None))[0]))
+        self._sample.add((luma.pixels, luma.valid))
+        return luma
+
+    def check_spread(self, quantizer: Quantizer, warn: Warn) -> None:
+        """Warn if these levels leave little of the texture in what has been read."""
+        if reason := self._sample.crowding(quantizer):
+            warn(reason)
 
     @property
     def _room(self) -> int:
@@ -87,7 +97,7 @@ class Stream:
         pixels = min(self._room // _pixel_bytes(self.plane), _CHUNK_PIXELS)
         rows = max(pixels // width, 1)
         strips = [(slice(top, min(top + rows, height)), slice(0, width)) for top in range(0, height, rows)]
-        return self._read_ahead(strips, weight)
+        return map(self._sample.add, self._read_ahead(strips, weight))
 
     def save_maps(
         self,
@@ -106,9 +116,7 @@ class Stream:
         `found` is the plane's survey, where the caller has made it on a pass of its own.
         """
         spec, cells = engine.spec, whole(engine.spec, self.plane.shape).shape
-        check_disk(
-            path, maps_shape(self.plane, spec, at_least=True), compress
-        )  # before the passes that find the levels
+        check_disk(path, maps_shape(self.plane, spec, at_least=True), compress)  # before the passes for the levels
         quantizer = self._fit(spec, quantizer, warn, found)
         names = band_names(spec, quantizer.levels)
         header = Header(spec, (quantizer,), names, (len(names), *cells), self.plane.georeference, provenance or {})
@@ -144,6 +152,7 @@ class Stream:
             quantizer, found = given, found or survey(spec, self.chunks())
         if reason := poor_fit(quantizer, found):
             warn(reason)
+        self.check_spread(quantizer, warn)
         return quantizer
 
     def _tiles(
@@ -164,7 +173,8 @@ class Stream:
         read_pixels, read_mask = _reader_of(self.plane, self._room), self.mask and _reader_of(self.mask, self._room)
 
         def read(rows: slice, columns: slice) -> Patch:
-            return masked(*read_pixels(rows, columns), read_mask(rows, columns) if read_mask else ())
+            pixels, valid = read_pixels(rows, columns)
+            return pixels, _both(valid, read_mask(rows, columns)[0]) if read_mask else valid
 
         with ThreadPoolExecutor(1) as reader:
             reads = (reader.submit(read, *area) for area in areas)
@@ -179,15 +189,11 @@ class Stream:
         self.progress(self._done)
 
 
-def masked(pixels: np.ndarray, valid: np.ndarray | None, mask: Iterable[np.ndarray | None]) -> Patch:
-    """A patch, with its pixels also invalid where the mask is 0, NaN or itself invalid."""
-    for layer in mask:
-        if layer is not None:
-            valid = as_planes(Luma(pixels, valid), layer).valid[0]
-    return pixels, valid
+def _both(valid: np.ndarray | None, counted: np.ndarray) -> np.ndarray:
+    return counted if valid is None else counted & valid
 
 
-def _reader_of(plane: Plane, room: int) -> ReadPatch:
+def _reader_of(plane: Plane | Mask, room: int) -> ReadPatch:
     """`read_patch` for one pass down a plane, which decodes a file's tiles once though several patches cut them."""
     height, block = plane.shape[0], plane.block_shape[0]
     if not _SMALL_BLOCK_ROWS < block < height or 2 * block * plane.shape[1] * (plane.dtype.itemsize + 1) > room:

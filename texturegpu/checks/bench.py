@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from texturegpu.backends.cuda import card
+from texturegpu.backends.cuda.driver import current_card, on_card
 from texturegpu.plan import Plan
 from .mosaic import deepened, mosaic
 from .timing import Timing, by_clock, by_events
@@ -51,12 +52,13 @@ def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> M
     if plan.backend == "cuda":
         import cupy as cp
 
-        with cp.cuda.Device(device) as current:
+        index = (current_card() or 0) if device is None else device
+        with on_card(index):
             stages, timed_output = _stages_on_card(plan, image, repeats)
             reports.append(expected.check(timed_output))
             bandwidth = _copy_bandwidth(cp, by_events)
         timings |= stages
-        hardware = card.cards()[current.id].name
+        hardware = card.cards()[index].name
     else:
         bandwidth, hardware = _copy_bandwidth(np, by_clock), processor_name()
     moved = (image.nbytes + maps.array.nbytes) / timings.get("kernels", timings["call"]).median

@@ -23,7 +23,7 @@ _SELF_TESTS = {
 def examine(device: int | None = None) -> Iterator[tuple[str, str, str]]:
     """(what, its state, a verdict): good, bad, missing, or none."""
     yield from ((*line, "") for line in _inventory())
-    problem = card.problem(device)
+    problem = card.problem(device or 0)
     for backend in ("cpu",) if problem else ("cpu", "cuda"):
         try:
             report = _self_test(backend, device)

@@ -10,9 +10,9 @@ import numpy as np
 from texturegpu.batch.discovery import find_inputs
 from texturegpu.batch.frames import Reader
 from texturegpu.batch.pipeline import describe
-from texturegpu.batch.streaming import needs_streaming
+from texturegpu.batch.streaming import Stream, needs_streaming
 from texturegpu.engine import Engine
-from texturegpu.errors import InputError
+from texturegpu.errors import InputError, warn
 from texturegpu.grid import whole
 from texturegpu.grid.span import Span
 from texturegpu.luma import Luma
@@ -33,7 +33,9 @@ def check_inputs(engine: Engine, path: Path | None, reader: Reader, samples: int
             with ExitStack() as files:
                 for frame in islice(reader.frames(item, files), None if reader.options.frames else 1):
                     check = _check_in_tiles if needs_streaming(frame.plane, engine.spec) else _check_whole
-                    yield frame.label, check(engine, frame.read(), samples)
+                    yield frame.label, check(engine, Stream(frame.plane, frame.mask).read(), samples)
+                    for remark in frame.remarks():
+                        warn(remark.text)
         except InputError as error:
             yield item.label, describe(item, item.label, error)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from texturegpu.errors import BackendError, CannotStart, InputError
+from texturegpu.errors import BackendError, CannotStart, InputError, Remark
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -41,6 +41,10 @@ def say(message: object, style: str | None = None) -> None:
 
 def warn(message: object) -> None:
     say(f"warning: {message}", "yellow")
+
+
+def remark(found: Remark) -> None:
+    say(f"{found.kind}: {plain(found.text)}", "yellow" if found.kind == "warning" else None)
 
 
 def error(message: object) -> None:

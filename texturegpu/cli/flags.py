@@ -7,6 +7,7 @@ A command takes a whole group as one parameter, and `expand_groups` shows typer 
 """
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
@@ -19,7 +20,9 @@ from texturegpu.backends import BACKENDS
 from texturegpu.errors import WrongArgument
 from texturegpu.spec import Spec
 from texturegpu.spec.config import parse_setting, presets, read_config, with_flags
+from texturegpu.spec.idle import idle_settings
 from texturegpu.spec.settings import CHOICES
+from . import console
 from .values import parse_frames
 
 if TYPE_CHECKING:
@@ -66,7 +69,7 @@ class SpecFlags:
     windows: Annotated[Texts, option(_WHAT, "N,HxW", "Several windows, as in 5,9,15x31.")] = None
     levels: Annotated[Text, option(_WHAT, "N", "Gray levels, 2 to 65536. Default: 32.")] = None
     value_range: Annotated[
-        Text, option(_WHAT, "LO:HI", "The values that the levels span; or auto (default), minmax, p2:p98, batch.")
+        Text, option(_WHAT, "LO:HI", "What the levels span; or auto (default), minmax, p2:p98, batch, batch:p2:p98.")
     ] = None
     quantize: Annotated[Text, choice(_WHAT, CHOICES["quantize"], "Levels of equal width or probability")] = None
     bin_width: Annotated[Text, option(_WHAT, "X", "Levels of this width, in place of --levels.")] = None
@@ -84,24 +87,35 @@ class SpecFlags:
 
     def settings(self) -> dict[str, Any]:
         """The config's settings, with the flags laid over them."""
+        flags = self._flags()
+        return with_flags({} if self.config is None else read_config(self.config), flags)
+
+    def _flags(self) -> dict[str, Any]:
         given = {name: value for name, value in vars(self).items() if value is not None and name != "config"}
         if windows := given.pop("window", None):
             given |= {"window": windows[0]} if len(windows) == 1 else {"windows": windows + (self.windows or [])}
-        flags = {name: parse_setting(name, value) for name, value in given.items()}
-        return with_flags({} if self.config is None else read_config(self.config), flags)
+        return {name: parse_setting(name, value) for name, value in given.items()}
 
     def spec(self) -> Spec:
         return self.spec_and_batch_range()[0]
 
     def spec_and_batch_range(self) -> tuple[Spec, bool]:
-        """The Spec, and whether one range is to be found for all the inputs. For one plane, that range is "minmax"."""
+        """The Spec, and whether its range is to be found over all the inputs, and not for each."""
         settings = self.settings()
-        batch = settings.get("value_range") == "batch"
+        batch = re.fullmatch("batch(?::(p.+))?", str(settings.get("value_range")))
+        if batch:
+            settings["value_range"] = batch[1] or "minmax"
         try:
-            return Spec.from_dict(settings | {"value_range": "minmax"} if batch else settings), batch
+            spec = Spec.from_dict(Spec().to_dict() | settings)  # complete, so that it leaves the warnings to us
         except WrongArgument as error:
             in_config = self.config is not None and error.name in settings and getattr(self, error.name) is None
             raise ValueError(f"{self.config}: {error}") if in_config else error from None
+        flags = self._flags()
+        for idle in idle_settings(spec, settings):
+            is_overridden = idle.name not in flags and idle.because_of in flags
+            if not (is_overridden or (idle.name == "value_range" and batch and not batch[1])):
+                console.warn(idle if idle.name in flags else f"{self.config}: {idle}")
+        return spec, bool(batch)
 
 
 @dataclass(frozen=True)
@@ -112,7 +126,7 @@ class InputFlags:
         Path | None,
         option(_INPUT, "FILE|DIR", "An image that is 0 where pixels do not count, or a folder of them, by name."),
     ] = None
-    band: Annotated[int | None, option(_INPUT, "N", "The band of a multi-band file, counted from 1.", min=1)] = None
+    band: Annotated[Text, option(_INPUT, "N|NAME", "A band, counted from 1; or a band or variable by name.")] = None
     frames: Annotated[Text, option(_INPUT, "START:STOP:STEP", "The frames to read, counted from 0.")] = None
     raw: Annotated[Text, option(_INPUT, "WxH:FORMAT", "The layout of raw video, as in 3840x2160:yuv420p10le.")] = None
     luma: Annotated[str, choice(_INPUT, LUMA_WEIGHTS, "The weights that turn colour into luma")] = "bt601"
@@ -123,7 +137,7 @@ class InputFlags:
         from texturegpu.io.options import ReadOptions
 
         options = ReadOptions(
-            band=self.band,
+            band=int(self.band) if self.band and re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", self.band) else self.band,
             raw=None if self.raw is None else parse_raw(self.raw),
             luma=self.luma,
             frames=None if self.frames is None else parse_frames(self.frames),

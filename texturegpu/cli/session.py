@@ -11,6 +11,7 @@ from texturegpu.batch.engines import EngineChoice
 from texturegpu.batch.session import Session
 from texturegpu.batch.streaming import DEFAULT_BUDGET
 from texturegpu.io.store.atomic import remove_unfinished_files
+from texturegpu.spec.config import find_config
 from texturegpu.spec.settings import as_choice
 from . import console, signals
 from .flags import BackendFlags, BatchFlags, InputFlags, SpecFlags
@@ -32,7 +33,8 @@ def open_session(
     memory = DEFAULT_BUDGET if batch.max_memory is None else parse_bytes("max_memory", batch.max_memory, _LEAST_MEMORY)
     shard = slice(None) if batch.shard is None else parse_shard(batch.shard)
     reporting = console.say, tally.add, show_progress
-    yield Session(paths, how.reader(), engine, batch_range, memory, shard, batch.scheduler, *reporting)
+    configs = [] if what.config is None else [find_config(what.config)]
+    yield Session(paths, how.reader(), engine, batch_range, memory, shard, batch.scheduler, *reporting, configs)
     console.say(tally.closing_line(backend))
     if tally.failed:
         raise typer.Exit(console.FAILED)

@@ -2,10 +2,13 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 _SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
+_SIGNALS = signal.SIGINT, signal.SIGTERM
+_GRACE_SECONDS = 3
 before_exit: list[Callable[[], None]] = []
 
 
@@ -14,8 +17,36 @@ def exit_on_signals() -> None:
 
     A KeyboardInterrupt would wait for the threads that are compiling or computing, and an import can swallow it.
     """
-    for number in signal.SIGINT, signal.SIGTERM:
+    for number in _SIGNALS:
         signal.signal(number, _exit_at_once)
+    with suppress(AttributeError, OSError):  # Windows cannot fork
+        _start_watchdog()
+
+
+def _start_watchdog() -> None:
+    """A handler waits for the interpreter, which a library can hold for ever: BLAS does, under `ulimit -v`.
+
+    So a small child learns of each signal through a pipe, and kills this process if it has not ended soon after.
+    """
+    parent, (signals, wake_up) = os.getpid(), os.pipe()
+    if os.fork():
+        os.close(signals)
+        os.set_blocking(wake_up, False)
+        signal.set_wakeup_fd(wake_up)
+        return
+    try:
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        os.closerange(0, signals)  # so that nobody waits for our copy of a pipe
+        os.closerange(signals + 1, 256)
+        while (came := os.read(signals, 1)) and came[0] not in _SIGNALS:
+            pass
+        if came:
+            time.sleep(_GRACE_SECONDS)
+            if os.getppid() == parent:
+                os.kill(parent, signal.SIGKILL)
+    finally:
+        os._exit(0)
 
 
 def _exit_at_once(number: int, _frame: object) -> None:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from texturegpu.batch.discovery import Input
 from texturegpu.batch.pipeline import Outcome
+from texturegpu.errors import Remark
 from . import console
 
-_RANGE_NOTE = (
-    "note: where an input declares no range, each image or frame uses its own least and greatest value, and their "
-    "maps cannot be compared; for one range, give --value-range batch or --value-range LO:HI"
+_OWN_LEVELS = Remark(
+    "each image or frame gets levels of its own, from its own values, so their maps cannot be compared; "
+    "for one scale, give --value-range batch, batch:p2:p98 or LO:HI"
 )
 
 
@@ -23,8 +24,8 @@ class Tally:
     _pixels: int = 0
     _backends: set[str] = field(default_factory=set)  # the workers of a cluster can differ
     _started: float = field(default_factory=time.perf_counter)
-    _own_ranges: bool = False
-    _noted_ranges: bool = False
+    _own_levels: bool = False
+    _said: set[Remark] = field(default_factory=set)
     _warned_of: Input | None = None
 
     def add(self, outcome: Outcome) -> None:
@@ -41,10 +42,11 @@ class Tally:
         else:
             self.done += 1
             self._pixels += outcome.pixels
-            self._own_ranges |= outcome.own_range
-        if self._own_ranges and self.done + self.skipped > 1 and not self._noted_ranges:
-            self._noted_ranges = True
-            console.say(_RANGE_NOTE)
+            self._own_levels |= outcome.own_levels
+        for remark in outcome.remarks + [_OWN_LEVELS] * (self._own_levels and self.done + self.skipped > 1):
+            if remark not in self._said:
+                self._said.add(remark)
+                console.remark(remark)
 
     def closing_line(self, asked_backend: str) -> str:
         seconds = time.perf_counter() - self._started

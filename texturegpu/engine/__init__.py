@@ -32,6 +32,11 @@ class Computed(NamedTuple):
     quantizers: tuple[Quantizer, ...]  # one for all the planes, or one for each
 
 
+class Pooled(NamedTuple):
+    moments: dict[str, Moments]  # by band
+    quantizer: Quantizer
+
+
 class Engine:
     """What `Plan`, the command and Dask run on. Any number of threads can call one Engine."""
 
@@ -65,13 +70,13 @@ class Engine:
         with self.backend.session(pixels):
             return self._tile(self.backend.adopt(as_planes(Luma(pixels, valid))), tile, quantizer, on_device=False)
 
-    def moments(self, luma: Luma, mask: Any, warn: Warn, quantizer: Quantizer | None = None) -> dict[str, Moments]:
-        """The moments of each band of one plane's maps, which are never all in memory, nor leave the card."""
+    def moments(self, luma: Luma, mask: Any, warn: Warn, quantizer: Quantizer | None = None) -> Pooled:
+        """Of one plane's maps, which are never all in memory, nor leave the card."""
         with self.backend.session(luma.pixels):
             planes, quantizers, surveys = self._fit(luma, mask, quantizer)
             tile = whole(self.spec, planes.pixels.shape[1:])
             self._check_fit(planes, quantizers, surveys, warn)
-            return self._moments(_source_of(tile, planes), tile, *quantizers)
+            return Pooled(self._moments(_source_of(tile, planes), tile, *quantizers), *quantizers)
 
     def tile_moments(
         self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer

@@ -136,7 +136,5 @@ def _maps_of_chunk(
 
 def _planes(pixels: Any, mask: Any) -> list[Planes]:
     """The planes of one chunk, in host memory."""
-    stack = as_planes(
-        Luma(pixels[None, None]), mask
-    ).on_host()  # the new axes keep a narrow chunk from looking like colour
+    stack = as_planes(Luma(pixels), mask).on_host()
     return [stack[index] for index in range(len(stack.pixels))]

@@ -19,11 +19,6 @@ def as_planes(luma: Luma, mask: Any = None) -> Planes:
         raise ValueError(f"image of type {pixels.dtype} is not allowed: give booleans, integers or real floats")
     if len(given) < 2:
         raise ValueError(f"image of shape {given} is not allowed: give (H, W), or (..., H, W) for a batch")
-    if len(given) == 3 and given[2] in (3, 4):
-        raise ValueError(
-            f"image of shape {given} is not allowed, as it looks like colour: convert it with "
-            "texturegpu.to_luma, or pass image[None] if it is a batch of narrow planes"
-        )
     if 0 in given[-2:]:
         raise ValueError(f"image of shape {given} is not allowed: give a plane with at least one pixel")
     masks = [each for each in (luma.valid, mask) if each is not None]

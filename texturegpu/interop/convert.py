@@ -26,12 +26,12 @@ def is_lazy(value: Any) -> bool:
     return is_instance(value, "dask.array", "Array")
 
 
-def as_luma(image: Any) -> Luma:
+def as_luma(image: Any, may_stay_lazy: bool = False) -> Luma:
     if isinstance(image, str | os.PathLike):
         raise WrongArgument("image", image, "give an array; texturegpu.read_luma reads a file")
     if isinstance(image, Luma):
         return replace(image, pixels=_as_array("image", image.pixels), valid=as_mask(image.valid))
-    return Luma(_as_array("image", image))
+    return Luma(image if may_stay_lazy and is_lazy(image) else _as_array("image", image))
 
 
 def as_mask(mask: Any, may_stay_lazy: bool = False) -> Any:

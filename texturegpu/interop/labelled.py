@@ -1,16 +1,24 @@
 """xarray: what a DataArray says about its pixels, and maps with named bands and coordinates."""
 
+import operator
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from texturegpu.errors import import_extra
 from texturegpu.luma import Luma
 from texturegpu.spec import Spec
 from . import tensors
-from .convert import as_numpy, is_lazy
+from .axes import checked_axis
+from .convert import as_mask, as_numpy, is_lazy
 
 _BAND = "band"
+_PLANES = ("y", "x"), ("lat", "lon"), ("latitude", "longitude")
+_NODATA = "_FillValue", "missing_value", "fill_value", "nodata", "nodatavals"  # the attributes that rioxarray reads
 
 
 @dataclass(frozen=True)
@@ -21,25 +29,54 @@ class Labels:
     coords: Any
 
 
+def with_plane_last(image: Any, channel_axis: Any) -> tuple[Any, bool]:
+    """The DataArray with its plane as the last two dimensions, and whether a name or `channel_axis` told which."""
+    channel = () if channel_axis is None else (image.dims[checked_axis(channel_axis, image.ndim)],)
+    others = [dim for dim in image.dims if dim not in channel]
+    by_name = {str(dim).lower(): dim for dim in others}
+    named = next(([by_name[y], by_name[x]] for y, x in _PLANES if y in by_name and x in by_name), None)
+    return image.transpose(..., *channel, *(named or others[-2:])), bool(named or channel)
+
+
 def pixels_of(image: Any) -> Any:
-    """The DataArray's data, invalid where it equals a `_FillValue` that has not been decoded to NaN."""
-    fill = image.attrs.get("_FillValue")
-    if fill is None:
-        return image.data
-    valid = image.data != (image.dtype.type(fill) if image.dtype.kind == "f" else fill)
+    """The DataArray's data, invalid where it holds a nodata value that has not been decoded to NaN."""
+    valid = _not_nodata(image)
     if is_lazy(valid):
         import dask.array
 
         return dask.array.ma.masked_where(~valid, image.data)
-    return Luma(image.data, valid)
+    return image.data if valid is None else Luma(image.data, valid)
 
 
-def mask_for(image: Any, mask: Any) -> Any:
-    """A mask that names the dimensions of the DataArray `image`, in the image's axis order; any other as it is."""
+def without_nodata(mask: Any) -> Any:
+    """The DataArray, with 0 for its nodata."""
+    return mask if (valid := _not_nodata(mask)) is None else mask.copy(data=mask.data * valid)
+
+
+def _not_nodata(array: Any) -> Any:
+    """None where the DataArray declares no nodata."""
+    is_unpacked = {"scale_factor", "add_offset"} & array.encoding.keys()  # so that stored counts no longer apply
+    values = []
+    for name in _NODATA[: 1 if is_unpacked else None]:
+        for value in np.ravel(array.attrs.get(name, ())).tolist()[: 1 if name == "nodatavals" else None]:
+            with suppress(TypeError, ValueError), np.errstate(over="ignore"):  # None, or a word such as "none"
+                number = value if isinstance(value, int) else float(value)
+                values.append(array.dtype.type(number) if array.dtype.kind == "f" else number)
+    return reduce(operator.and_, [array.data != value for value in set(values)]) if values else None
+
+
+def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...]) -> Any:
+    """The mask, in the axis order of the DataArray `image`, whose dimensions came as `given_dims`."""
     import xarray
 
     if not (isinstance(mask, xarray.DataArray) and set(mask.dims) <= set(image.dims)):
-        return mask
+        if mask is None or isinstance(mask, Luma) or given_dims == image.dims:
+            return mask
+        mask = as_mask(mask, may_stay_lazy=True)
+        dims = [dim for dim in given_dims if mask.ndim != 2 or dim in image.dims[-2:]]
+        if mask.shape != tuple(image.sizes[dim] for dim in dims):
+            raise ValueError(f"mask of shape {mask.shape} is not allowed: give the image's shape, or its plane's")
+        return mask.transpose([dims.index(dim) for dim in image.dims if dim in dims])
     try:
         xarray.align(image, mask, join="exact", copy=False)
     except ValueError as error:

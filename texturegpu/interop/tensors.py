@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from texturegpu.backends.cuda import card
+from texturegpu.backends.cuda.driver import on_card
 
 
 def is_tensor(value: Any) -> bool:
@@ -63,10 +64,9 @@ def on_stream_of(image: Any) -> AbstractContextManager[Any]:
 
 @contextmanager
 def _on_stream_of(tensor: Any) -> Iterator[None]:
-    import cupy
     import torch
 
-    with cupy.cuda.Device(tensor.device.index), _cupy_stream(torch.cuda.current_stream(tensor.device)):
+    with on_card(tensor.device.index), _cupy_stream(torch.cuda.current_stream(tensor.device)):
         yield
 
 

@@ -1,6 +1,5 @@
 """What a file's channels mean, and how they become luma and validity. Every format shares these rules."""
 
-import math
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -16,6 +15,7 @@ from .options import ReadOptions
 class Model(Enum):
     GRAY = auto()  # one band, or several that are not colour
     MIN_IS_WHITE = auto()
+    INK = auto()  # as that, but no writer means it otherwise: so a mask is inverted too
     Y_FIRST = auto()  # luma, and then chroma
     PALETTE = auto()
     RGB = auto()
@@ -36,6 +36,8 @@ class Channels:
     palette: np.ndarray | None = None  # uint8 rows of red, green, blue and perhaps alpha
     nodata: tuple[float, ...] = ()  # a pixel is invalid where all its colour channels hold this, or these in turn
     padding_bits: int = 0  # below each sample
+    names: tuple[str | None, ...] = ()
+    lossy: bool = False  # so that a mask comes back blurred
 
     @classmethod
     def usual(cls, count: int, full_scale: int | None = None) -> "Channels":
@@ -56,26 +58,49 @@ class Conversion:
         if stored_type.kind not in "biuf":
             raise Unreadable(f"its samples are of type {stored_type.name}; only integers and real floats have luma")
         self._channels, self._weights = channels, options.luma
-        self._values = _value_channels(channels, options.band)
-        self.used = self._values + ([] if channels.alpha is None else [channels.alpha])
-        self._is_lookup = channels.model is Model.PALETTE and self._values == [0]
+        self.values = _value_channels(channels, options.band)
+        self._has_alpha = channels.alpha not in (None, *self.values)  # a band that is asked for is data
+        self.used = self.values + [channels.alpha or 0] * self._has_alpha
+        self.unused = channels.count - len(self.used) if options.band is None and len(self.values) > 2 else 0
+        self._is_lookup = channels.model is Model.PALETTE and self.values == [0]
         is_bytes = self._is_lookup or stored_type.kind == "b"
         self.dtype = np.dtype(np.uint8) if is_bytes else stored_type.newbyteorder("=")
         self.full_scale = 256 if self._is_lookup else 2 if stored_type.kind == "b" else channels.full_scale
 
-    def __call__(self, samples: np.ndarray) -> Patch:
+    def __call__(self, samples: np.ndarray, as_mask: bool = False) -> Patch:
         """Pixels and validity from (rows, columns, channels) samples, whose channels are those of `used`."""
         samples = samples.astype(np.uint8 if samples.dtype == bool else samples.dtype.newbyteorder("="), copy=False)
-        values = samples[..., : len(self._values)]
-        pixels = self._luma(values)
-        checks = [samples[..., -1] != 0] if self._channels.alpha is not None else []
+        values = samples[..., : len(self.values)]
+        pixels = self._labels(values) if as_mask else self._luma(values)
+        checks = [samples[..., -1] != 0] if self._has_alpha else []
         if self._channels.nodata:
             checks.append(~self._is_nodata(values))
-        if self._is_lookup and self._palette.shape[1] == 4:
+        if self._is_lookup and self._palette.shape[1] == 4 and not as_mask:
             checks.append((self._palette[:, 3] != 0)[values[..., 0]])
         if pixels.dtype.kind == "f":
             checks.append(np.isfinite(pixels))
         return pixels, all_of(checks)
+
+    @property
+    def hides_stored_values(self) -> bool:
+        return self._is_lookup or self._channels.model is Model.MIN_IS_WHITE
+
+    def looks_inverted(self, labels: np.ndarray) -> bool:
+        """Whether a viewer shows the value 0 brighter than each of these labels."""
+        if not (self.hides_stored_values and labels.size):
+            return False
+        shown = self._luma(np.append(labels.dtype.type(0), labels)[None, :, None])[0]
+        return bool(shown[0] > shown[1:].max())
+
+    def _labels(self, values: np.ndarray) -> np.ndarray:
+        """A number for each pixel of a mask, which is 0 where all that is stored is."""
+        if self.hides_stored_values:
+            return values[..., 0]
+        if values.shape[-1] != 3:
+            return self._luma(values)
+        if values.dtype == np.uint8 and not self._channels.lossy:  # each colour is a label
+            return values @ np.array([2**16, 2**8, 1], np.uint32)
+        return np.abs(values).max(axis=-1)
 
     def _luma(self, values: np.ndarray) -> np.ndarray:
         if values.shape[-1] == 4:
@@ -87,7 +112,7 @@ class Conversion:
             return to_luma(self._palette[None], self._weights)[0][gray]
         if self._channels.padding_bits:
             return gray >> self._channels.padding_bits
-        if self._channels.model is Model.MIN_IS_WHITE:
+        if self._channels.model in (Model.MIN_IS_WHITE, Model.INK):
             return -gray if gray.dtype.kind == "f" else self.full_scale - 1 - gray if self.full_scale else ~gray
         return gray
 
@@ -99,8 +124,8 @@ class Conversion:
 
     def _is_nodata(self, values: np.ndarray) -> np.ndarray:
         nodata = self._channels.nodata
-        each = nodata * len(self._values) if len(nodata) == 1 else [nodata[channel] for channel in self._values]
-        return np.logical_and.reduce([_equals(values[..., place], value) for place, value in enumerate(each)])
+        each = nodata * len(self.values) if len(nodata) == 1 else [nodata[channel] for channel in self.values]
+        return np.logical_and.reduce([values[..., place] == value for place, value in enumerate(each)])
 
 
 def all_of(checks: list[np.ndarray]) -> np.ndarray | None:
@@ -115,18 +140,27 @@ def full_palette(palette: np.ndarray) -> np.ndarray:
     return np.vstack([palette, np.tile(black, (max(256 - len(palette), 0), 1))])
 
 
-def _value_channels(channels: Channels, band: int | None) -> list[int]:
-    count = channels.count
+def _value_channels(channels: Channels, band: int | str | None) -> list[int]:
+    count, names = channels.count, [name for name in channels.names if name]
+    if isinstance(band, str) and names.count(band) == 1:
+        return [channels.names.index(band)]
+    choices = f"from 1 to {count}" + (f", or by name: {listed(names)}" if names else "")
+    if isinstance(band, str) or (band or 0) > count:
+        raise Unreadable(f"band={band!r} is not allowed: it has {count} band{'s' * (count > 1)}, counted {choices}")
     if band is not None:
-        if band > count:
-            raise Unreadable(f"band={band} is not allowed: it has {count} band{'s' * (count > 1)}, counted from 1")
         return [band - 1]
     needed = _COLOUR_CHANNELS.get(channels.model, 1)
     if count < needed:
         raise Unreadable(f"it claims to be {channels.model.name}, but has {count} channel(s)")
-    if channels.model in (Model.GRAY, Model.MIN_IS_WHITE) and count - (channels.alpha is not None) > 1:
-        raise Unreadable(f"it has {count} bands that are not colour: choose one with band (--band), from 1 to {count}")
+    others = count - (channels.alpha is not None) - (needed if needed > 1 else 0)
+    if others > 1 and channels.model not in (Model.Y_FIRST, Model.PALETTE):
+        raise Unreadable(f"it has {count} bands that are not just colour: choose one with band (--band), {choices}")
     return list(range(needed))
+
+
+def listed(names: list[str]) -> str:
+    """Names from a file, fit for a message."""
+    return ", ".join(name if name.isprintable() else ascii(name) for name in names[:100]) + ", ..." * (len(names) > 100)
 
 
 def _rgb_of_cmyk(inks: np.ndarray, full_scale: int | None) -> np.ndarray:
@@ -137,15 +171,3 @@ def _rgb_of_cmyk(inks: np.ndarray, full_scale: int | None) -> np.ndarray:
         exact = (full - ink[:, :3]) * (full - ink[:, 3:]) / full
         row[...] = exact if is_float else exact.round()
     return rgb
-
-
-def _equals(values: np.ndarray, nodata: float) -> np.ndarray:
-    """Compare in the samples' own type, since nodata is written as decimal text."""
-    if values.dtype.kind != "f":
-        return values == (int(nodata) if math.isfinite(nodata) and nodata == int(nodata) else nodata)
-    limit = float(np.finfo(values.dtype).max)
-    with np.errstate(over="ignore"):
-        found = values == values.dtype.type(nodata)
-    if math.isclose(abs(nodata), limit, rel_tol=1e-5):  # the type's limit, as in "-3.40282e+38"
-        found |= values == math.copysign(limit, nodata)
-    return found

@@ -58,7 +58,7 @@ def _cause(error: Exception) -> str:
 def quietly() -> Iterator[None]:
     """Drop the libraries' warnings about a header. The filters are the whole process's, so keep the block short."""
     with _filtering, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=rf"PIL|{__package__}")
+        warnings.filterwarnings("ignore", module=rf"PIL|rasterio|scipy\.io|{__package__}")
         yield
 
 

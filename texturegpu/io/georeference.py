@@ -1,6 +1,6 @@
 """Where a plane lies on the ground, as the GeoTIFF tags say it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ class Georeference:
     key_directory: tuple[int, ...] | None = None
     double_params: tuple[float, ...] | None = None
     ascii_params: str | None = None
+    # Rational polynomial coefficients. The text of this class is in the digests of stored maps, and must not change.
+    rpcs: tuple[float, ...] | None = field(default=None, repr=False)
 
 
 # field of Georeference: (TIFF tag, its type as a `struct` code)
@@ -26,6 +28,7 @@ GEOTIFF_TAGS = {
     "key_directory": (34735, "H"),
     "double_params": (34736, "d"),
     "ascii_params": (34737, "s"),
+    "rpcs": (50844, "d"),
 }
 
 
@@ -42,3 +45,9 @@ def georeference_of(page: Any) -> Georeference | None:
         else:
             found[name] = tuple(np.ravel(tag.value).astype(kind).tolist())
     return Georeference(**found) if found else None
+
+
+def tiff_tags(georeference: Georeference | None) -> list[tuple[int, str, int, Any, bool]]:
+    """In the form of tifffile's `extratags`."""
+    given = [(*tag, value) for name, tag in GEOTIFF_TAGS.items() if (value := getattr(georeference, name, None))]
+    return [(code, kind, len(v), v.encode(errors="replace") if kind == "s" else v, False) for code, kind, v in given]

@@ -1,11 +1,13 @@
 """One frame of a file, as upright luma that is decoded when it is asked for."""
 
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
 from texturegpu.arrays import Patch
-from texturegpu.luma import Luma
+from texturegpu.errors import Remark
+from texturegpu.luma import Luma, MaskReading
 from .channels import Conversion, all_of
 from .faults import reading
 from .limits import check_decodable
@@ -29,12 +31,15 @@ class Plane:
     """Any thread can read it, for as long as its `Source` is open. `index` is the frame's number in its file."""
 
     def __init__(self, name: str, index: int, frame: StoredFrame, options: ReadOptions) -> None:
-        conversion = Conversion(frame.channels, frame.raster.dtype, options)
-        self._name, self._frame, self._convert = name, frame, conversion
+        self.conversion = conversion = Conversion(frame.channels, frame.raster.dtype, options)
+        self.name, self._frame, self._as_mask = name, frame, options.as_mask
         *self._backwards, self._swapped = _ORIENTATIONS.get(frame.orientation, _ORIENTATIONS[UPRIGHT])
-        self.index, self.georeference = index, frame.georeference
+        self.index, self.georeference, self.lossy = index, frame.georeference, frame.channels.lossy
         self.dtype, self.full_scale = conversion.dtype, conversion.full_scale
         self.shape = frame.raster.shape[::-1] if self._swapped else frame.raster.shape
+        unused = f"of its {frame.channels.count} bands, only the colours are used; band (--band) takes any one alone"
+        remarks = (*frame.remarks, Remark(unused)) if conversion.unused else frame.remarks
+        self.remarks = [Remark(f"{name}: {text}", kind) for text, kind in remarks]
 
     @property
     def block_shape(self) -> tuple[int, int]:
@@ -42,30 +47,61 @@ class Plane:
         stored = self._frame.raster.block_shape
         return stored[::-1] if self._swapped else stored
 
-    def read(self) -> Luma:
-        return Luma(*self.read_patch(slice(None), slice(None)), self.full_scale, self.georeference)
+    def read(self, for_masking_too: bool = False) -> Luma:
+        """The whole plane. A caller of the library may pass it back as a mask, for which luma will not always do."""
+        with reading(self.name):
+            spans = range(self._frame.raster.shape[0]), range(self._frame.raster.shape[1])
+            samples = self._samples(*spans)
+            pixels, valid = self._converted(samples, *spans, self._as_mask)
+            as_mask = MaskReading(lossy=True) if self.lossy else None
+            is_colour = len(self.conversion.values) == 3 and not self.lossy
+            hidden = self.conversion.hides_stored_values
+            if for_masking_too and (hidden or (is_colour and self._has_faint(samples, pixels))):
+                labels, labels_valid = self._converted(samples, *spans, as_mask=True)
+                inverted = self.conversion.looks_inverted(distinct_labels(labels))
+                as_mask = MaskReading(self.lossy, (labels, labels_valid), zlib.crc32(pixels.data), inverted)
+        return Luma(pixels, valid, self.full_scale, self.georeference, as_mask)
+
+    def _has_faint(self, samples: np.ndarray, pixels: np.ndarray) -> bool:
+        """Whether a colour such as (0, 0, 1) has been rounded to no luma."""
+        return bool(not pixels.all() and self._turned(samples)[pixels == 0, :3].any())
 
     def read_patch(self, rows: slice, columns: slice) -> Patch:
         """The pixels [rows, columns], which must not be changed, and which of them are valid."""
         spans = range(self.shape[0])[rows], range(self.shape[1])[columns]
         if not all(spans):
             return np.empty([len(span) for span in spans], self.dtype), None
-        with reading(self._name):
-            pixels, valid = self._read_stored(*self._stored_spans(spans[::-1] if self._swapped else spans))
-            return self._upright(pixels), None if valid is None else self._upright(valid)
+        with reading(self.name):
+            down, across = self._stored_spans(spans[::-1] if self._swapped else spans)
+            return self._converted(self._samples(down, across), down, across, self._as_mask)
 
     def _stored_spans(self, spans: tuple[range, range]) -> Iterator[range]:
         for span, size, backwards in zip(spans, self._frame.raster.shape, self._backwards, strict=True):
             yield range(size - span.stop, size - span.start) if backwards else span
 
-    def _read_stored(self, rows: range, columns: range) -> Patch:
-        raster, mask, used = self._frame.raster, self._frame.mask, self._convert.used
+    def _samples(self, rows: range, columns: range) -> np.ndarray:
+        raster, used = self._frame.raster, self.conversion.used
         check_decodable(len(rows), len(columns), len(rows) * len(columns) * len(used) * raster.dtype.itemsize)
-        pixels, valid = self._convert(raster.read(rows, columns, used))
-        if mask is not None:
-            valid = all_of([mask.read(rows, columns, [0])[..., 0] != 0, *([] if valid is None else [valid])])
-        return pixels, valid
+        return raster.read(rows, columns, used)
+
+    def _converted(self, samples: np.ndarray, rows: range, columns: range, as_mask: bool) -> Patch:
+        pixels, valid = self.conversion(samples, as_mask)
+        if self._frame.validity:
+            declared = self._frame.validity(rows, columns, self.conversion.values)
+            valid = all_of([declared] if valid is None else [declared, valid])
+        return self._upright(pixels), None if valid is None else self._upright(valid)
+
+    def _turned(self, stored: np.ndarray) -> np.ndarray:
+        flipped = stored[tuple(slice(None, None, -1 if backwards else 1) for backwards in self._backwards)]
+        return flipped.swapaxes(0, 1) if self._swapped else flipped
 
     def _upright(self, stored: np.ndarray) -> np.ndarray:
-        flipped = stored[tuple(slice(None, None, -1 if backwards else 1) for backwards in self._backwards)]
-        return np.require(flipped.T if self._swapped else flipped, requirements=["C", "W"])
+        return np.require(self._turned(stored), requirements=["C", "W"])
+
+
+def distinct_labels(values: np.ndarray) -> np.ndarray:
+    """The least and the greatest value that is not 0; of bytes, which may go through a palette, all of them."""
+    if values.dtype == np.uint8:
+        return np.flatnonzero(np.bincount(values.ravel())[1:]).astype(np.uint8) + 1
+    labels = values[(values != 0) & (values == values)]
+    return np.unique([labels.min(), labels.max()]) if labels.size else labels

@@ -3,10 +3,11 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from texturegpu.errors import Remark
 from .channels import Channels
 from .faults import Unreadable
 from .file import InputFile
@@ -22,6 +23,7 @@ class Raster(ABC):
     shape: tuple[int, int]
     dtype: np.dtype
     block_shape: tuple[int, int]
+    is_one_long_strip = False  # which GDAL would decode whole
 
     @abstractmethod
     def read(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
@@ -88,6 +90,15 @@ def select_channels(samples: np.ndarray, channels: list[int]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class GdalRole:
+    """What GDAL has to say about a frame that one of our own readers found."""
+
+    is_geospatial: bool = False  # by its own content; a sidecar also makes it so
+    decodes: bool = False  # it gives the pixels too
+    page_offset: int | None = None  # in a TIFF, of any page but the first
+
+
+@dataclass(frozen=True)
 class StoredFrame:
     """All that a reader finds out about one frame."""
 
@@ -95,4 +106,6 @@ class StoredFrame:
     channels: Channels
     orientation: int = UPRIGHT
     georeference: Georeference | None = None
-    mask: Raster | None = None  # 0 where a pixel is invalid
+    validity: Callable[[range, range, list[int]], np.ndarray] | None = None  # of these rows, columns and channels
+    gdal: GdalRole | None = field(default_factory=GdalRole)  # None: it has nothing more to say
+    remarks: tuple[Remark, ...] = ()

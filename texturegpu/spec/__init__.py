@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from texturegpu.errors import WrongArgument, suggestion
+from texturegpu.errors import WrongArgument, suggestion, warn
 from texturegpu.features import by_family, level_limit
 from texturegpu.features.cooccurrence import DEFAULT_FEATURES
 from texturegpu.features.directional import DIRECTIONAL
 from texturegpu.features.family import Offsets, offsets_at
 from . import settings as normal
+from .idle import idle_settings
 from .settings import MAX_OFFSETS, Setting, Shape
 
 MAX_BANDS = 2**17
@@ -62,6 +63,11 @@ class Spec:
     ValueError
         Names the argument, its value and what is allowed.
 
+    Warns
+    -----
+    TextureWarning
+        A setting has no effect, as `window` has none beside `windows`.
+
     Examples
     --------
     >>> Spec(features=["Contrast"], window=(5, 9))
@@ -85,6 +91,12 @@ class Spec:
     step: Setting[Size, Shape] = Setting((1, 1), normal.as_step)
     convention: Setting[str, str] = Setting("skimage", normal.as_choice)
 
+    def __new__(cls, **settings: Any) -> Self:
+        spec = super().__new__(cls)
+        # All the settings at once come from a stored Spec or from `dataclasses.replace`, and not from a person.
+        vars(spec)["_given"] = tuple(settings) if len(settings) < len(SETTING_NAMES) else ()
+        return spec
+
     def __post_init__(self) -> None:
         if self.bin_width is not None and self.quantize == "equal":
             raise WrongArgument("bin_width", self.bin_width, "it cannot go with quantize='equal'")
@@ -102,6 +114,8 @@ class Spec:
             band_count += len(features) * len(bins) * (len(offsets) if family.combine(self.combine) == "none" else 1)
         if band_count * len(self.all_windows) > MAX_BANDS:
             raise WrongArgument("windows", self.windows, f"they would give over {MAX_BANDS} bands, which is the most")
+        for idle in idle_settings(self, vars(self).pop("_given")):
+            warn(str(idle))
 
     def _check_fit(self, name: str, offsets: Offsets) -> None:
         smallest = tuple(map(min, zip(*self.all_windows, strict=True)))

@@ -37,7 +37,7 @@ def read_config(name: str | Path) -> dict[str, Any]:
     ValueError
         Names the file and what is wrong in it. The values are checked later, by `Spec`.
     """
-    path = _find(name)
+    path = find_config(name)
     try:
         with path.open("rb") as file:
             saved = file.read(MAX_CONFIG_BYTES + 1)
@@ -68,7 +68,7 @@ def parse_setting(name: str, value: Any) -> Any:
     return (_LISTS | _SINGLES).get(name, _word)(value) if isinstance(value, str) else value
 
 
-def _find(name: str | Path) -> Path:
+def find_config(name: str | Path) -> Path:
     path, shipped = Path(name), presets()
     preset = shipped.get(str(name).lower().replace("_", "-").removesuffix(".toml"))
     try:

@@ -25,6 +25,7 @@ each_family = pytest.mark.parametrize("spec", KERNEL_FAMILIES.values(), ids=KERN
 def cp():
     import cupy
 
+    gc.collect()
     cupy.get_default_memory_pool().free_all_blocks()
     yield cupy
     cupy.get_default_memory_pool().set_limit(size=0)
@@ -40,7 +41,7 @@ def retune(cp, monkeypatch):
 
 
 def moments_of(engine, image, mask=None):
-    return engine.moments(tg.Luma(image), mask, pytest.fail).values()
+    return engine.moments(tg.Luma(image), mask, pytest.fail).moments.values()
 
 
 def on_card(spec, image, mask=None):

@@ -47,7 +47,7 @@ def serve(method, spec, image, mask, limits, tuning, planted, set_up):
     engine = Engine(spec, ShimBackend(spec, device))
     warnings = []
     if method == "moments":
-        return engine.moments(Luma(image), mask, warnings.append), device.launched, warnings
+        return engine.moments(Luma(image), mask, warnings.append).moments, device.launched, warnings
     return maps_of(engine, image, mask, warn=warnings.append), device.launched, warnings
 
 

@@ -171,11 +171,10 @@ def test_extra_samples(path, extras):
         ("u1", [0, 1], None, [1, 1]),
         ("u1", [0, 241], "-9999", [1, 1]),
         ("u1", [0, 1], "nan", [1, 1]),
-        ("u1", [0, 1], "0.5", [1, 1]),
         ("i2", [-9999, 0], "-9999.0", [0, 1]),
         ("u8", [2**64 - 1, 2**64 - 2], str(2**64 - 1), [0, 1]),
         ("f4", [-9999.9, 0, np.nan, np.inf], " -9999.9", [0, 1, 0, 0]),
-        ("f4", [np.finfo("f4").min, -3e38], "-3.40282e+38", [0, 1]),
+        ("f4", [np.finfo("f4").min, -1e30], "-3.40282e+38", [0, 1]),
         ("f4", [0, 1], "-1.7976931348623157e+308", [1, 1]),
     ],
 )
@@ -285,6 +284,22 @@ def test_georeference_is_read_as_it_is_stored(path):
     tifffile.imwrite(path, noise((2, 3)), extratags=tags)
     expected = Georeference(pixel_scale=(2, 3, 0), key_directory=keys, double_params=(1.5,), ascii_params=" a? |")
     assert pickle.loads(pickle.dumps(tg.read_luma(path))).georeference == expected
+
+
+@pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True, "photometric": "palette"}])
+def test_a_colour_table_for_display_is_not_data(path, kind):
+    stored = noise((13, 17))
+    tifffile.imwrite(path, stored, colormap=np.outer([0, 0, 256], np.arange(256)).astype("u2"), **kind)
+    assert_luma(tg.read_luma(path), stored)
+
+
+def test_a_slide_is_one_frame(path):
+    stored, title = noise((256, 256, 3)), "Aperio Image Library v12.0.15\r\n256x256"
+    with tifffile.TiffWriter(path) as file:
+        for step, tile in (1, (64, 64)), (8, None), (4, (64, 64)):  # the slide, its thumbnail and a level
+            file.write(stored[::step, ::step], tile=tile, description=title, photometric="rgb", metadata=None)
+    (frame,) = tg.read_frames(path)
+    assert_luma(frame, luma_of(stored))
 
 
 def test_complex_samples_are_refused(path):

@@ -20,10 +20,12 @@ from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer, Survey, explicit_range, valid_values
 from texturegpu.spec import Spec
 from . import pinned
+from .card import require
 from .device import MOST_GRID_ROWS, pitch_for
+from .driver import current_card, on_card
 from .levels import survey
 from .pipeline import Part, Pipeline, band_moments
-from .runtime import CupyDevice
+from .runtime import CUDA_ERRORS, CupyDevice
 from .transfer import Downloads, readable, to_device
 
 _SMALL_INPUT_BYTES = 2**16  # uploaded without asking how much memory is free
@@ -61,12 +63,14 @@ class CudaBackend(Backend):
     @contextmanager
     def session(self, image: Any) -> Iterator[None]:
         """On the array's own card, else the one asked for, else the current one. The work is done at the end."""
-        current = cp.cuda.runtime.getDevice()
-        asked = current if self._asked_device is None else self._asked_device
+        current = current_card()
+        asked = (current or 0) if self._asked_device is None else self._asked_device
         index = image.data.device_id if is_on_device(image) and image.size else asked
         if self._asked_device not in (None, index):
             raise WrongArgument("device", self._asked_device, f"the image is on device {index}")
-        with self._turn, nullcontext() if index == current else cp.cuda.Device(index):
+        if index not in self._cards or current is None:  # as it is in a forked child
+            require(index)
+        with self._turn, nullcontext() if index == current else on_card(index):
             if index not in self._cards:
                 self._cards[index] = _OnCard(self.spec, index)
             self._card = card = self._cards[index]
@@ -74,6 +78,8 @@ class CudaBackend(Backend):
                 yield
             except OutOfMemoryError as error:
                 raise BackendError(f"the card has too little free memory: {error}") from error
+            except CUDA_ERRORS as error:
+                raise BackendError(f"card {index} failed: {error}") from error
             finally:
                 card.downloads.wait()
                 card.device.wait()

@@ -1,16 +1,20 @@
 """Whether a card can be used and, where not, the cause and the command that mends it."""
 
+import errno
+import os
 import re
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 
-from texturegpu.errors import BackendError, TextureWarning
-from .driver import OLDEST_CARD, Card, find_driver
+from texturegpu.errors import BackendError, warn
+from .driver import OLDEST_CARD, CannotOpen, Card, current_card, find_driver, on_card
 
-_NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+_NOT_INITIALIZED, _NO_DEVICE = 3, 100  # of the driver's errors
+_MOVE_CACHE = "set CUPY_CACHE_DIR to a folder that you can write to"
+_opened: set[int] = set()  # the cards on which this process has loaded a kernel
+_was_forked = False
 _GET_DRIVER = "install NVIDIA's driver, 525 or newer (on Ubuntu: `sudo ubuntu-drivers install`), and restart"
 
 
@@ -49,6 +53,9 @@ def problem(device: int | None = None) -> Problem | None:
     found = find_driver()
     if found is None:
         return Problem("no NVIDIA driver is installed", f"{_GET_DRIVER}; or use the cpu back end", card_present=False)
+    if found.error == _NOT_INITIALIZED and _was_forked:
+        remedy = 'start workers with multiprocessing.get_context("spawn"), or fork them before any use of the card'
+        return Problem("this process was forked from one that had started CUDA", remedy)
     if found.error not in (0, _NO_DEVICE):
         return Problem(f"the NVIDIA driver does not start (CUDA error {found.error})", "restart, and run `nvidia-smi`")
     if not found.cards:
@@ -62,7 +69,33 @@ def problem(device: int | None = None) -> Problem | None:
         return Problem(cause, "use a card of compute capability 6.0 or more, or `--backend cpu`")
     if found.cuda_version[0] < min(OLDEST_CARD):
         return Problem("the driver is too old: it supports CUDA {}.{}".format(*found.cuda_version), _GET_DRIVER)
-    return _software_problem(found.fitting_versions(card))
+    return _software_problem(found.fitting_versions(card)) or _opening_problem(device, len(found.cards))
+
+
+def _opening_problem(device: int | None, card_count: int) -> Problem | None:
+    """Of several cards, none is opened until it is known to be the one in use."""
+    index = device if device is not None else 0 if card_count == 1 else current_card()
+    if index is None or index in _opened:
+        return None
+    try:
+        _load_a_kernel(index)
+    except OSError as error:
+        return Problem(f"CuPy cannot write its cache ({_gist(error)})", _MOVE_CACHE)
+    except Exception as error:
+        if isinstance(error, CannotOpen) or type(error).__name__.startswith("CUDA"):
+            remedy = "see with `nvidia-smi` what is using it; or pick another device, or the cpu back end"
+            return Problem(f"card {index} cannot be opened ({_gist(error)})", remedy)
+        install = f'`python -m pip install "cuda-toolkit[nvrtc,cudart]=={nvrtc_version()[0]}.*"`'
+        return Problem(f"NVRTC cannot compile, most likely for want of CUDA's headers ({_gist(error)})", install)
+    _opened.add(index)
+    return None
+
+
+def _load_a_kernel(index: int) -> None:
+    import cupy
+
+    with on_card(index):
+        cupy.RawModule(code="#include <cuda_fp16.h>").compile()  # as CuPy's own kernels do
 
 
 @cache
@@ -81,6 +114,8 @@ def _software_problem(fitting: tuple[int, ...]) -> Problem | None:
     try:
         import cupy  # noqa: F401
     except Exception as error:  # a broken install raises more than ImportError
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.ENOENT):
+            return Problem(f"CuPy cannot make its cache ({_gist(error)})", _MOVE_CACHE)
         if not packages:
             return Problem("CuPy is not installed", f"`{install}` (the cuda{major} extra of texturegpu)")
         return Problem(f"CuPy does not load ({_gist(error)})", reinstall)
@@ -105,5 +140,17 @@ def is_usable(device: int | None = None) -> bool:
     """For backend="auto". Cached, so that a card that is present but unusable is warned of once."""
     found = problem(device)
     if found and found.card_present:
-        warnings.warn(f"using the cpu back end, since {found}", TextureWarning, stacklevel=2)
+        warn(f"using the cpu back end, since {found}")
     return found is None
+
+
+def _forget_the_parent() -> None:
+    global _was_forked
+    _was_forked = True
+    _opened.clear()
+    find_driver.cache_clear()
+    is_usable.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parent)

@@ -2,6 +2,8 @@
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -29,25 +31,58 @@ class Driver:
 
 
 @cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def _number(function: str, *args: int) -> int:
+    value = ctypes.c_int(-1)
+    getattr(_library(), function)(ctypes.byref(value), *args)
+    return value.value
+
+
+@cache
 def find_driver() -> Driver | None:
     """Asked of the driver's own library, so that the answer is quick and does not need CuPy."""
     try:
-        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        error = _library().cuInit(0)
     except OSError:
         return None
 
-    def number(function: str, *args: int) -> int:
-        value = ctypes.c_int()
-        getattr(library, function)(ctypes.byref(value), *args)
-        return value.value
-
     def card(handle: int) -> Card:
         name = ctypes.create_string_buffer(256)
-        library.cuDeviceGetName(name, len(name), handle)
-        major, minor = (number("cuDeviceGetAttribute", attribute, handle) for attribute in _CAPABILITY_ATTRIBUTES)
+        _library().cuDeviceGetName(name, len(name), handle)
+        major, minor = (_number("cuDeviceGetAttribute", attribute, handle) for attribute in _CAPABILITY_ATTRIBUTES)
         return Card(name.value.decode(errors="replace"), (major, minor))
 
-    error = library.cuInit(0)
-    version = number("cuDriverGetVersion")
-    cards = tuple(card(number("cuDeviceGet", index)) for index in range(0 if error else number("cuDeviceGetCount")))
+    version = _number("cuDriverGetVersion")
+    cards = tuple(card(_number("cuDeviceGet", index)) for index in range(0 if error else _number("cuDeviceGetCount")))
     return Driver((version // 1000, version % 1000 // 10), cards, error)
+
+
+def current_card() -> int | None:
+    """The card that this thread has been using, if any."""
+    return index if (index := _number("cuCtxGetDevice")) >= 0 else None
+
+
+class CannotOpen(RuntimeError):
+    """The driver gives this process no context on a card."""
+
+
+@cache
+def _context(index: int) -> ctypes.c_void_p:
+    context, cause = ctypes.c_void_p(), ctypes.c_char_p()
+    if error := _library().cuDevicePrimaryCtxRetain(ctypes.byref(context), _number("cuDeviceGet", index)):
+        _library().cuGetErrorString(error, ctypes.byref(cause))
+        raise CannotOpen((cause.value or b"").decode() or f"CUDA error {error}")
+    return context
+
+
+@contextmanager
+def on_card(index: int) -> Iterator[None]:
+    """Make this card current. CuPy's `Device` sets the former one as it ends, which opens a context on that card."""
+    _library().cuCtxPushCurrent_v2(_context(index))
+    try:
+        yield
+    finally:
+        _library().cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))

@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 from cupy.cuda import runtime
 
+from .driver import on_card
 from .runtime import CUDA_ERRORS, size_class
 
 LEAST_BYTES = 2**18  # smaller results gain nothing
@@ -31,13 +32,13 @@ class _Block:
         self.memory = room[-room.ctypes.data % mmap.PAGESIZE :][:size]  # no other block may share its pages
         self.ptr, self.size = self.memory.ctypes.data, size
         runtime.hostRegister(self.ptr, size, _PORTABLE)
-        weakref.finalize(self, _unlock, self.ptr, room, os.getpid()).atexit = False
+        weakref.finalize(self, _unlock, self.ptr, room, os.getpid(), runtime.getDevice()).atexit = False
 
 
-def _unlock(address: int, memory: np.ndarray, owner: int) -> None:
+def _unlock(address: int, memory: np.ndarray, owner: int, card: int) -> None:
     """`memory` is passed only so that it outlives its lock."""
     if os.getpid() == owner:
-        with suppress(*CUDA_ERRORS):
+        with suppress(*CUDA_ERRORS), on_card(card):  # any thread can come here, and would open card 0
             runtime.hostUnregister(address)
 
 

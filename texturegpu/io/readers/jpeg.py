@@ -33,7 +33,9 @@ class JpegSource(Source):
         is_ycbcr = "jfif" in header.info or header.info.get("adobe_transform", not is_named_rgb)
         self._takes_y = header.layers == 3 and self.options.band is None and is_ycbcr
         count = 1 if self._takes_y else header.layers
-        self._channels = Channels(_MODELS[count], count, full_scale=scale_of_depth(self._depth))
+        self._channels = Channels(
+            _MODELS[count], count, full_scale=scale_of_depth(self._depth), lossy=self._process != _LOSSLESS
+        )
         self._orientation = exif_orientation(header.info.get("exif"))
 
     def _frame(self, index: int) -> StoredFrame:

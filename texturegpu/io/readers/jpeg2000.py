@@ -12,7 +12,7 @@ from texturegpu.io.channels import Channels, Model, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.georeference import Georeference, georeference_of
 from texturegpu.io.limits import check_decodable, check_shape
-from texturegpu.io.raster import DecodedRaster, StoredFrame
+from texturegpu.io.raster import DecodedRaster, GdalRole, StoredFrame
 from texturegpu.io.source import Source
 
 _CODESTREAM, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"
@@ -46,7 +46,8 @@ class Jpeg2000Source(Source):
 
     def _frame(self, index: int) -> StoredFrame:
         raster = DecodedRaster(self._shape, self._dtype, self._decode)
-        return StoredFrame(raster, self._channels, georeference=self._georeference())
+        role = GdalRole(is_geospatial=_GEOTIFF_BOX in self._boxes or b"gml.data" in self._boxes)
+        return StoredFrame(raster, self._channels, georeference=self._georeference(), gdal=role)
 
     def _decode(self) -> np.ndarray:
         count = self._shape[0] * self._shape[1] * self._channels.count

@@ -124,7 +124,7 @@ def _parse(found: re.Match[bytes], start: int) -> _Header:
 
 def _channels(kind: str, count: int, full_scale: int | None, pam_lines: bytes) -> Channels:
     if kind in _BIT_KINDS:
-        return Channels(Model.MIN_IS_WHITE, full_scale=full_scale)
+        return Channels(Model.INK, full_scale=full_scale)
     if kind != "7":
         return Channels.usual(count, full_scale)
     found = re.search(rb"^[ \t]*TUPLTYPE[ \t]+(\w+)", pam_lines, re.MULTILINE)

@@ -2,16 +2,17 @@
 
 import re
 import struct
+from dataclasses import replace
 from io import BytesIO
 
 import numpy as np
 from PIL import Image
 
-from texturegpu.io.channels import Channels
+from texturegpu.io.channels import Channels, Model
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.raster import DecodedRaster, StoredFrame
 from texturegpu.io.source import Source
-from .pillow import exif_orientation, open_header, samples_of
+from .pillow import exif_orientation, open_header, palette_of, samples_of
 
 
 class PictureSource(Source):
@@ -26,8 +27,12 @@ class PictureSource(Source):
 
     def _decode(self, index: int) -> tuple[np.ndarray, Channels]:
         self._image.seek(index)
+        if self._image.mode == "P" and self.options.band is None:
+            self._image.load()
+            return samples_of(self._image), Channels(Model.PALETTE, palette=palette_of(self._image))
         samples = samples_of(self._image if self._image.mode in ("LA", "RGB") else self._image.convert("RGBA"))
-        return samples, Channels.usual(samples.shape[-1], 256)
+        lossy = self._image.format == "AVIF" or (self._image.format == "WEBP" and b"VP8L" not in self._data)
+        return samples, replace(Channels.usual(samples.shape[-1], 256), lossy=lossy)
 
 
 class _GifFile(BytesIO):
@@ -39,8 +44,8 @@ class _GifFile(BytesIO):
 
 class GifSource(PictureSource):
     def _open(self) -> None:
-        data = self.file.read()
-        self._image, counter = (open_header(Image.open, _GifFile(data)) for _ in range(2))
+        self._data = self.file.read()
+        self._image, counter = (open_header(Image.open, _GifFile(self._data)) for _ in range(2))
         try:
             self.frame_count = counter.n_frames
         except (CutShort, IndexError, struct.error):

@@ -34,7 +34,7 @@ def palette_of(image: Image.Image) -> np.ndarray:
     """Rows of red, green, blue and alpha, with nothing decoded."""
     assert image.palette is not None
     swatch = Image.frombytes("P", (256, 1), bytes(range(256)))
-    swatch.putpalette(image.palette.palette, image.palette.rawmode or "RGB")
+    swatch.putpalette(image.palette.palette, image.palette.rawmode or image.palette.mode)
     swatch.info = image.info
     return np.asarray(swatch.convert("RGBA"))[0]
 

@@ -42,7 +42,7 @@ def still(data: bytes) -> StoredFrame:
     if image.mode == "P":
         channels = Channels(Model.PALETTE, palette=palette_of(image))
     elif "transparency" in image.info:
-        channels = replace(channels, nodata=tuple(np.ravel(image.info["transparency"]) % 2**depth))
+        channels = replace(channels, nodata=tuple((np.ravel(image.info["transparency"]) % 2**depth).tolist()))
 
     def decode() -> np.ndarray:
         if depth == 16 and count > 1:

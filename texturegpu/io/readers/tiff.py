@@ -1,25 +1,30 @@
 """TIFF, BigTIFF and GeoTIFF: which pages are frames, and what their samples mean."""
 
 import math
+import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffPage
 
+from texturegpu.errors import Remark
 from texturegpu.io.channels import Channels, Model, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.georeference import GEOTIFF_TAGS, georeference_of
-from texturegpu.io.raster import UPRIGHT, StoredFrame
+from texturegpu.io.raster import UPRIGHT, GdalRole, StoredFrame
 from texturegpu.io.source import Source
-from .tiff_segments import TiffRaster
+from .tiff_segments import JPEG_KINDS, TiffRaster
 
-_PHOTOMETRIC, _ORIENTATION, _INK_SET, _NODATA = 262, 274, 332, 42113
+_PHOTOMETRIC, _ORIENTATION, _INK_SET = 262, 274, 332
+_GDAL_TAGS = (42112, 42113)  # its metadata and nodata
 # tifffile skips a tag that it cannot read. Without one of these, the pixels or their place would be wrong.
 _VITAL_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339}
-_VITAL_TAGS |= {347, 530, _NODATA, *(code for code, _ in GEOTIFF_TAGS.values())}
+_VITAL_TAGS |= {347, 530, *_GDAL_TAGS, *(code for code, _ in GEOTIFF_TAGS.values())}
+_MICROSCOPY = {"imagej", "ome", "lsm", "stk", "metaseries", "micromanager", "fluoview"}  # tifffile's flags
+_VIEW = re.compile(r"(?i)(thumbnail|label|macro|map|overview)( image)?$")  # the name of a series
 _MODELS: dict[int, Model] = {
     PHOTOMETRIC.MINISWHITE: Model.MIN_IS_WHITE,
     PHOTOMETRIC.RGB: Model.RGB,
@@ -33,6 +38,8 @@ class _Place:
     """Where a frame is. Pages are parsed again when they are read, so that a long stack takes little memory."""
 
     page: int
+    offset: int = 0  # of its tags
+    shape: tuple[int, int] = (0, 0)
     layer: int = 0  # of a page that holds a volume
     shift: int = 0  # bytes after the page's own samples, in a stack that has one page for all its frames
     mask_page: int | None = None
@@ -43,6 +50,7 @@ class TiffSource(Source):
         # The flags turn off short cuts that give pages without their tags.
         self._tiff = tifffile.TiffFile(self.file.stream, is_lsm=False, is_ndpi=False, is_scanimage=False)
         self._places: list[_Place] = []
+        self._remarks: tuple[Remark, ...] = ()
         try:
             self._find_frames()
         except (Unreadable, tifffile.TiffFileError) as fault:
@@ -57,7 +65,20 @@ class TiffSource(Source):
             self._places = [_Place(0)]  # an overview or a mask that was saved by itself
         elif len(self._places) == 1:
             self._find_unlisted_frames(self._page(self._places[0].page))
+        elif len({place.shape for place in self._places}) > 1 and not self._break:
+            self._drop_other_views()
         self.frame_count = len(self._places)
+        self._colours_are_for_display = not self._page(0).flags.isdisjoint(_MICROSCOPY)
+
+    def _drop_other_views(self) -> None:
+        """A slide's thumbnail, label and pyramid levels are often unmarked; tifffile knows each maker's way."""
+        self.file.stream.seek(0)
+        with tifffile.TiffFile(self.file.stream, _multifile=False) as tiff:
+            views = [level for each in tiff.series for level in each.levels[0 if _VIEW.match(each.name) else 1 :]]
+            offsets = {page.offset for view in views for page in view.pages if page}
+            if views and tiff.series[0].kind == "shaped":  # which goes by the sizes alone
+                self._remarks = (Remark("its smaller pages are taken for pyramid levels, and not for frames"),)
+        self._places = [place for place in self._places if place.offset not in offsets] or self._places
 
     def _may_have_lost_mask(self, place: _Place) -> bool:
         """In a GeoTIFF, the page that could not be read is more likely this frame's mask than another frame."""
@@ -71,8 +92,8 @@ class TiffSource(Source):
             if not (page.subfiletype & FILETYPE.MASK or page.photometric == PHOTOMETRIC.MASK):
                 if page.imagedepth > self.file.size:
                     raise Unreadable(f"its header claims {page.imagedepth:,} layers, more than it has bytes")
-                self._places += [_Place(number, layer) for layer in range(page.imagedepth)]
                 shape = page.imagelength, page.imagewidth
+                self._places += [_Place(number, page.offset, shape, layer) for layer in range(page.imagedepth)]
             elif shape == (page.imagelength, page.imagewidth):
                 self._places[-1].mask_page = number
 
@@ -124,20 +145,35 @@ class TiffSource(Source):
     def _frame(self, index: int) -> StoredFrame:
         place = self._places[index]
         page = self._page(place.page)
-        nodata = _nodata(page)
         # The bands of JPEG-compressed YCbCr are red, green and blue, as GDAL counts them.
         takes_y = page.photometric == PHOTOMETRIC.YCBCR and self.options.band is None
-        raster = TiffRaster(self.file, page, place.layer, place.shift, nodata, takes_y)
-        mask = None if place.mask_page is None else TiffRaster(self.file, self._page(place.mask_page))
+        raster = TiffRaster(self.file, page, place.layer, place.shift, takes_y)
         georeference = georeference_of(page)
         # A georeference places the pixels as they are stored, so turning them would move them on the ground.
         orientation = UPRIGHT if georeference else page.tags.valueof(_ORIENTATION, UPRIGHT)
-        return StoredFrame(raster, _channels(page, raster.dtype, nodata, takes_y), orientation, georeference, mask)
+        channels = _channels(page, raster.dtype, takes_y, self._colours_are_for_display)
+        role = _gdal_role(page, place.page, bool(georeference)) if page.imagedepth == 1 and not place.shift else None
+        frame = StoredFrame(raster, channels, orientation, georeference, gdal=role, remarks=self._remarks)
+        if place.mask_page is None:
+            return frame
+        mask = TiffRaster(self.file, self._page(place.mask_page))
+        return replace(frame, validity=lambda rows, columns, _: mask.read(rows, columns, [0])[..., 0] != 0)
 
 
-def _channels(page: TiffPage, dtype: np.dtype, nodata: float | None, takes_y: bool) -> Channels:
+def _gdal_role(page: TiffPage, number: int, is_placed: bool) -> GdalRole:
+    # tifffile drops the NaNs of LERC, and takes any three bands under JPEG for colour.
+    is_bands = page.photometric == PHOTOMETRIC.MINISBLACK and page.samplesperpixel > 1
+    is_misread = page.compression == COMPRESSION.LERC or (page.compression in JPEG_KINDS and is_bands)
+    is_geospatial = is_placed or is_misread or any(code in page.tags for code in _GDAL_TAGS)
+    decodes = page.photometric <= PHOTOMETRIC.PALETTE or page.compression in JPEG_KINDS  # others it would turn to RGB
+    return GdalRole(is_geospatial, decodes, page.offset if number else None)
+
+
+def _channels(page: TiffPage, dtype: np.dtype, takes_y: bool, for_display: bool) -> Channels:
     count, extras, bits = page.samplesperpixel, page.extrasamples, page.bitspersample
     model = _MODELS.get(page.photometric, Model.GRAY) if _PHOTOMETRIC in page.tags else Model.GRAY
+    if for_display and model in (Model.PALETTE, Model.MIN_IS_WHITE):
+        model = Model.GRAY
     if model is Model.CMYK and (page.tags.valueof(_INK_SET, 1) != 1 or count < 4):
         model = Model.GRAY  # other inks are bands
     alphas = [place for place, kind in enumerate(extras, count - len(extras)) if kind != EXTRASAMPLE.UNSPECIFIED]
@@ -145,9 +181,8 @@ def _channels(page: TiffPage, dtype: np.dtype, nodata: float | None, takes_y: bo
     depth = 8 if isinstance(bits, tuple) else bits  # tifffile brings fields such as 5-6-5 to 8 bits
     full_scale = scale_of_depth(depth) if dtype.kind in "bu" else None
     palette = _palette(page) if model is Model.PALETTE else None
-    return Channels(
-        Model.Y_FIRST if takes_y else model, count, alpha, full_scale, palette, () if nodata is None else (nodata,)
-    )
+    lossy = page.compression in JPEG_KINDS
+    return Channels(Model.Y_FIRST if takes_y else model, count, alpha, full_scale, palette, lossy=lossy)
 
 
 def _palette(page: TiffPage) -> np.ndarray | None:
@@ -155,14 +190,3 @@ def _palette(page: TiffPage) -> np.ndarray | None:
         return None
     colours = np.asarray(page.colormap).reshape(3, -1).T
     return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)  # some writers store only 8 bits
-
-
-def _nodata(page: TiffPage) -> float | None:
-    """From the tag's own text, since tifffile gives 0 where there is none or it does not fit the type."""
-    text = page.tags.valueof(_NODATA)
-    for parse in int, float:  # 64-bit integers do not survive a float
-        try:
-            return parse(str(text).replace(",", "."))
-        except ValueError:
-            continue
-    return None

@@ -14,7 +14,7 @@ from texturegpu.io.limits import MAX_DEFLATE_RATIO, MAX_PIXELS, check_claim, che
 from texturegpu.io.raster import Raster, select_channels
 from .long_strips import DECODERS, LongStrip
 
-_JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
+JPEG_KINDS = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
 # The most that each can shrink its input. The others have no such limit.
 _MAX_RATIOS: dict[int, float] = {
     COMPRESSION.NONE: 1,
@@ -42,7 +42,6 @@ class TiffRaster(Raster):
         page: TiffPage,
         layer: int = 0,
         shift: int = 0,
-        nodata: float | None = None,
         takes_y: bool = False,
     ) -> None:
         self._file, self._page, self._shift, self._takes_y = file, page, shift, takes_y
@@ -60,7 +59,6 @@ class TiffRaster(Raster):
         self._samples = 1 if self._is_planar else page.samplesperpixel  # of a pixel, in one segment
         sizes = zip((page.imagedepth, *self.shape), (page.tiledepth, *self._segment_shape), strict=True)
         self._grid = (page.samplesperpixel // self._samples, *(-(-whole // part) for whole, part in sizes))
-        self._blank = _blank(nodata, self.dtype)
         self._choose_method()
         self._check_segments()
         self._decode = page.decode  # made now, as it reads tags, which only one thread may do
@@ -72,12 +70,13 @@ class TiffRaster(Raster):
         page, (height, width), bits = self._page, self._segment_shape, self._page.bitspersample
         pixel_bits = sum(bits) if isinstance(bits, tuple) else bits * self._samples
         self._row_bytes = -(-width * pixel_bits // 8)
-        self._is_subsampled = self._takes_y and page.is_subsampled and page.compression not in _JPEG
+        self._is_subsampled = self._takes_y and page.is_subsampled and page.compression not in JPEG_KINDS
         self._segment_bytes = page.tiledepth * height * width * self._samples * self.dtype.itemsize
         is_simple = isinstance(bits, int) and (bits < 16 or bits == 8 * self.dtype.itemsize) and page.fillorder == 1
         is_long_stream = page.compression in DECODERS and self._segment_bytes > _LARGE_SEGMENT
         has_rows = page.compression == COMPRESSION.NONE or is_long_stream
         self._by_rows = is_simple and has_rows and not page.is_subsampled
+        self.is_one_long_strip = self._by_rows and is_long_stream and page.compression != COMPRESSION.NONE
         self._rows_at_a_time = max(_BYTES_AT_A_TIME // self._row_bytes, 1) if self._by_rows else height
         is_plain = self._by_rows and not is_long_stream
         self.block_shape = (1 if is_plain else min(self._rows_at_a_time, self.shape[0]), min(width, self.shape[1]))
@@ -123,7 +122,7 @@ class TiffRaster(Raster):
             for across, inner_columns, out_columns in _pieces(columns, width, width):
                 index = int(np.ravel_multi_index((plane, self._slab, down, across), self._grid))
                 if self._page.dataoffsets[index] == 0 or self._page.databytecounts[index] == 0:  # a sparse file
-                    out[out_rows, out_columns] = self._blank
+                    out[out_rows, out_columns] = 0
                     continue
                 segment = earlier.pop(index, None) or self._open_segment(index)
                 out[out_rows, out_columns] = select_channels(segment(inner_rows, inner_columns), channels)
@@ -179,7 +178,7 @@ class TiffRaster(Raster):
         page, (height, width) = self._page, self._segment_shape
         check_decodable(height, width, 2 * self._segment_bytes)
         data = self._file.read(*self._extent(index))
-        if page.compression in _JPEG and (self._takes_y or self._is_planar):  # tifffile would ask for RGB
+        if page.compression in JPEG_KINDS and (self._takes_y or self._is_planar):  # tifffile would ask for RGB
             import imagecodecs
 
             stored = "GRAYSCALE" if self._samples == 1 else "YCbCr"
@@ -210,10 +209,3 @@ def _pieces(span: range, size: int, most: int) -> Iterator[tuple[int, slice, sli
         count = min(size - inner, span.stop - start, most)
         yield number, slice(inner, inner + count), slice(start - span.start, start - span.start + count)
         start += count
-
-
-def _blank(nodata: float | None, dtype: np.dtype) -> float:
-    """What the segments that a sparse file leaves out are filled with."""
-    if nodata is None or dtype.kind == "b":
-        return 0
-    return nodata if dtype.kind not in "iu" or np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max else 0

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from texturegpu.errors import import_extra
+from texturegpu.errors import Remark, import_extra
 from texturegpu.io.channels import Channels, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
@@ -15,7 +16,12 @@ from texturegpu.io.source import Source
 
 # Playlists and the like are left out, so that a file cannot make FFmpeg open other files or addresses.
 _DEMUXERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ivf,ogg,asf,nut,mxf,h264,hevc"
-_ORIENTATION_OF_ANGLE = {90: 8, 180: 3, 270: 6}  # counter-clockwise
+# The signs of a display matrix's first two columns, and the EXIF orientation that does the same
+_ORIENTATIONS = {(-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4}
+_ORIENTATIONS |= {(0, 1, 1, 0): 5, (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8}
+_LOSSLESS = ("rawvideo", "ffv1", "png", "huffyuv", "ffvhuff", "utvideo", "qtrle", "magicyuv")
+_FLAGS_DAMAGE = ("h264", "mpeg1video", "mpeg2video", "mpeg4")  # the decoders that say when a frame lacks data
+_TS_PACKET = 188
 
 
 class VideoSource(Source):
@@ -38,6 +44,13 @@ class VideoSource(Source):
             self._container.close()
             raise Unreadable("it holds no video")
         self._stream, self.frame_count = videos[0], None
+        self._is_transport, codec = self._container.format.name == "mpegts", self._stream.codec_context
+        if self._container.format.name in ("mpegts", "mpeg", "mpegvideo", "h264"):
+            codec.thread_count = 1  # with threads, the decoder does not flag a frame that a cut has left unfinished
+        self._remarks: list[Remark] = []
+        if self._is_transport and codec.name not in _FLAGS_DAMAGE and not _ends_padded(self.file, self._stream.id):
+            doubt = f"it ends as a cut stream does, and the {codec.name} decoder cannot tell if its last frame is whole"
+            self._remarks.append(Remark(doubt, "warning"))
 
     def close(self) -> None:
         self._container.close()
@@ -51,14 +64,17 @@ class VideoSource(Source):
                 return
             if index in wanted:
                 samples, channels = _samples(picture)
-                orientation = _ORIENTATION_OF_ANGLE.get(picture.rotation % 360, UPRIGHT)
-                yield StoredFrame(DecodedRaster.of(samples), channels, orientation)
+                channels = replace(channels, lossy=self._stream.codec_context.name not in _LOSSLESS)
+                remarks, self._remarks = tuple(self._remarks), []
+                yield StoredFrame(DecodedRaster.of(samples), channels, _orientation(picture), remarks=remarks)
 
     def _pictures(self) -> Iterator[Any]:
         count, last, is_cut = 0, None, self._lacks_end
         for packet in self._container.demux(self._stream):
-            is_cut |= packet.is_corrupt
-            if packet.is_corrupt:
+            if packet.is_corrupt and self._is_transport and not is_cut:  # its packets' count jumps; the decoder judges
+                self._remarks.append(Remark(f"near frame {count}, two streams are joined or packets are missing"))
+            elif packet.is_corrupt:
+                is_cut = True
                 break
             if packet.size:  # an empty one would drain the decoder
                 for last in packet.decode():
@@ -78,6 +94,23 @@ class VideoSource(Source):
             return picture.key_frame
         has_times = self._container.format.name != "avi" and None not in (picture.pts, last.pts)
         return has_times and picture.pts - last.pts < 1.5 * last.duration
+
+
+def _orientation(picture: Any) -> int:
+    if (matrix := picture.side_data.get("DISPLAYMATRIX")) is None:
+        return UPRIGHT
+    turn = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]
+    return _ORIENTATIONS.get(tuple(np.rint(turn / 2**16 * 100).clip(-1, 1).astype(int).tolist()), UPRIGHT)
+
+
+def _ends_padded(file: InputFile, stream_id: int) -> bool:
+    """Whether a transport stream's last packet of video is filled up, as that of a whole frame nearly always is."""
+    tail = file.read(max(file.size // _TS_PACKET - 1000, 0) * _TS_PACKET)
+    packets = (tail[at : at + 4] for at in range(len(tail) // _TS_PACKET * _TS_PACKET - _TS_PACKET, -1, -_TS_PACKET))
+    last = next(
+        (each for each in packets if each[:1] == b"G" and int.from_bytes(each[1:3]) & 0x1FFF == stream_id), None
+    )
+    return last is None or (bool(last[3] & 0x20) and not last[1] & 0x40)
 
 
 def _samples(picture: Any) -> tuple[np.ndarray, Channels]:
@@ -117,8 +150,8 @@ def _declared_size(file: InputFile) -> int:
         unknown = 2 ** (7 * length) - 1
         size = int.from_bytes(head[segment : segment + length]) & unknown
         return 0 if size == unknown else segment + length + size
-    if head[0:1] == head[188:189] == b"G":  # MPEG-TS comes in packets of 188 bytes
-        return -(-file.size // 188) * 188
+    if head[0:1] == head[_TS_PACKET : _TS_PACKET + 1] == b"G":
+        return -(-file.size // _TS_PACKET) * _TS_PACKET
     end = 0
     while re.match(rb"....(ftyp|moov|mdat|moof|free|skip|wide|sidx|styp|uuid|meta)", box := file.read(end, 16), re.S):
         size = int.from_bytes(box[8:16] if box.startswith(b"\0\0\0\1") else box[:4])

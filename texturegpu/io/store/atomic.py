@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -38,10 +38,10 @@ class OutputExists(OutputError, FileExistsError):
 
 
 @contextmanager
-def atomic_files(*paths: Path, overwrite: bool = True) -> Iterator[list[BinaryIO]]:
+def atomic_files(*paths: Path, overwrite: bool = True, outdated: Iterable[Path] = ()) -> Iterator[list[BinaryIO]]:
     """Open files that take these names, all in one folder, if the block ends without an error.
 
-    The first name is taken last, so wherever it exists the others belong to it.
+    The first name is taken last, so wherever it exists the others belong to it. `outdated` files go just before.
     """
     target = paths[0]
     with _naming_errors(target), ExitStack() as stack:
@@ -53,8 +53,8 @@ def atomic_files(*paths: Path, overwrite: bool = True) -> Iterator[list[BinaryIO
         with _folder_lock(target.parent):
             if not overwrite and target.exists():
                 raise OutputExists(f"cannot write {target}: it exists already")
-            if len(paths) > 1:
-                target.unlink(missing_ok=True)
+            for path in (*outdated, target) if len(paths) > 1 else outdated:
+                path.unlink(missing_ok=True)
             for file, path in zip(files[::-1], paths[::-1], strict=True):
                 Path(file.name).replace(path)
 

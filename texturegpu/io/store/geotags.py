@@ -6,24 +6,20 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 
-from texturegpu.io.georeference import GEOTIFF_TAGS, Georeference
+from texturegpu.io.georeference import Georeference, tiff_tags
 from texturegpu.spec import Spec
 from .header import Header
 
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 _RASTER_TYPE_KEY, _PIXEL_IS_POINT = 1025, 2
+_RPC_COUNT, _RPC_OFFSETS, _RPC_SCALES = 92, [3, 2], [8, 7]  # where those of sample and line are
 
 
 def extra_tags(header: Header) -> list[tuple[int, str, int, Any, bool]]:
     """Band names, nodata and georeferencing, in the form of tifffile's `extratags`."""
-    tags: list[tuple[int, str, Any]] = [(_GDAL_METADATA, "s", _band_xml(header.names)), (_GDAL_NODATA, "s", "nan")]
-    if header.georeference is not None:
-        cells = georeference_of_cells(header.georeference, header.spec)
-        tags += [(code, kind, value) for name, (code, kind) in GEOTIFF_TAGS.items() if (value := getattr(cells, name))]
-    return [
-        (code, kind, len(value), value.encode(errors="replace") if kind == "s" else value, False)
-        for code, kind, value in tags
-    ]
+    texts = (_GDAL_METADATA, _band_xml(header.names).encode(errors="replace")), (_GDAL_NODATA, b"nan")
+    cells = header.georeference and georeference_of_cells(header.georeference, header.spec)
+    return [(code, "s", len(text), text, False) for code, text in texts] + tiff_tags(cells)
 
 
 def _band_xml(names: tuple[str, ...]) -> str:
@@ -46,10 +42,14 @@ def georeference_of_cells(pixels: Georeference, spec: Spec) -> Georeference:
     # Raster coordinates are (x, y), and those of the input are origin + step · those of the maps.
     step = np.array(spec.step[::-1])
     origin = np.array([_shift(spec, axis) for axis in (1, 0)])
-    if _is_point(pixels):  # coordinates count from the first pixel's centre, not its corner
-        origin += (step - 1) / 2
     changes: dict[str, np.ndarray] = {}
+    centre = origin + (step - 1) / 2  # of the first cell, counted from that of the first pixel
+    if _is_point(pixels):  # coordinates count from the first pixel's centre, not its corner
+        origin = centre
     with np.errstate(all="ignore"):  # the tags hold whatever the input's did
+        if pixels.rpcs and len(pixels.rpcs) == _RPC_COUNT:  # which count from centres
+            changes["rpcs"] = rpcs = np.array(pixels.rpcs)
+            rpcs[_RPC_OFFSETS], rpcs[_RPC_SCALES] = (rpcs[_RPC_OFFSETS] - centre) / step, rpcs[_RPC_SCALES] / step
         if pixels.transformation and len(pixels.transformation) == 16:
             to_input = np.diag([*step, 1.0, 1.0])
             to_input[:2, 3] = origin

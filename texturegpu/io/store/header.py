@@ -14,7 +14,7 @@ from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
 
 FORMAT_NAME = "texturegpu-maps"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from . import npy, tiff
 from .atomic import OutputExists, atomic_files, check_disk_space
 from .header import Header
 
+_GIS_SIDECARS = ".ovr", ".aux.xml", ".msk", ".ovr.aux.xml", ".msk.ovr"  # they would show the former maps
 _BEST_COMPRESSION = 100  # what the check for disk space takes on trust
 
 WriteTile = Callable[[np.ndarray, int, int], None]  # (..., bands, rows, columns) maps, their first row and column
@@ -28,7 +29,8 @@ def tile_writer(
     """
     _check_storable(path, header, compress)
     check_disk(path, header.shape, compress)
-    with atomic_files(*output_files(path), overwrite=overwrite) as files:
+    outdated = [path.with_name(path.name + each) for each in _GIS_SIDECARS]
+    with atomic_files(*output_files(path), overwrite=overwrite, outdated=outdated) as files:
         writer = npy.start(files[0], files[1], header) if _is_npy(path) else tiff.start(files[0], header, compress)
         missing = math.prod(header.shape)
 

@@ -1,0 +1,89 @@
+"""What the command says of levels that destroy the texture, of idle settings, and of a table's name."""
+
+import numpy as np
+import pytest
+from command_line import call, noise, save
+
+import texturegpu as tg
+
+RADAR = np.random.default_rng(0).gamma(4, 0.025, (200, 200)).astype("f4")
+RADAR[50, 50] = 500
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("radar.npy", RADAR)
+    np.save("dim.npy", RADAR / 3)
+    save(tmp_path / "a.png", noise(0))
+
+
+@pytest.mark.parametrize("command", [["run", "--out", "out"], ["stats", "--out", "a.csv"]])
+@pytest.mark.parametrize("memory", ["1MB", "1GB"])
+def test_one_bright_target(command, memory):
+    said = call(*command, "radar.npy", "--max-memory", memory)
+    assert "fall into 1 of the 32 levels" in said
+    assert "--value-range p2:p98" in said
+
+
+@pytest.mark.parametrize("flags", [["--value-range", "p2:p98"], ["--quantize", "equal"]])
+def test_the_remedies_are_quiet(flags):
+    assert "warning" not in call("run", "radar.npy", "--out", "out", *flags)
+
+
+@pytest.mark.parametrize(("top", "warns"), [(4096, True), (4300, False), (20, False)])
+def test_an_eighth_of_the_levels(top, warns):
+    np.save("a.npy", noise(0, (99, 99), top, np.uint16))
+    assert ("98 %" in call("run", "a.npy", "--out", "out", "--value-range", "0:32768")) == warns
+
+
+@pytest.mark.parametrize(
+    ("flags", "notes"),
+    [
+        *((each, 1) for each in ("", "--config remote-sensing", "--quantize equal", "--bin-width 9")),
+        *((f"--value-range {each}", 1) for each in ("minmax", "p2:p98")),
+        *((f"--value-range {each}", 0) for each in ("0:1", "0:1 --bin-width 0.1", "batch", "batch --quantize equal")),
+    ],
+)
+def test_levels_of_their_own_are_noted_once(flags, notes):
+    said = call("stats", "radar.npy", "dim.npy", "--out", "a.csv", *flags.split(), "--features", "mean", "--step", 9)
+    assert said.count("levels of its own") == notes
+    assert "no effect" not in said
+
+
+def test_percentiles_of_a_batch():
+    call("run", "radar.npy", "dim.npy", "--out", "out", "--value-range", "batch:p2:p98")
+    wanted = np.percentile(np.float64([RADAR, RADAR / 3]), [2, 98])
+    for name in "radar", "dim":
+        assert tg.read_maps(f"out/{name}.texture.tif").value_range == pytest.approx(wanted, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "said"),
+    [
+        ("", "--window 5 --windows 7", "warning: window has no effect beside windows"),
+        ("window = 5\nwindows = [7]", "", "warning: c.toml: window has no effect beside windows"),
+        ('quantize = "equal"', "--value-range 0:9", "warning: value_range has no effect beside quantize"),
+        ("window = 5", "--windows 7", ""),
+        ("windows = [5]", "--window 7", ""),
+        ("levels = 8", "--bin-width 8", ""),
+        ('border = "fill"\nfill_value = 0', "--border clip", ""),
+    ],
+)
+def test_idle_settings(tmp_path, config, flags, said):
+    (tmp_path / "c.toml").write_text(config)
+    for _ in "stored", "read back":
+        message = call("run", "a.png", "--out", "out", "--config", "c.toml", *flags.split())
+        assert said in message
+        assert message.count("warning") == bool(said)
+
+
+def test_a_table_replaces_nothing_that_is_read(tmp_path):
+    for name, text in ("c.toml", "window = 7"), ("a.pgw", "1\n0\n0\n-1\n0\n0\n"):
+        (tmp_path / name).write_text(text)
+        assert "would replace" in call("stats", "a.png", "--config", "c.toml", "--out", name, status=2)
+        assert (tmp_path / name).read_text() == text
+
+
+def test_a_table_says_that_it_is_csv():
+    assert "s.json is written as CSV" in call("stats", "a.png", "--out", "s.json")

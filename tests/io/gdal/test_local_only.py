@@ -1,0 +1,56 @@
+"""No file makes GDAL open an address or run code. The address here is the test's own listening socket."""
+
+import socket
+
+import pytest
+from command_line import noise
+from rasters import write
+
+import texturegpu as tg
+
+VRT = '<VRTDataset rasterXSize="17" rasterYSize="12">'
+VRT += '<VRTRasterBand dataType="Byte" band="1" {}>{}</VRTRasterBand></VRTDataset>'
+CODE = "<PixelFunctionType>f</PixelFunctionType><PixelFunctionLanguage>Python</PixelFunctionLanguage>"
+CODE += "<PixelFunctionCode>def f(*given, **named): open('ran', 'w')</PixelFunctionCode>"
+
+
+def over(source):
+    return VRT.format("", f'<SimpleSource><SourceFilename relativeToVRT="1">{source}</SourceFilename></SimpleSource>')
+
+
+@pytest.fixture
+def address(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GDAL_HTTP_TIMEOUT", "1")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        yield f"http://127.0.0.1:{server.getsockname()[1]}/a.tif"
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize("form", ["{}", "/vsicurl/{}", "vrt://{}", 'NETCDF:"{}":v', "WMS:{}", "inner.vrt", "wms.tif"])
+def test_sources_must_be_local_rasters(tmp_path, address, form):
+    (tmp_path / "inner.vrt").write_text(over(f"/vsicurl/{address}"))
+    (tmp_path / "wms.tif").write_text(f"<GDAL_WMTS><GetCapabilitiesUrl>{address}</GetCapabilitiesUrl></GDAL_WMTS>")
+    (tmp_path / "a.vrt").write_text(over(form.format(address)))
+    with pytest.raises(tg.InputError, match=r"a\.vrt.*(only local sources|not a raster)"):
+        tg.read_luma("a.vrt")
+
+
+@pytest.mark.parametrize("sidecar", ["msk", "ovr"])
+def test_a_sidecar_cannot_be_a_vrt(tmp_path, address, sidecar):
+    write("a.tif", noise(0))
+    (tmp_path / f"a.tif.{sidecar}").write_text(over(f"/vsicurl/{address}"))
+    with pytest.raises(tg.InputError, match=f"a.tif.{sidecar}"):
+        tg.read_luma("a.tif")
+
+
+def test_code_and_circles_are_refused(tmp_path, address, monkeypatch):
+    monkeypatch.setenv("GDAL_VRT_ENABLE_PYTHON", "YES")
+    for text, said in (VRT.format('subClass="VRTDerivedRasterBand"', CODE), "run code"), (over("a.vrt"), "circle"):
+        (tmp_path / "a.vrt").write_text(text)
+        with pytest.raises(tg.InputError, match=said):
+            tg.read_luma("a.vrt")
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,94 @@
+"""Masks as users save them, through the command and as a Luma."""
+
+import warnings
+
+import numpy as np
+import pytest
+import tifffile
+from command_line import call, noise, save
+from PIL import Image
+from rasters import grid, rasterio, write
+
+import texturegpu as tg
+
+IMAGE = noise(0, (32, 32))
+REGION = np.pad(np.ones((6, 6), np.uint8), ((2, 24), (3, 23)))
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def counted(mask):
+    """The pixels that count, which the command and the library agree on, and what the command said."""
+    said = call("run", write("a.tif", IMAGE), "--mask", mask, "--out", "out", "--overwrite")
+    stored = tg.read_maps("out/a.texture.tif").array
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        maps = tg.texture_maps(tg.read_luma("a.tif"), mask=tg.read_luma(mask), backend="cpu")
+    np.testing.assert_array_equal(maps.array, stored)
+    assert len(caught) == said.count("as a mask")
+    return np.isfinite(stored[0]), said
+
+
+def with_palette(*colours):
+    picture = Image.fromarray(REGION)
+    picture.putpalette(colours)
+    return picture.save
+
+
+@pytest.mark.parametrize(
+    ("name", "store", "said"),
+    [
+        ("m.png", with_palette(0, 0, 100, 255, 0, 0), ""),
+        ("m.gif", with_palette(255, 255, 255, 0, 0, 0), "warning: m.gif, as a mask: its colours show 0 as the bright"),
+        ("m.tif", lambda name: tifffile.imwrite(name, REGION > 0), "goes by its stored values"),
+        ("m.png", Image.fromarray(REGION > 0).save, ""),
+        ("m.pbm", Image.fromarray(REGION > 0).save, ""),
+        ("m.png", Image.fromarray(REGION[..., None] * np.uint8([0, 0, 1])).save, ""),
+        ("m.jpg", Image.fromarray(REGION * 255).save, "warning: m.jpg, as a mask: its compression is lossy"),
+        ("m.npy", lambda name: np.save(name, np.where(REGION, -0.5, np.nan)), ""),
+        ("m.npy", lambda name: np.save(name, REGION * np.arange(32)), "note: m.npy, as a mask: it holds several"),
+        ("m.tif", lambda name: write(name, np.where(REGION, 1, 255).astype("u1"), nodata=255), ""),
+    ],
+)
+def test_stored_values_decide(name, store, said):
+    store(name)
+    found, message = counted(name)
+    np.testing.assert_array_equal(found, REGION)
+    assert said in message if said else "mask" not in message
+
+
+def test_an_empty_mask_is_noted(tmp_path):
+    save(tmp_path / "m.png", 0 * REGION)
+    assert "it is empty" in counted("m.png")[1]
+
+
+def test_another_grid_is_resampled_and_false_beyond_its_edge():
+    coarse = noise(1, (10, 20), 2)
+    found, said = counted(write("m.tif", coarse, **grid(20, 500_040)))
+    np.testing.assert_array_equal(found, np.pad(np.kron(coarse[:, :14], np.ones((2, 2))), ((0, 12), (4, 0))))
+    assert "resampled" in said
+
+
+def test_another_crs_is_as_gdal_warps_it():
+    warp, wanted = pytest.importorskip("rasterio.warp"), np.zeros_like(IMAGE)
+    (west,), (north,) = warp.transform(grid()["crs"], "EPSG:4326", [500_000], [4_000_000])
+    coarse = np.kron(noise(1, (4, 4), 2), np.ones((3, 3), np.uint8))
+    with rasterio.open(write("m.tif", coarse, **grid(3e-4, west, north) | {"crs": "EPSG:4326"})) as file:
+        warp.reproject(rasterio.band(file, 1), wanted, dst_transform=grid()["transform"], dst_crs=grid()["crs"])
+    np.testing.assert_array_equal(counted("m.tif")[0], wanted)
+
+
+def test_a_mask_of_another_place_is_refused():
+    write("m.tif", REGION, **grid(left=600_000))
+    assert "another place" in call("run", write("a.tif", IMAGE), "--mask", "m.tif", "--out", "out", status=1)
+
+
+@pytest.mark.parametrize("flags", [[], ["--frames", "-1:"], ["--frames", "0"]])
+@pytest.mark.parametrize(("count", "said"), [(4, "fewer frames"), (6, "more frames")])
+def test_numbers_of_frames_must_agree(flags, count, said):
+    np.save("a.npy", [IMAGE] * 5)
+    np.save("m.npy", [REGION] * count)
+    assert said in call("run", "a.npy", "--mask", "m.npy", "--out", "out", *flags, status=1)

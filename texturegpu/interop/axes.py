@@ -1,0 +1,53 @@
+"""Which axes of an array are the plane."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from texturegpu.errors import WrongArgument
+from texturegpu.luma import Luma
+from texturegpu.spec.settings import is_integer
+
+_REMEDY = "convert colour with texturegpu.to_luma, or give channel_axis=-1 for maps of each channel"
+_MOST_COLOURS, _MOST_USUAL_BANDS = 4, 16
+
+
+def doubt_about(shape: tuple[int, ...]) -> str | None:
+    """Why the last two axes are probably not the plane, if so. A single colour image is refused."""
+    if len(shape) < 3:
+        return None
+    *_, height, width, last = shape
+    if len(shape) == 3 and last in (3, 4):
+        allowed = f"{_REMEDY}; for a batch of narrow planes, give channel_axis=0"
+        raise ValueError(f"image of shape {shape} is not allowed, as it looks like colour: {allowed}")
+    if not 0 < last < min(height, width):
+        return None
+    # Of three axes, the two that are far more alike make the plane.
+    are_alike = (max(height, width) / min(height, width)) ** 2 < width / last
+    if last <= _MOST_COLOURS or (are_alike and (last <= _MOST_USUAL_BANDS or 2 * last <= min(height, width))):
+        return (
+            f"image of shape {shape} looks channels-last, but is taken for a batch of {width}×{last} planes; "
+            f"{_REMEDY}, or channel_axis=-3 if it is as meant"
+        )
+    return None
+
+
+def checked_axis(channel_axis: Any, ndim: int) -> int:
+    if not (ndim > 2 and is_integer(channel_axis) and -ndim <= channel_axis < ndim):
+        allowed = f"give a whole number from {-ndim} to {ndim - 1}" if ndim > 2 else "the image is a single plane"
+        raise WrongArgument("channel_axis", channel_axis, allowed)
+    return int(channel_axis)
+
+
+def channels_before_plane(luma: Luma, mask: Any, channel_axis: Any) -> tuple[Luma, Any]:
+    """With that axis as the last of the batch. A mask that lacks it serves every channel."""
+    ndim = luma.pixels.ndim
+    axis = checked_axis(channel_axis, ndim)
+
+    def moved(array: Any) -> Any:
+        if array is None or not 2 < array.ndim <= ndim:
+            return array
+        return np.moveaxis(array, axis, -3) if array.ndim == ndim else array[..., None, :, :]
+
+    return replace(luma, pixels=moved(luma.pixels), valid=moved(luma.valid)), moved(mask)

@@ -1,0 +1,100 @@
+"""A frame's pixels, validity and place, as GDAL has them."""
+
+import math
+import threading
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rasterio.enums import MaskFlags
+
+from texturegpu.errors import Remark
+from texturegpu.io.channels import Model
+from texturegpu.io.faults import Unreadable
+from texturegpu.io.limits import MAX_PIXELS, check_shape
+from texturegpu.io.raster import UPRIGHT, Raster, StoredFrame
+from .opening import Opener, gdal_calls
+from .place import Place
+
+
+class GdalRaster(Raster):
+    """Some bands of a dataset, counted from 1, as channels. The dataset closes when the last reference to it goes."""
+
+    def __init__(self, dataset: Any, bands: list[int], lock: "threading.Lock | None" = None) -> None:
+        check_shape(dataset.height, dataset.width, MAX_PIXELS)
+        self._dataset, self._bands, self._lock = dataset, bands, lock or threading.Lock()
+        self.shape, self.block_shape = dataset.shape, dataset.block_shapes[bands[0] - 1]
+        self.dtype = np.result_type(*{dataset.dtypes[band - 1].replace("complex_int16", "complex64") for band in bands})
+
+    def read(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
+        samples = np.empty((len(channels), len(rows), len(columns)), self.dtype)
+        with self._lock, gdal_calls():
+            for channel, out in zip(channels, samples, strict=True):
+                self._dataset.read(self._bands[channel], out=out, window=_window(rows, columns))
+        return np.moveaxis(samples, 0, -1)
+
+    def validity(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
+        """A colour pixel is valid where any of its channels is."""
+        with self._lock, gdal_calls():
+            bands = [self._bands[channel] for channel in channels]
+            masks = (self._dataset.read_masks(band, window=_window(rows, columns)) for band in bands)
+            return np.logical_or.reduce([mask != 0 for mask in masks])
+
+    def masking(self) -> set[MaskFlags]:
+        """What GDAL's masks go by; nothing where they could tell no more than the pixels themselves do."""
+        with self._lock, gdal_calls():
+            flags, nodata = self._dataset.mask_flag_enums, self._dataset.nodatavals
+        telling = [
+            b - 1 for b in self._bands if flags[b - 1] != [MaskFlags.nodata] or not math.isnan(nodata[b - 1] or 0)
+        ]
+        return {flag for index in telling for flag in flags[index]} - {MaskFlags.all_valid}
+
+
+def _window(rows: range, columns: range) -> tuple[tuple[int, int], ...]:
+    return (rows.start, rows.stop), (columns.start, columns.stop)
+
+
+def band_names(dataset: Any) -> tuple[str | None, ...]:
+    try:
+        return dataset.descriptions
+    except UnicodeDecodeError:  # the bands still go by number
+        return (None,) * dataset.count
+
+
+def placed(frame: StoredFrame, dataset: Any) -> StoredFrame:
+    """The frame, where GDAL says that it lies. Its own tags are kept, byte for byte, if they say the same."""
+    place = Place.of_dataset(dataset)
+    if frame.georeference and Place.of_tags(frame.georeference).is_like(place):
+        return frame
+    if not (georeference := place.as_tags()):
+        return frame
+    lost = place.crs and not Place.of_tags(georeference).crs
+    remarks = [Remark("a GeoTIFF cannot hold its CRS, so its maps have its grid alone", "warning")] if lost else []
+    # A place is that of the pixels as they are stored, so turning them would move them on the ground.
+    return replace(frame, georeference=georeference, orientation=UPRIGHT, remarks=(*frame.remarks, *remarks))
+
+
+def reconciled(frame: StoredFrame, path: Path, driver: str) -> StoredFrame:
+    """A frame that one of our own readers found, with GDAL's validity and place, and if its role says so its pixels."""
+    assert frame.gdal
+    page = frame.gdal.page_offset
+    dataset = Opener().open(path, driver, None if page is None else f"GTIFF_DIR:off:{page}:{path.absolute()}")
+    raster, own, channels = GdalRaster(dataset, list(dataset.indexes)), frame.raster, frame.channels
+    if raster.shape != own.shape:
+        raise Unreadable(f"it is damaged: GDAL finds {raster.shape} pixels in it, and another decoder {own.shape}")
+    same_bands = dataset.count == channels.count and channels.model not in (Model.Y_FIRST, Model.CMYK)
+    if same_bands:
+        channels = replace(channels, names=band_names(dataset))
+    masking = raster.masking()
+    if masking == {MaskFlags.nodata} and own.is_one_long_strip and same_bands:
+        channels = replace(channels, nodata=tuple(math.nan if each is None else each for each in dataset.nodatavals))
+    elif masking and same_bands:
+        frame = replace(frame, validity=raster.validity)
+    elif masking:
+        colours = list(range(min(dataset.count, 3)))
+        frame = replace(frame, validity=lambda rows, columns, _: raster.validity(rows, columns, colours))
+    decodes = frame.gdal and frame.gdal.decodes and same_bands and raster.dtype == own.dtype
+    return placed(
+        replace(frame, channels=channels, raster=raster if decodes and not own.is_one_long_strip else own), dataset
+    )
