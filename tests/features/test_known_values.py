@@ -94,7 +94,8 @@ def test_an_even_window_reaches_further_up_and_left(backend):
 def test_borders(backend, border, edge):
     # At x = 0 the clipped window holds 0 1 2, and the reflected one 2 1 0 1 2; at x = 1, 0 1 2 3 and 1 0 1 2 3.
     next_to_edge = {"clip": 1.5, "reflect": 1.25, "fill": -2}[border]
-    maps = as_levels(X, backend, features="mean", window=5, angles=[0], border=border, fill_value=-2)
+    fill = {"fill_value": -2} if border == "fill" else {}
+    maps = as_levels(X, backend, features="mean", window=5, angles=[0], border=border, **fill)
     assert maps["mean"][9, :4] == close([edge, next_to_edge, 2, 3])
 
 
