@@ -30,10 +30,16 @@ def workloads():
         ("six additive features", tg.Spec(features=SIX), image, None),
         ("six, window 31", tg.Spec(features=SIX, window=31), image, None),
         ("eight", tg.Spec(), image, None),
+        ("eight, window 3", tg.Spec(window=3), image, None),
+        ("eight, window 5", tg.Spec(window=5), image, None),
         ("eight, window 15", tg.Spec(window=15), image, None),
         ("eight, window 31", tg.Spec(window=31), image, None),
+        ("eight, window 63", tg.Spec(window=63), image, None),
+        ("eight, 64 levels, window 31", tg.Spec(levels=64, window=31), image, None),
+        ("eight, 64 levels, merged", tg.Spec(levels=64, combine="merged"), image, None),
         ("eight, 256 levels", tg.Spec(levels=256), image, None),
         ("eight, 256 levels, window 15", tg.Spec(levels=256, window=15), image, None),
+        ("eight, 256 levels, window 41", tg.Spec(levels=256, window=41), image, None),
         ("eight, 16-bit, 65536 levels", tg.Spec(levels=65536), deepened(image), None),
         ("all 28 features", tg.Spec(features="all"), image, None),
         ("eight, 256 planes of 256²", tg.Spec(), planes, None),
@@ -67,6 +73,16 @@ def on_card(name, spec, image, mask):
     return {"name": name, "window": spec.window[0], "levels": spec.levels, "rate": image.size / timing.median}
 
 
+def small_calls():
+    """On 64² the kernels take next to no time, so that is nearly all Python and the driver."""
+    plan = tg.Plan(backend="cuda")
+    for side in 64, 512:
+        image = cp.asarray(host := mosaic(512)[:side, -side:])
+        timing, maps = by_clock(lambda image=image: plan(image), repeats=501, warm_up=20)
+        checked(maps, host)
+        print(f"{f'a call on {side}²':32}{timing.median * 1e3:.3f} ms")
+
+
 def host_to_host():
     plan, image = tg.Plan(backend="cuda"), mosaic(SIDE)
     maps = cp.zeros((8, SIDE, SIDE), np.float32)
@@ -88,4 +104,5 @@ if __name__ == "__main__":
     if sweep:
         sweep.write_text(json.dumps(rows))
     else:
+        small_calls()
         host_to_host()

@@ -163,6 +163,9 @@ def maps_of(
 ) -> Maps:
     """The maps of any kind of image. Its arrays are converted here, once on the way in and once on the way out."""
     out, labels, knows_plane = out.array if isinstance(out, Maps) else out, None, channel_axis is not None
+    if is_instance(image, "cupy", "ndarray") and image.ndim == 2 and mask is None and not knows_plane:
+        array, names, quantizers = engine.maps(Luma(image), None, warn, quantizer, as_out(out))  # nothing to convert
+        return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers)
     if is_instance(mask, "xarray", "DataArray"):
         mask = labelled.without_nodata(mask)
     if is_instance(image, "xarray", "DataArray"):

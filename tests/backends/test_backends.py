@@ -99,9 +99,16 @@ def test_cpu_runs_where_nothing_can_be_cached(tmp_path):
     (tmp_path / "file").touch()
     settings = {"TEXTUREGPU_CACHE_DIR": str(tmp_path / "file" / "cache")}
     script = """
-import numba.core.caching, numpy, texturegpu
-numba.core.caching.CacheImpl._locator_classes = []  # as when neither the package nor the home can be written
+import numpy, texturegpu
 stripes = numpy.tile(numpy.uint8([0, 8]), (8, 4))
 print(texturegpu.texture_maps(stripes, features="contrast", backend="cpu")["contrast"][4, 4])
 """
     assert subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings).strip() == b"0.75"
+
+
+def test_cpu_kernels_stay_inside_their_arrays_with_narrow_vectors_too():
+    settings = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    chosen = "size- or reflect-2x3 or window-17 or step-in-one or step-past-window or 257-levels or far-offsets"
+    tests = [f"{__file__}::test_agrees_with_the_reference", "-k", f"cpu and ({chosen})"]
+    run = subprocess.run([sys.executable, "-m", "pytest", *tests], env=os.environ | settings, capture_output=True)
+    assert run.returncode == 0, run.stdout.decode()

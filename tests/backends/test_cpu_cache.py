@@ -1,36 +1,37 @@
 """The CPU kernels' cache on disk."""
 
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import texturegpu
 
-HELPER = "from .compiling import inline\n@inline\ndef helper():\n    return {}\n"
-CALLER = "from .compiling import kernel\nfrom .helper import helper\n@kernel\ndef answer():\n    return helper()\n"
-SCRIPT = "from cpu.caller import answer; print(answer(), sum(answer.stats.cache_hits.values()))"
+HELPER = "def helper():\n    return {}\n"
+CALLER = """
+from .compiling import traced
+from .helper import helper
+@traced
+def answer(*, out):
+    print("compiled", end=" ")
+    out[0] = helper()
+"""
+SCRIPT = "import numpy; from cpu.caller import answer; answer(out=(out := numpy.zeros(1, int))); print(*out)"
 
 
-@pytest.fixture
-def folder(tmp_path):
-    (folder := tmp_path / "cpu").mkdir()
-    shutil.copy(Path(texturegpu.__file__).parent / "backends/cpu/compiling.py", folder)
+def test_an_edited_helper_and_a_damaged_cache_are_compiled_again(tmp_path):
+    folder = shutil.copytree(Path(texturegpu.__file__).parent / "backends/cpu", tmp_path / "cpu")
     (folder / "caller.py").write_text(CALLER)
-    return folder
 
+    def answer(value):
+        (folder / "helper.py").write_text(HELPER.format(value))
+        settings = os.environ | {"TEXTUREGPU_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=settings, text=True).strip()
 
-def answer_and_hits(folder, value=1):
-    (folder / "helper.py").write_text(HELPER.format(value))
-    return subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=folder.parent, text=True).strip()
-
-
-def test_an_edited_helper_and_a_damaged_cache_are_compiled_again(folder):
-    assert [answer_and_hits(folder), answer_and_hits(folder, 20)] == ["1 0", "20 0"]
+    assert [answer(1), answer(20)] == ["compiled 1", "compiled 20"]
     for pattern, size in ("*.nbi", 0), ("*.nbc", 500):
-        for file in folder.rglob(pattern):
+        for file in tmp_path.rglob(pattern):
             file.write_bytes(file.read_bytes()[:size])
-        assert answer_and_hits(folder, 20) == "20 0"
-    assert answer_and_hits(folder, 20) == "20 1"
+        assert answer(20) == "compiled 20"
+    assert answer(20) == "20"

@@ -11,13 +11,15 @@ from texturegpu.spec import Spec
 
 _WITH_PEAK = ("contrast", "entropy", "max_probability")
 KERNEL_FAMILIES = {
-    "own-histograms": Spec(),
-    "own-histograms-all-features": Spec(features="all", window=5, levels=16),
-    "own-histograms-merged-step": Spec(features=_WITH_PEAK, window=(6, 13), step=2, combine="merged", border="reflect"),
+    "tiny": Spec(features=_WITH_PEAK, window=3),
+    "histograms": Spec(),
+    "matching-merged": Spec(features=_WITH_PEAK, levels=4096, combine="merged"),
+    "histograms-all-features": Spec(features="all", window=5, levels=16),
+    "histograms-merged-step": Spec(features=_WITH_PEAK, window=(6, 13), step=2, combine="merged", border="reflect"),
     "matching": Spec(features=_WITH_PEAK, levels=256, combine="none", quantize="equal"),
     "matching-wide-sums": Spec(levels=65536, symmetric=False, value_range=(0, 4000)),
-    "block-direct": Spec(features=_WITH_PEAK, window=(5, 200), levels=16, combine="range"),
-    "block-hashed": Spec(features=("asm", "imc1", "max_probability"), levels=4096, window=9, step=(3, 5)),
+    "block-direct": Spec(features=_WITH_PEAK, window=(5, 70), step=(11, 7), levels=16, combine="range"),
+    "block-hashed": Spec(features=("asm", "imc1", "max_probability"), levels=4096, window=(3, 66), step=(7, 5)),
     "block-in-global-memory": Spec(features=_WITH_PEAK, levels=4096, window=120, step=(30, 50), angles=(45,)),
     "directional": Spec(features=("orientation", "anisotropy", "difference_histogram"), levels=20, window=(4, 9)),
 }

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -15,6 +15,9 @@ from texturegpu.spec import Spec
 from .moments import Moments, moments_of
 
 _SURVEY_PIXELS = 2**20  # at a time, so that temporaries stay small
+
+# (pixels, out or None) -> the maps, and whether each plane was seen to have two levels; None if it cannot after all
+Repeater = Callable[[Any, Any], tuple[Any, bool] | None]
 
 
 class Backend(ABC):
@@ -36,6 +39,10 @@ class Backend(ABC):
         `planes` holds the tile's source pixels. There is one quantizer for all the planes, or one for each; they
         have the same level count. `all_valid` promises that no pixel is masked or other than finite.
         """
+
+    def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
+        """A short cut to the maps of further images on the card that lie in memory as these valid planes did."""
+        return None
 
     def session(self, image: Any) -> AbstractContextManager[Any]:
         """The context in which a call on this image runs."""

@@ -1,5 +1,6 @@
 """Printing, and exit statuses. Whatever comes from a file, its name included, reaches the terminal as plain text."""
 
+import logging
 import unicodedata
 import warnings
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from texturegpu.backends import compile_notice
 from texturegpu.errors import BackendError, CannotStart, InputError, Remark
 
 if TYPE_CHECKING:
@@ -51,9 +53,16 @@ def error(message: object) -> None:
     say(f"error: {message}", "red")
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"note: {record.getMessage()}")
+
+
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """Turn warnings and a user's mistakes into one message each, and an exit status. A bug keeps its traceback."""
+    compile_notice.log.setLevel(logging.INFO)
+    compile_notice.log.handlers = [_Notes()]
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: warn(message)
         try:

@@ -10,7 +10,7 @@ from texturegpu.features.family import Feature, Offsets
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import bands
 from texturegpu.spec.settings import Shape
-from .program import Program, level_bits, program_for
+from .program import Counting, Program, level_bits, program_for
 
 _BINS_IN_A_JOB = 16
 _MOST_GROUPS_IN_FLOAT32 = 16  # a longer sum of floats loses bits
@@ -41,6 +41,10 @@ class Job:
     def most_pairs(self) -> int:
         """In any one group."""
         return max(sum(math.prod(self.pair_grid(offset)) for offset in group) for group in self.groups)
+
+    def most_count(self, counting: Counting) -> int:
+        """More than any bin holds, even while a row has entered the window and another has yet to leave."""
+        return self.most_pairs * len(counting.keys) + max(self.pair_grid(offset)[-1] for offset in self.offsets) + 1
 
     @cached_property
     def program(self) -> Program:

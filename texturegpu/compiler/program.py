@@ -4,7 +4,7 @@ For each pair, `terms` gives a few words, each packing the terms of several sums
 the window, counts the histograms, and hands both to `formulas`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import accumulate
 
@@ -20,13 +20,33 @@ XLOGX_TABLE_SIZE = 2**16  # larger counts are computed
 
 @dataclass(frozen=True)
 class Counting:
-    """One histogram, and the 32-bit slots (low half first) that its totals go to. An empty range: not needed."""
+    """One histogram, and the 32-bit slots (low half first) that its totals go to. An empty range: not needed.
+
+    Bin 0 takes the invalid pairs. A mirrored histogram has the diagonal next, and then the lower triangle.
+    """
 
     histogram: str
     keys: tuple[str, ...]  # see `Pairs.keys`
-    squares: range
-    logs: range
-    peak: range
+    levels: int
+    log_bits: int  # see `Pairs.log_bits`
+    squares: range  # Σ weight · count², where the weight is 2 on a mirrored diagonal and in its bin 0, and otherwise 1
+    logs: range  # Σ count · ln count
+    peak: range  # the greatest weight · count, but for bin 0
+
+    @property
+    def bins(self) -> int:
+        levels = self.levels
+        special = {"ordered": levels**2, "unordered": levels * (levels + 1) // 2, "sum": 2 * levels - 1}
+        return 1 + special.get(self.keys[0], levels)
+
+    @property
+    def gain_bytes(self) -> int:
+        """Of what one more pair adds to count · ln count."""
+        return 4 if self.log_bits <= 26 else 8
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self.keys == ("unordered",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +57,10 @@ class Program:
     terms: Listing  # of i, j, offset, first_bin and weights; one result for each word
     words_of_k: tuple[int, ...]  # those that depend on k alone
     pairs: str  # of the summed words sum0, sum1, ...; the number of valid pairs
-    formulas: Listing  # of those words, pairs, xlogx_table and the slots count0, count1, ...; one result a band
+    formulas: Listing  # of those words, pairs, absent, xlogx_table and the slots count0, ...; one result a band
     countings: tuple[Counting, ...]
     slots: int
-    weights: tuple[Weight, ...]
+    weights: tuple[Weight, ...] = field(repr=False)  # what is printed is the same in every process
 
     @property
     def words(self) -> int:
@@ -51,11 +71,16 @@ class Program:
         rows = [_weights(weight, self.window, levels) for weight in self.weights] or [np.zeros(1)]
         return np.rint(np.concatenate(rows) * 2**self.window.weight_bits).astype(np.uint32)
 
-    def xlogx_table(self, histogram: str = "joint") -> np.ndarray:
+    @property
+    def most_count(self) -> int:
+        """Of a bin: two keys for each pair, and a row that has entered while another has yet to leave."""
+        return 4 * self.window.most_pairs
+
+    @lru_cache(maxsize=16)  # noqa: B019
+    def xlogx_table(self) -> np.ndarray:
         """count · ln count in fixed point, for each count that can occur, up to `XLOGX_TABLE_SIZE`."""
-        counts = np.arange(min(self.window.total("joint").high + 1.0, XLOGX_TABLE_SIZE))
-        finest = np.rint(counts * np.log(counts.clip(1)) * 2.0 ** self.window.log_bits()).astype(np.uint64)
-        return finest >> self.window.log_bits() - self.window.log_bits(histogram)
+        counts = np.arange(min(self.most_count + 1.0, XLOGX_TABLE_SIZE))
+        return np.rint(counts * np.log(counts.clip(1)) * 2.0 ** self.window.log_bits()).astype(np.uint64)
 
 
 def level_bits(levels: int) -> int:
@@ -85,8 +110,8 @@ def _compile(features: tuple[Feature, ...], window: Pairs, doubles: bool) -> Pro
         if node is window.k:
             return abs(window.i - window.j)
         match node.op:
-            case "pairs":
-                return variable("pairs", node.high)
+            case "pairs" | "absent":
+                return variable(node.op, node.high)
             case "sum":
                 return fields[node.args[0]]
             case "counted":
@@ -184,12 +209,9 @@ def _place_totals(window: Pairs, values: list[Real]) -> tuple[tuple[Counting, ..
         if size == 2:
             value += variable(f"count{slots + 1}", node.high >> 32) * 2**32
         totals[node.args] = value
-        places.setdefault(histogram, dict.fromkeys(("squares", "logs", "peak"), range(0)))[total] = range(
-            slots, slots + size
-        )
+        place = places.setdefault(histogram, dict.fromkeys(("squares", "logs", "peak"), range(0)))
+        place[total] = range(slots, slots + size)
         slots += size
-    return (
-        tuple(Counting(histogram, window.keys(histogram), **place) for histogram, place in places.items()),
-        totals,
-        slots,
-    )
+    levels = window.top_level + 1
+    countings = (Counting(name, window.keys(name), levels, window.log_bits(name), **at) for name, at in places.items())
+    return tuple(countings), totals, slots

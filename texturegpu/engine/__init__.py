@@ -10,7 +10,7 @@ import numpy as np
 
 from texturegpu.arrays import Planes, TooLarge, is_on_device, moved_beside
 from texturegpu.backends import open_backend
-from texturegpu.backends.base import Backend
+from texturegpu.backends.base import Backend, Repeater
 from texturegpu.backends.moments import Moments
 from texturegpu.errors import WrongArgument
 from texturegpu.grid import Tile, whole
@@ -21,6 +21,7 @@ from texturegpu.spec.bands import band_names, bands, common_bands
 from .inputs import as_planes, check_out
 
 _POOLED_VALUES = 2**26  # of maps at a time, where only their moments are wanted
+_KNOWN_LAYOUTS = 32
 _SAMPLED_PIXELS, _SAMPLED_ROW_STEP = 2**21, 61
 
 Warn = Callable[[str], None]
@@ -37,6 +38,15 @@ class Pooled(NamedTuple):
     quantizer: Quantizer
 
 
+class _Known(NamedTuple):
+    """What a call worked out that holds for any image of the same layout."""
+
+    repeat: Repeater
+    shape: tuple[int, ...]  # of the maps
+    names: tuple[str, ...]
+    quantizers: tuple[Quantizer, ...]
+
+
 class Engine:
     """What `Plan`, the command and Dask run on. Any number of threads can call one Engine."""
 
@@ -48,9 +58,15 @@ class Engine:
         self.spec = spec
         self.options: dict[str, Any] = {"backend": backend, "device": device, "threads": threads}
         self.backend = backend if isinstance(backend, Backend) else open_backend(spec, backend, device, threads)
+        self._known: dict[object, _Known] = {}
 
     def maps(self, luma: Luma, mask: Any, warn: Warn, quantizer: Quantizer | None = None, out: Any = None) -> Computed:
         """The maps of NumPy or CuPy pixels with any leading axes."""
+        pixels = luma.pixels
+        is_plain = mask is None and luma.valid is None and quantizer is None and is_on_device(pixels)
+        layout = (pixels.shape, pixels.strides, pixels.dtype, luma.full_scale) if is_plain else None
+        if (known := self._known.get(layout)) and (computed := self._again(known, luma, warn, out)):
+            return computed
         with self.backend.session(luma.pixels):
             planes, quantizers, surveys = self._fit(luma, mask, quantizer)
             tile = whole(self.spec, planes.pixels.shape[1:])
@@ -63,7 +79,31 @@ class Engine:
             result = out.reshape(stack) if direct else self.backend.empty(stack, is_on_device(luma.pixels))
             self._compute(_source_of(tile, planes), tile, quantizers, result, surveys)
             self._check_fit(planes, quantizers, surveys, warn)
-            return Computed(out if direct else moved_beside(luma.pixels, result.reshape(shape), out), names, quantizers)
+            maps = out if direct else moved_beside(pixels, result.reshape(shape), out)
+            needs_no_survey = surveys is None and not explicit_range(self.spec) and self.spec.border != "fill"
+            is_as_given = is_plain and is_on_device(planes.pixels) and _address(planes.pixels) == _address(pixels)
+            if (
+                is_as_given
+                and needs_no_survey
+                and maps.size
+                and (repeat := self.backend.repeater(planes, tile, quantizers[0], maps))
+            ):
+                if len(self._known) >= _KNOWN_LAYOUTS:
+                    self._known.clear()
+                self._known[layout] = _Known(repeat, shape, tuple(names), quantizers)
+            return Computed(maps, names, quantizers)
+
+    def _again(self, known: _Known, luma: Luma, warn: Warn, out: Any) -> Computed | None:
+        """On a card, working a call out anew would take longer than the kernels take for a small image."""
+        if out is not None:
+            check_out(out, known.shape, luma.pixels, None)
+        if (done := known.repeat(luma.pixels, out)) is None:
+            return None
+        maps, is_varied = done
+        if not is_varied:
+            with self.backend.session(luma.pixels):
+                self._check_fit(*self._fit(luma, None, None), warn)
+        return Computed(maps, list(known.names), known.quantizers)
 
     def tile(self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer) -> np.ndarray:
         """The (bands, rows, columns) maps of one tile, from the pixels `image[tile.source]`."""
@@ -166,6 +206,10 @@ class Engine:
             own = [index for index, band in enumerate(bands(self.spec, levels)) if band.window_number == number]
             for run, rim in product(own if self.spec.windows else [slice(None)], tile.rims(window)):
                 out[:, run, *rim] = self.spec.fill_value
+
+
+def _address(on_card: Any) -> int:
+    return on_card.data.ptr
 
 
 def _source_of(tile: Tile, image: Planes) -> Planes:

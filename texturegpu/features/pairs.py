@@ -163,34 +163,51 @@ class Pairs:
         return keys[histogram]
 
     def total(self, histogram: str) -> Int:
-        """The sum of a histogram's counts."""
+        """The sum of a histogram's entries."""
         return self.n * self._entries_per_pair(histogram)
 
     def per_total(self, value: Int | Real, histogram: str = "joint", power: int = 1) -> Real:
         """`value` over a power of the histogram's total."""
         return value / self.n**power * self._entries_per_pair(histogram) ** -power
 
+    def _is_mirrored(self, histogram: str) -> bool:
+        """Then a bin's count c stands for two entries of c, or on the diagonal for one of 2c."""
+        return self.keys(histogram) == ("unordered",)
+
     def _entries_per_pair(self, histogram: str) -> int:
-        keys = self.keys(histogram)
-        return 2 if keys == ("unordered",) else len(keys)
+        return 2 if self._is_mirrored(histogram) else len(self.keys(histogram))
+
+    def _absent(self, histogram: str) -> Int:
+        """The count of the bin that takes the invalid pairs. Kernels treat it as any other, so it is taken out here."""
+        return integer("absent", (), 0, self.most_pairs, WINDOW) * len(self.keys(histogram))
 
     def squares(self, histogram: str) -> Int:
-        """The sum of a histogram's squared counts."""
-        return _counted(histogram, "squares", self.total(histogram).high ** 2)
+        """The sum of a histogram's squared entries."""
+        twice = 2 if self._is_mirrored(histogram) else 1
+        most = self.total(histogram).high ** 2 // twice
+        counted = _counted(histogram, "squares", most)  # Σ count², with a mirrored diagonal and its bin 0 taken twice
+        return (counted - self._absent(histogram) ** 2 * twice).within(0, most) * twice
 
     def peak(self, histogram: str) -> Int:
-        """A histogram's greatest count."""
+        """A histogram's greatest entry."""
         return _counted(histogram, "peak", self.total(histogram).high)
 
     def information(self, histogram: str) -> Int:
-        """A histogram's total times its entropy, in its `log_unit`; exactly 0 with one occupied bin."""
+        """A histogram's total times its entropy, in `log_unit`; exactly 0 with one occupied entry."""
         if self.symmetric and histogram == "y":
             histogram = "x"
         # There is one table of count · ln count, with the matrix's fraction bits; a coarser histogram drops the last.
-        bits, dropped = self._whole_log_bits + self.log_bits(histogram), self.log_bits() - self.log_bits(histogram)
-        of_total = integer("xlogx", (self.total(histogram),), 0, 2 ** (bits + dropped) - 1).bits(dropped, bits)
-        logs = _counted(histogram, "logs", 2**bits - 1)  # Σ count · ln count
-        return (of_total - logs).within(0, logs.high)
+        fraction = self.log_bits(histogram)
+        bits, dropped = self._whole_log_bits + fraction, self.log_bits() - fraction
+
+        def xlogx(count: Int) -> Int:
+            return integer("xlogx", (count,), 0, 2 ** (bits + dropped) - 1).bits(dropped, bits)
+
+        logs = _counted(histogram, "logs", 2**bits - 1) - xlogx(self._absent(histogram))  # Σ count · ln count
+        among_bins = xlogx(self.n * len(self.keys(histogram))) - logs
+        if self._is_mirrored(histogram):  # a pair off the diagonal could be either of two entries, which is a bit more
+            among_bins = (among_bins + self.sum(self.k > 0) * round(math.log(2) * 2**fraction)) * 2
+        return among_bins.within(0, 2**bits - 1)
 
     def entropy(self, histogram: str) -> Real:
         return self.per_total(self.information(histogram), histogram) * self.log_unit(histogram)
@@ -204,8 +221,9 @@ class Pairs:
         They are what one 32-bit slot leaves beside the whole part. Where that is too few, the total takes two slots.
         """
         in_one_slot = 32 - self._whole_log_bits
-        precise = self.precise_logs and histogram in ("joint", "x", "y")
-        return min(40, 62 - self._whole_log_bits) if precise or in_one_slot < 18 else in_one_slot
+        if self.precise_logs and histogram in ("joint", "x", "y"):
+            return min(40, 62 - self._whole_log_bits)
+        return in_one_slot if in_one_slot >= 18 else 20
 
     @property
     def _whole_log_bits(self) -> int:

@@ -123,7 +123,7 @@ def test_a_launch_that_fails_names_the_kernel_and_the_cause(monkeypatch, change,
     monkeypatch.setattr(
         CupyDevice, "load", lambda self, code: load(self, replace(code, **change) if "count" in code.name else code)
     )
-    with pytest.raises(tg.BackendError, match=f"count_in_own_histograms could not be {stage}.*CUDA_ERROR_INVALID"):
+    with pytest.raises(tg.BackendError, match=f"count_in_histograms could not be {stage}.*CUDA_ERROR_INVALID"):
         on_card(tg.Spec(), noise((20, 20)))
 
 
@@ -263,3 +263,13 @@ def test_moments_reduced_on_the_card_are_those_of_the_maps():
     engine, image, mask = Engine(tg.Spec(), "cuda"), real("mosaic", 500, 490), holes((500, 490))
     for band, found in zip(maps_of(engine, image, mask).array, moments_of(engine, image, mask), strict=True):
         assert_moments_of(band, found)
+
+
+def test_a_repeated_call_has_the_bits_and_the_warnings_of_the_first(cp):
+    plan, images = tg.Plan(backend="cuda"), noise((3, 2, 70, 300))
+    results = [plan(cp.asarray(image)) for image in images]
+    plan(cp.asarray(images[0]), out=results[0])
+    assert_same_bits(cp.stack([each.array for each in results]).get(), plan(images).array)
+    images[0, 1] //= 64
+    with pytest.warns(tg.TextureWarning, match="plane 1.*one level"):
+        plan(cp.asarray(images[0]))

@@ -20,7 +20,8 @@ ARCHITECTURES = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
 KERNELS = {
     "survey",
     "quantize",
-    "count_in_own_histograms",
+    "encode",
+    "count_in_histograms",
     "count_by_matching",
     "count_in_block_histogram",
     "sums_in_registers",
@@ -30,7 +31,7 @@ KERNELS = {
     "moments",
 }
 # Between them these use every kernel; the other families differ only in constants, and are compiled for one card.
-ON_EVERY_CARD = ("own-histograms", "matching", "block-hashed")
+ON_EVERY_CARD = ("histograms", "matching", "block-hashed")
 
 
 class Recorder:

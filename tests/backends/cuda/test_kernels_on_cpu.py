@@ -13,6 +13,8 @@ from texturegpu.backends.cuda.tuning import DEFAULT
 from texturegpu.checks.verify import check_maps
 from texturegpu.spec import Spec
 
+COUNTERS = "count_in_histograms", "count_by_matching", "count_in_block_histogram"
+
 
 @pytest.mark.parametrize("case", [case for case in CASES if not case.heavy], ids=lambda case: case.name)
 def test_agrees_with_the_reference(shim, case):
@@ -24,31 +26,26 @@ def test_agrees_with_the_reference(shim, case):
 def test_each_kernel_family_agrees_with_the_reference(shim, family):
     image = real("gravel", 33, 131)
     reply = shim.run(KERNEL_FAMILIES[family], image)
-    counter = {"own": "count_in_own_histograms", "matching": "count_by_matching", "block": "count_in_block_histogram"}
+    counter = dict(zip(("histograms", "matching", "block"), COUNTERS, strict=True))
     assert counter.get(family.split("-")[0], "sums_in_registers") in reply.kernels
     report = check_maps(reply.result, image, samples=40)
     assert report.passed, str(report)
 
 
-def test_the_three_counting_kernels_give_the_same_bits(shim):
-    tunings = {
-        "count_in_own_histograms": replace(DEFAULT, most_shared_bytes=48 * 1024, most_threads=64),
-        "count_by_matching": replace(DEFAULT, most_own_histogram_bytes=0),
-        "count_in_block_histogram": replace(
-            DEFAULT, most_own_histogram_bytes=0, most_matching_area=0, updates_per_launch=9000
-        ),
-    }
-    image, mask = real("brick", 20, 70), holes((20, 70))
-    expected = shim.run(Spec(), image, mask).result.array
-    for kernel, tuning in tunings.items():
-        reply = shim.run(Spec(), image, mask, tuning=tuning)
+@pytest.mark.parametrize("window", [3, 7])
+def test_each_way_of_counting_gives_the_same_bits(shim, window):
+    spec, image, mask = Spec(window=window), real("brick", 20, 70), holes((20, 70))
+    expected = shim.run(spec, image, mask).result.array
+    for kernel in COUNTERS:
+        others = tuple(set(COUNTERS) - {kernel})
+        reply = shim.run(spec, image, mask, tuning=replace(DEFAULT, left_out=others, most_pairs_counted_afresh=0))
         assert kernel in reply.kernels
         assert_same_bits(reply.result.array, expected)
 
 
 def test_a_run_that_spans_launches_has_the_same_bits(shim):
-    spec, image = KERNEL_FAMILIES["own-histograms-merged-step"], real("brick", 40, 30)
-    in_turns = replace(DEFAULT, most_own_histogram_bytes=0, updates_per_launch=200)
+    spec, image = KERNEL_FAMILIES["histograms-merged-step"], real("brick", 40, 30)
+    in_turns = replace(DEFAULT, left_out=COUNTERS[:2], updates_per_launch=200)
     assert_same_bits(shim.run(spec, image, tuning=in_turns).result.array, shim.run(spec, image).result.array)
 
 
@@ -83,9 +80,9 @@ def test_a_planted_bad_access_is_caught(shim, right, wrong, report):
 
 
 def test_a_planted_missing_barrier_is_caught(shim):
-    image, barrier = noise((20, 70)), ("    __syncthreads();\n    if (feeds)", "    if (feeds)")
+    image, barrier = noise((20, 300)), ("__syncthreads();\n      collect", "collect")
     try:
-        passed = check_maps(shim.run(Spec(), image, planted=barrier).result, image, samples=40).passed
+        passed = check_maps(shim.run(Spec(levels=256), image, planted=barrier).result, image, samples=40).passed
     except KernelFault:
         passed = False
     assert not passed

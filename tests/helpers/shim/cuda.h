@@ -8,6 +8,7 @@
 #define __shared__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __builtin_assume(...)
 
 struct Dim {
   unsigned x, y, z;
@@ -16,6 +17,7 @@ extern Dim threadIdx, blockIdx, gridDim;
 void __syncthreads();
 unsigned long long exchange_in_warp(unsigned long long value, int source_lane);
 int own_lane();
+inline void __syncwarp() { exchange_in_warp(0, 0); }
 
 template <class T> T __shfl_sync(unsigned, T value, int lane) { return T(exchange_in_warp(value, lane)); }
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits) {

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,19 @@ import numpy as np
 from texturegpu.arrays import Planes
 from texturegpu.backends.base import Backend
 from texturegpu.compiler.jobs import Job, PlacedJob, jobs_for
-from texturegpu.compiler.program import Program
 from texturegpu.grid import Slices, Tile
 from texturegpu.grid.span import Span
 from texturegpu.quantize import INVALID, Quantizer
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import Shape
-from .counting import xlogx_table
-from .strategies import strategy_for
-from .sweep import COMBINES, MOST_COLUMNS, STRIDE, Inputs, Outputs
+from .pairs import Levels
+from .strategies import count_then_sum
 
 _TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost little
 _LEAST_TILE_ROWS = 32
-_TILE_PIXEL_COLUMNS = 2048
+_TILE_COLUMNS, _TILE_PIXEL_COLUMNS = 512, 2048
 _COUNT_BYTES = 2**24  # of histogram totals in a tile
 _MOST_UPDATES = 2**28  # of histograms in a tile: about a second, which is how long Ctrl-C may wait
-
-_weight_table = lru_cache(maxsize=16)(Program.weight_table)
 
 
 class CpuBackend(Backend):
@@ -49,10 +45,6 @@ class CpuBackend(Backend):
             levels = part.padded(quantizer(source.pixels, source.valid), INVALID)
             for placed in jobs:
                 _run_job(placed, levels, part, quantizer.levels, out[index], cells)
-            if max(self.spec.step) == 1 and not all_valid:
-                centres = levels[*(span.under(1) for span in part.spans)]
-                if centres.min() == INVALID:
-                    np.copyto(out[index, :, *cells], np.nan, where=centres == INVALID)
 
         # Down each column of tiles first: tiles side by side would fault on the same pages of a new output.
         parts = sorted(
@@ -71,9 +63,9 @@ class CpuBackend(Backend):
             pool.shutdown(cancel_futures=True)
 
     def _tile_shape(self, jobs: Sequence[Job], tile: Tile, planes: int) -> Shape:
-        columns = _even_share(tile.columns.count, min(MOST_COLUMNS, _TILE_PIXEL_COLUMNS // tile.columns.step))
+        columns = _even_share(tile.columns.count, min(_TILE_COLUMNS, _TILE_PIXEL_COLUMNS // tile.columns.step))
         totals = max(len(job.groups) * job.program.slots for job in jobs)
-        rows = min(max(_TILE_ROWS, tile.rows.window) // tile.rows.step, _COUNT_BYTES // (4 * STRIDE * max(totals, 1)))
+        rows = min(max(_TILE_ROWS, tile.rows.window) // tile.rows.step, _COUNT_BYTES // (4 * columns * max(totals, 1)))
         updates = max(len(job.program.countings) * len(job.offsets) for job in jobs) * 2 * tile.rows.window
         rows = min(rows, _MOST_UPDATES // max(updates * (columns * tile.columns.step + tile.columns.window), 1))
         if self.threads > 1:  # a few tiles for each thread, so that none waits long at the end
@@ -98,9 +90,8 @@ def _default_threads() -> int:
 def _run_job(
     placed: PlacedJob, padded: np.ndarray, tile: Tile, level_count: int, out: np.ndarray, cells: Slices
 ) -> None:
-    job, program = placed.job, placed.job.program
-    levels = np.ascontiguousarray(padded[*map(Span.under, tile.spans, job.window)])
-    tables = _weight_table(program, level_count), xlogx_table(program)
-    inputs = Inputs(levels, np.array(job.groups), job.window, job.step, placed.first_bin, *tables)
-    outputs = Outputs(out, np.array(placed.first_bands), COMBINES.index(job.combine), *(run.start for run in cells))
-    strategy_for(job)(job, inputs, outputs, tile.shape)
+    job = placed.job
+    levels = Levels.of(padded[None, *map(Span.under, tile.spans, job.window)], (1, *tile.shape))
+    groups = tuple(tuple((0, *offset) for offset in group) for group in job.groups)
+    placed = replace(placed, job=replace(job, window=(1, *job.window), step=(1, *job.step), groups=groups))
+    count_then_sum(placed, levels, level_count, out[:, None], [0, *(run.start for run in cells)])

@@ -1,23 +1,48 @@
 """How Numba compiles the kernels here, and caches them on disk."""
 
 import hashlib
+import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache, wraps
 from pathlib import Path
 from typing import Any
 
-from numba import njit, typeof, void
-from numba.core.caching import FunctionCache
-from numba.core.ccallback import CFunc
-from numba.core.compiler import Compiler
+import platformdirs
+from numba import config, njit, types
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, _CacheLocator
+from numba.extending import intrinsic
 
-SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()[:24]
+from texturegpu.backends.compile_notice import compiling
+from .tracing import tracing
+from .vectors import VECTOR_BYTES
+
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
+
+
+class _Locator(_CacheLocator):
+    """Numba would look only at a function's own file, though it compiles in the helpers and constants of others."""
+
+    @classmethod
+    def from_function(cls, *_: Any) -> "_Locator":
+        return cls()
+
+    def get_cache_path(self) -> str:
+        asked = os.environ.get("TEXTUREGPU_CACHE_DIR") or os.environ.get("NUMBA_CACHE_DIR")
+        return asked or platformdirs.user_cache_dir("texturegpu")
+
+    def get_source_stamp(self) -> str:
+        return _SOURCES
+
+    def get_disambiguator(self) -> str:
+        return _SOURCES[:8]
 
 
 class _Cache(FunctionCache):
-    """Numba looks only at a function's own file, though it compiles in the helpers and constants of others."""
+    _impl_class = type("_Located", (CompileResultCacheImpl,), {"_locator_classes": [_Locator]})
 
-    def _index_key(self, *arguments: Any) -> tuple[Any, ...]:
-        return *super()._index_key(*arguments), SOURCES
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        return signature, codegen.magic_tuple()  # the rest is in the function's name
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
@@ -28,44 +53,40 @@ class _Cache(FunctionCache):
             return None
 
     def save_overload(self, *arguments: Any) -> None:
-        with suppress(Exception):  # the disk is full, or a damaged index cannot be replaced
+        with suppress(Exception):  # there is nowhere to write, or a damaged index cannot be replaced
             super().save_overload(*arguments)
 
 
-def _with_cache(compiled: Any, function: Any) -> Any:
-    with suppress(RuntimeError):  # nowhere to cache: compile in each process
-        compiled._cache = _Cache(function)
-    return compiled
+def compiled(function: Callable[..., Any]) -> Any:
+    """Numba's own compilation, for scalar loops."""
+    dispatcher = njit(nogil=True, no_cfunc_wrapper=True)(function)
+    dispatcher._cache = _Cache(function)
+    dispatcher._compiler.compile = compiling()(dispatcher._compiler.compile)
+    return dispatcher
 
 
-def _compiler(**options: Any) -> Any:
-    # No fastmath: the vector and scalar forms of a loop must round alike, or the bits would depend on the tiling.
-    return lambda function: _with_cache(njit(nogil=True, error_model="numpy", **options)(function), function)
+def traced(kernel: Callable[..., None]) -> Callable[..., None]:
+    """Compiles a function of `tracing.py`'s terms, once for each value of its positional arguments.
 
+    Its keyword arguments are integers and C-contiguous arrays, which are known only when it runs.
+    """
 
-def callback(*types: Any) -> Any:
-    """Compiles a function that kernels take as an argument, and so need not be compiled again for."""
+    @lru_cache(maxsize=1024)
+    def specialised(settings: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+        @intrinsic
+        def body(_: Any, packed: Any) -> Any:
+            def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+                with tracing(context, builder, packed, *values) as arguments:
+                    kernel(*settings, **dict(zip(names, arguments, strict=True)))
+                return context.get_dummy_value()
 
-    def compile_now(function: Any) -> Any:
-        compiled = CFunc(function, (types, void), {}, {"error_model": "numpy", "_nrt": False}, _NoOverlap)
-        _with_cache(compiled, function).compile()
-        # Otherwise each call that passes it works out its type anew, holding the interpreter lock.
-        compiled._numba_type_ = typeof(compiled)  # type: ignore[attr-defined]
-        return compiled
+            return types.none(packed), generate
 
-    return compile_now
+        def call(*arguments: Any) -> None:
+            body(arguments)  # type: ignore[call-arg]
 
+        key = hashlib.sha256(repr((settings, names, VECTOR_BYTES, config.BOUNDSCHECK)).encode()).hexdigest()[:24]
+        call.__qualname__ = f"{kernel.__name__}_{key}"
+        return compiled(call)
 
-kernel = _compiler()
-# For kernels that allocate nothing: counting the references to each row that they slice would take much of their time.
-row_kernel = _compiler(_nrt=False)
-row_inline = _compiler(_nrt=False, forceinline=True)
-inline: Any = njit(inline="always", error_model="numpy")
-
-
-class _NoOverlap(Compiler):
-    """Promises that what a function writes overlaps no other argument. A table look-up vectorises only with that."""
-
-    def define_pipelines(self) -> list:
-        self.state.flags.noalias = True
-        return super().define_pipelines()
+    return wraps(kernel)(lambda *settings, **arguments: specialised(settings, tuple(arguments))(*arguments.values()))

@@ -1,132 +1,178 @@
-"""Sliding histograms. They keep Σ count², Σ count · ln count and the greatest count as pairs enter and leave.
+"""Histogram totals for any window and step, at a cost that grows with the window's side.
 
-A bin has a kind, which is how much a pair adds to its entry in the matrix: 0 for the bin of invalid pairs,
-2 on the diagonal of a symmetric matrix, and otherwise 1.
+Neighbouring windows slide down together. They hold mostly the same pairs, so a bin keeps their counters in one vector,
+and a pair changes them all at once.
 """
 
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from .compiling import inline, kernel, row_inline, row_kernel
-from .primitives import table_or_xlogx, u32, u64
-from .sweep import STRIDE, changes
+from texturegpu.compiler.jobs import Job
+from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting, Program
+from .codes import Codes, add_gains, store, weighted
+from .compiling import compiled, traced
+from .pairs import Levels, aligned_zeros, first_entering
+from .primitives import i64, xlogx
+from .tracing import Array, Variable, loop, when
+from .vectors import Value, cast, lane_numbers, maximum, select
 
-KEYS = ("ordered", "unordered", "sum", "difference", "first", "second")  # see `Pairs.keys`
-_ORDERED, _UNORDERED, _SUM, _DIFFERENCE, _FIRST, _SECOND = range(len(KEYS))
-_LEAVING, _ENTERING, _ALL_LEAVING = range(3)  # the first two as `changes` orders them
-
-
-@kernel
-def encode(levels: np.ndarray, dy: int, dx: int, key: int, level_bits: int, codes: np.ndarray) -> None:
-    """The bin of each pair, by its top left corner. Bin 0 takes the invalid pairs."""
-    height, width = levels.shape[0] - abs(dy), levels.shape[1] - abs(dx)
-    code = codes.dtype.type
-    for y in range(height):
-        firsts, seconds = levels[y + max(-dy, 0)][max(-dx, 0) :], levels[y + max(dy, 0)][max(dx, 0) :]
-        row = codes[y]
-        for x in range(width):
-            i, j = firsts[x], seconds[x]
-            if key == _UNORDERED:
-                value = code(max(i, j) << level_bits | min(i, j))
-            elif key == _ORDERED:
-                value = code(i << level_bits | j)
-            elif key == _SUM:
-                value = code(i + j)
-            elif key == _DIFFERENCE:
-                value = code(abs(i - j))
-            else:
-                value = code(i if key == _FIRST else j)
-            row[x] = value + code(1) if (i | j) >= 0 else code(0)
+_MOST_DIRECT_BINS = 2**18 + 1  # past this, only the bins that occur get counters
 
 
-@kernel
-def renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the codes that occur, where a bin for each possible one is too much. Gives (numbers, their codes)."""
-    most = np.count_nonzero(codes) + 1
-    bits = int(np.log2(most)) + 2
-    table = np.full(1 << bits, -1, np.int32)
-    numbers, found = np.empty(codes.size, np.uint32), np.empty(most, codes.dtype)
-    count = 0
+class _Settings(NamedTuple):
+    """What the kernel is compiled for."""
+
+    counting: Counting
+    windows: int
+    step_x: int
+    untabulated: Program | None  # where counts can pass the table of gains
+
+
+def count(job: Job, counting: Counting, levels: Levels, boxes: np.ndarray, counts: np.ndarray) -> None:
+    (height, width), (step_y, step_x) = job.window[1:], job.step[1:]
+    most_count = job.most_count(counting)
+    counter = np.dtype(np.uint16 if 4 * most_count < 2**16 else np.uint32)
+    windows = min(2 ** (4 * width // step_x).bit_length(), 32 // counter.itemsize) if width > step_x else 1
+    codes, streams = Codes.of(job, counting, levels, boxes, 0, (windows - 1) * step_x)
+    bins = counting.bins
+    if bins > _MOST_DIRECT_BINS:
+        bins = _renumber(codes.ravel(), counting.levels + 1, np.zeros(4 * np.count_nonzero(codes) + 1, np.int32))
+    _slide(
+        _Settings(counting, windows, step_x, job.program if most_count >= XLOGX_TABLE_SIZE else None),
+        codes=codes,
+        streams=streams,
+        geometry=np.array([*levels.cells, *job.step[:2], step_y >= height, bins if bins < most_count else 0]),
+        table=job.program.xlogx_table() if most_count >= XLOGX_TABLE_SIZE else _gains(job.program, counting),
+        histogram=aligned_zeros((bins * windows,), counter),
+        found=aligned_zeros((((windows - 1) * step_x + width) * 2 * windows,), counter),
+        logs=np.zeros(windows, np.uint64),
+        counts=counts,
+    )
+
+
+@lru_cache(maxsize=64)
+def _gains(program: Program, counting: Counting) -> np.ndarray:
+    return np.diff(program.xlogx_table() >> program.window.log_bits() - counting.log_bits)
+
+
+@compiled
+def _renumber(codes: np.ndarray, kept: int, numbers: np.ndarray) -> int:
+    """Numbers the codes from `kept` up, in place, and gives the count of bins. `numbers` is an empty hash table."""
+    originals, bins = np.empty(numbers.size // 4 + 1, codes.dtype), kept
     for index, code in enumerate(codes):
-        slot = (u64(code) * u64(0x9E3779B97F4A7C15)) >> u64(64 - bits)  # Fibonacci hashing
-        while table[slot] >= 0 and found[table[slot]] != code:
-            slot = (slot + u64(1)) & u64(table.size - 1)
-        if table[slot] < 0:
-            table[slot], found[count] = count, code
-            count += 1
-        numbers[index] = table[slot]
-    return numbers, found[:count]
+        if code >= kept:
+            slot = (np.uint64(code) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) * np.uint64(
+                numbers.size
+            ) >> np.uint64(32)
+            while numbers[slot] and originals[numbers[slot] - kept] != code:
+                slot = (slot + np.uint64(1)) % np.uint64(numbers.size)
+            if not numbers[slot]:
+                numbers[slot], originals[bins - kept] = bins, code
+                bins += 1
+            codes[index] = numbers[slot]
+    return bins
 
 
-@inline
-def gain_of(count: int, kind: int, mirrored: bool, xlogx_table: np.ndarray, log_scale: float) -> tuple[int, int]:
-    """How Σ entry² and Σ entry · ln entry grow when a bin goes from `count` to `count + 1` pairs."""
-    before, after = kind * count, kind * (count + 1)
-    entries = 2 if mirrored and kind == 1 else 1
-    logs = table_or_xlogx(xlogx_table, after, log_scale) - table_or_xlogx(xlogx_table, before, log_scale)
-    return entries * (after * after - before * before), entries * int(np.int64(logs))
+@traced
+def _slide(settings: _Settings, **arguments: Array) -> None:
+    _Windows(settings, **arguments).slide()
 
 
-class SlidingHistogram(NamedTuple):
-    """Several planes of codes that feed one histogram, and its counters, which start at zero."""
+class _Windows:
+    codes: Array
+    streams: Array
+    geometry: Array
+    table: Array
+    histogram: Array  # (bin, window)
+    found: Array  # (column, entering or leaving, window): the count of each pair's bin without it
+    logs: Array
+    counts: Array
 
-    codes: np.ndarray  # (plane, row, column)
-    grids: np.ndarray  # the rows and columns of each plane that a window holds
-    kinds: np.ndarray
-    mirrored: bool
-    xlogx_table: np.ndarray
-    log_scale: float
-    counters: np.ndarray
-    # reached[e] is the number of bins that passed through the entry e on their way up. Empty unless the peak is wanted.
-    reached: np.ndarray
+    def __init__(self, settings: _Settings, **arguments: Array) -> None:
+        vars(self).update(arguments)
+        self.counting, self.windows, self.step_x, self.untabulated = settings
+        *self.cells, self.step_z, self.step_y, self.starts_afresh, self.bins = self.geometry.fields(7)
+        self.counters = self.histogram.by(self.windows)
+        self.squares = Variable(cast(0, "u8" if len(self.counting.squares) > 1 else "u4", self.windows))
 
+    def slide(self) -> None:
+        counting, (depth, height, width) = self.counting, self.cells
+        for z in loop(depth):
+            for x in loop(0, width, self.windows):
+                self.corner = self.codes[0, z * self.step_z, 0]
+                self.left = x * self.step_x
+                for y in loop(height):
+                    for stream in loop(self.streams.shape[0]):
+                        self._move_down(stream, y)
+                    store(self.counts, counting.logs, (z, y, x), self.logs.by(self.windows)[0])
+                    store(self.counts, counting.squares, (z, y, x), self.squares)
+                    if counting.peak:
+                        store(self.counts, counting.peak, (z, y, x), self._peak(y))
+                    with when((y == height - 1) | (self.starts_afresh != 0)):
+                        for code in self._codes_in_windows(y):
+                            self.counters[i64(code) * self.windows] = 0
+                        for at in loop(0, self.found.shape[0], self.windows):
+                            self.found.by(self.windows)[at] = 0  # which gains nothing, until a row leaves
+                        self.logs.by(self.windows)[0] = 0
+                        self.squares.set(0)
 
-Totals = tuple[int, int, int]  # squares, logs, and the peak or more
+    def _row(self, stream: Value, row: Value) -> tuple[Value, Value]:
+        """Where a row of the windows' pairs starts in `corner`, and its length."""
+        start, _, columns = self.streams[stream].fields(3)
+        return start + row * self.codes.shape[3] + self.left, (self.windows - 1) * self.step_x + columns
 
+    def _codes_in_windows(self, y: Value) -> Iterator[Value]:
+        for stream in loop(self.streams.shape[0]):
+            for row in loop(self.streams[stream, 1]):
+                start, length = self._row(stream, y * self.step_y + row)
+                for column in loop(start, start + length):
+                    yield self.corner[column]
 
-@row_kernel
-def slide(
-    histogram: SlidingHistogram, step: tuple[int, int], slots: np.ndarray, width: int, counts: np.ndarray
-) -> None:
-    """For any step, wide totals and the peak. `slots` holds the (start, stop) of each total's slots."""
-    for y in range(len(counts)):
-        totals = (0, 0, 0)
-        for x in range(width):
-            totals = _move(histogram, y * step[0], x, step[1], totals, _LEAVING)
-            squares, logs, peak = _move(histogram, y * step[0], x, step[1], totals, _ENTERING)
-            while peak > 0 and histogram.reached[peak] == 0:
-                peak -= 1
-            totals = squares, logs, peak
-            for index, total in enumerate(totals):
-                for slot in range(slots[index, 0], slots[index, 1]):
-                    counts[y, slot * STRIDE + x] = u32(total >> 32 * (slot - slots[index, 0]))
-        _move(histogram, y * step[0], width - 1, step[1], totals, _ALL_LEAVING)
+    def _move_down(self, stream: Value, y: Value) -> None:
+        _, rows, columns = self.streams[stream].fields(3)
+        top = first_entering(y, self.step_y, rows)
 
+        def log_gain(window: Value, column: Value) -> Value:
+            at = (window * self.step_x + column) * 2 * self.windows + window
+            return self._log_gain(self.found[at]) - self._log_gain(self.found[at + self.windows])
 
-@row_inline
-def _move(histogram: SlidingHistogram, top: int, cell: int, step: int, totals: Totals, which: int) -> Totals:
-    """Count the columns that leave or enter on the way to `cell`, or empty its window."""
-    for plane in range(len(histogram.grids)):
-        rows, columns = histogram.grids[plane, 0], histogram.grids[plane, 1]
-        whole_window = cell * step, cell * step + columns
-        start, stop = whole_window if which == _ALL_LEAVING else changes(cell, step, columns)[which]
-        for column in range(start, stop):
-            for row in range(top, top + rows):
-                code = histogram.codes[u64(plane), u64(row), u64(column)]
-                totals = _count(histogram, code, 1 if which == _ENTERING else -1, totals)
-    return totals
+        for row in loop(y * self.step_y + rows - top):
+            with when((y > 0) & (self.starts_afresh == 0)):
+                self._count_row(stream, (y - 1) * self.step_y + row, enters=False)
+            self._count_row(stream, top + row, enters=True)
+            if self.counting.logs:
+                add_gains(self.logs, self.windows, columns, log_gain)
 
+    def _count_row(self, stream: Value, row: Value, *, enters: bool) -> None:
+        (start, length), counter = self._row(stream, row), self.histogram.dtype
+        columns = cast(self.streams[stream, 2], counter)
+        place = Variable(0 - lane_numbers(self.windows, counter) * self.step_x)  # in each window
+        for column in loop(length):
+            code, is_held = self.corner[start + column], place < columns
+            at, one = i64(code) * self.windows, cast(is_held, counter)
+            without = self.counters[at] if enters else self.counters[at] - one
+            self.counters[at] = without + one if enters else without
+            self.found.by(self.windows)[(2 * column + (not enters)) * self.windows] = without
+            if self.counting.squares:
+                gain = weighted(self.counting, code, select(is_held, without + without + 1, 0))
+                change = cast(gain, self.squares.dtype)
+                self.squares.set(self.squares + change if enters else self.squares - change)
+            place += 1
 
-@row_inline
-def _count(histogram: SlidingHistogram, code: int, sign: int, totals: Totals) -> Totals:
-    squares, logs, peak = totals
-    without = histogram.counters[code] + min(sign, 0)  # the bin's count without this pair
-    histogram.counters[code] += sign
-    kind = int(np.int64(histogram.kinds[code]))
-    more_squares, more_logs = gain_of(without, kind, histogram.mirrored, histogram.xlogx_table, histogram.log_scale)
-    if histogram.reached.size:
-        entry = kind * (without + 1)
-        histogram.reached[u64(entry)] += sign
-        peak = max(peak, entry)
-    return squares + sign * more_squares, logs + sign * more_logs, peak
+    def _log_gain(self, count: Value) -> Value:
+        if not (program := self.untabulated):
+            return self.table[count]
+        count, dropped = i64(count), program.window.log_bits() - self.counting.log_bits
+        return (xlogx(program, self.table, count + 1) >> dropped) - (xlogx(program, self.table, count) >> dropped)
+
+    def _peak(self, y: Value) -> Value:
+        peak = Variable(cast(0, self.histogram.dtype, self.windows))
+        for is_shorter, codes in (self.bins > 0, loop(self.bins)), (self.bins == 0, self._codes_in_windows(y)):
+            with when(is_shorter):
+                for code in codes:
+                    entry = weighted(self.counting, code, self.counters[i64(code) * self.windows])
+                    peak.set(maximum(peak, select(code > 0, entry, 0)))
+        return peak

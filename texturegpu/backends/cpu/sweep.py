@@ -1,165 +1,180 @@
 """Box sums of the pair terms, row by row, and the features from them."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .compiling import row_kernel
-from .primitives import fmax, fmin, if_positive, u64
+from texturegpu.compiler.jobs import PlacedJob
+from texturegpu.compiler.program import Program
+from .compiling import traced
+from .pairs import SLACK, Levels, aligned_zeros, first_entering
+from .primitives import LANES, Weights, evaluate, f32, fmax, fmin, i32, u32
+from .tracing import Array, Variable, loop, when
+from .vectors import Value, cast, minimum, select
 
-MOST_COLUMNS = 512  # of cells in a tile
-# Row buffers are flat, with this fixed distance between rows, so that the compiler sees that they do not overlap.
-STRIDE = MOST_COLUMNS + 16
-_MOST_ADDED_DIRECTLY = 24  # columns; vector additions beat a running sum up to about here
-COMBINES = ("none", "mean", "max", "min", "range")
-_NONE, _MEAN, _MAX, _MIN, _RANGE = range(5)
-
-
-class Inputs(NamedTuple):
-    levels: np.ndarray  # starts at the first cell's window
-    groups: np.ndarray  # (group, member, 2) offsets
-    window: tuple[int, ...]
-    step: tuple[int, ...]
-    first_bin: int
-    weights: np.ndarray
-    xlogx_table: np.ndarray
+_MOST_ADDED_DIRECTLY = 40  # columns; vector additions beat a running sum up to about here
 
 
-class Outputs(NamedTuple):
-    maps: np.ndarray  # (band, row, column)
-    first_bands: np.ndarray
-    combine: int
-    top: int  # of the tile in `maps`
-    left: int
+class Sweep(NamedTuple):
+    """What the kernel is compiled for."""
+
+    program: Program
+    combine: str
+    adds_directly: bool
+    has_centres: bool  # a cell is NaN where its own pixel is invalid
 
 
-class Scratch(NamedTuple):
-    """All but the running column sums hold one row of cells."""
-
-    columns: np.ndarray  # (group, member, word, x)
-    sums: np.ndarray  # word · STRIDE
-    values: np.ndarray  # feature · STRIDE
-    pairs: np.ndarray
-    used: np.ndarray  # how many groups have pairs
-    upper: np.ndarray  # (feature, x): the sum or the maximum over the groups
-    lower: np.ndarray  # the minimum
-
-    @classmethod
-    def allocate(cls, inputs: Inputs, width: int, words: int, word: Any, features: int, real: Any) -> "Scratch":
-        columns = np.zeros((*inputs.groups.shape[:2], words, inputs.levels.shape[1]), word)
-        rows = np.empty(words * STRIDE, word), np.empty(features * STRIDE, real)
-        return cls(columns, *rows, *np.empty((2, width), np.int32), *np.empty((2, features, width), real))
-
-
-@row_kernel
-def sweep(
-    add_terms: Any, evaluate: Any, inputs: Inputs, counts: np.ndarray, outputs: Outputs, scratch: Scratch
+def write_bands(
+    placed: PlacedJob,
+    levels: Levels,
+    counts: np.ndarray,
+    tables: dict[str, np.ndarray],
+    maps: np.ndarray,
+    corner: list[int],
 ) -> None:
-    """Write one tile. The two functions are from `codegen.py`, and `counts` is (group, row, slot · STRIDE)."""
-    pairs, used, upper, lower = scratch.pairs, scratch.used, scratch.upper, scratch.lower
-    width, combine = pairs.size, outputs.combine
-    for row in range(counts.shape[1]):
-        used.fill(0)
-        upper.fill(0 if combine == _MEAN else np.nan)
-        lower.fill(np.nan)
-        for group in range(len(inputs.groups)):
-            _sum_windows(add_terms, inputs, scratch, group, row)
-            evaluate(scratch.sums, counts[group, row], inputs.xlogx_table, width, pairs, scratch.values)
-            for feature, band in enumerate(outputs.first_bands):
-                values = scratch.values[feature * STRIDE :][:width]
-                if combine == _NONE:
-                    _copy_where(pairs, values, outputs.maps[band + group, outputs.top + row][outputs.left :])
-                else:
-                    _fold(combine, pairs, values, upper[feature], lower[feature])
-            for x in range(width):
-                used[x] += pairs[x] > 0
-        if combine != _NONE:
-            for feature, band in enumerate(outputs.first_bands):
-                _finish(combine, used, upper[feature], lower[feature])
-                result = lower[feature] if combine == _MIN else upper[feature]
-                _copy_where(used, result, outputs.maps[band, outputs.top + row][outputs.left :])
+    """`maps` is (band, slice, row, column), and the tile starts at `corner` there."""
+    job, program = placed.job, placed.job.program
+    adds_directly = job.step[2] == 1 and job.window[2] <= _MOST_ADDED_DIRECTLY
+    boxes, word = levels.boxes(job), f"u{program.word_bits // 8}"
+    _sweep(
+        Sweep(program, job.combine, adds_directly, max(job.step) == 1),
+        levels=levels.array,
+        boxes=boxes,
+        geometry=np.array([levels.cells, job.step, corner]),
+        centre=levels.distance(tuple(side // 2 for side in job.window)),
+        columns=aligned_zeros((*boxes.shape[:2], program.words, levels.array.shape[2] // LANES * LANES), word),
+        across=np.zeros((len(boxes), program.words, levels.cells[2] + SLACK), word),
+        counts=counts,
+        first_bin=placed.first_bin,
+        first_bands=np.array(placed.first_bands),
+        maps=maps,
+        **tables,
+    )
 
 
-@row_kernel
-def _sum_windows(add_terms: Any, inputs: Inputs, scratch: Scratch, group: int, row: int) -> None:
-    """Move the group's column sums down to this row of cells, and add them up across each window."""
-    levels, (height, width) = inputs.levels, inputs.window
-    scratch.sums.fill(0)
-    for member in range(inputs.groups.shape[1]):
-        dy, dx = inputs.groups[group, member]
-        columns = scratch.columns[group, member]
-        leaving, entering = changes(row, inputs.step[0], height - abs(dy))
-        span = levels.shape[1] - abs(dx)
-        for sign, (start, stop) in ((-1, leaving), (1, entering)):
-            for y in range(start, stop):
-                firsts = levels[y + max(-dy, 0)][max(-dx, 0) :][:span]
-                seconds = levels[y + max(dy, 0)][max(dx, 0) :][:span]
-                add_terms(firsts, seconds, member, inputs.first_bin, inputs.weights, columns.dtype.type(sign), columns)
-        for word in range(len(columns)):
-            totals = scratch.sums[word * STRIDE :][: scratch.pairs.size]
-            _add_along_row(columns[word], width - abs(dx), inputs.step[1], totals)
+@traced
+def _sweep(settings: Sweep, **arguments: Array) -> None:
+    _Tile(settings, **arguments).sweep()
 
 
-@row_kernel
-def changes(cell: int, step: int, length: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The (start, stop) of what leaves a window of this length, and of what enters it, on the way to `cell`."""
-    start = cell * step
-    if cell == 0:
-        return (0, 0), (0, length)
-    before = start - step
-    return (before, min(before + length, start)), (max(before + length, start), start + length)
+class _Tile:
+    levels: Array
+    boxes: Array  # see `Levels.boxes`
+    geometry: Array  # the tile's cells, the step, and the tile's corner in the maps
+    centre: Value  # from a window's corner
+    columns: Array  # (group, member, word, x): the running sums down each column of pairs, through the window's slices
+    across: Array  # (group, word, cell): their sums across each window, unless they are added directly
+    counts: Array  # (group, slot, z, y, x)
+    first_bin: Value
+    first_bands: Array
+    maps: Array
+    weights: Array
+    xlogx_table: Array
 
+    def __init__(self, settings: Sweep, **arguments: Array) -> None:
+        vars(self).update(arguments)
+        self.settings, self.program, self.words = settings, settings.program, range(settings.program.words)
+        self.cells, self.step, self.corner = (self.geometry[row].fields(3) for row in range(3))
+        self.groups, self.members = self.boxes.shape[:2]
 
-@row_kernel
-def _add_along_row(columns: np.ndarray, length: int, step: int, totals: np.ndarray) -> None:
-    """Add to each total the `length` columns of its window."""
-    if step == 1 and length <= _MOST_ADDED_DIRECTLY:
-        for start in range(0, length - 2, 3):
-            first, second, third = columns[start:], columns[start + 1 :], columns[start + 2 :]
-            for x in range(totals.size):
-                totals[x] += first[x] + second[x] + third[x]
-        for start in range(length - length % 3, length):
-            rest = columns[start:]
-            for x in range(totals.size):
-                totals[x] += rest[x]
-    elif step == 1:
-        running = columns[: length - 1].sum()
-        ahead = columns[length - 1 :]
-        for x in range(totals.size):
-            running += ahead[x]
-            totals[x] += running
-            running -= columns[x]
-    else:
-        running = u64(0)
-        for x in range(totals.size):
-            (start, stop), (first_new, stop_new) = changes(x, step, length)
-            running += columns[first_new:stop_new].sum() - columns[start:stop].sum()
-            totals[x] += running
+    def sweep(self) -> None:
+        for z in loop(self.cells[0]):
+            for y in loop(self.cells[1]):
+                for group in loop(self.groups):
+                    for member in loop(self.members):
+                        self._move_down(z, y, group, member)
+                        if not self.settings.adds_directly:
+                            self._run_across(group, member)
+                for x in loop(0, self.cells[2], LANES):
+                    self._write_cells(z, y, x)
 
+    def _move_down(self, z: Value, y: Value, group: Value, member: Value) -> None:
+        """A face of pairs enters the column sums, and a face leaves."""
+        first, second, depth, height, width = self.boxes[group, member].fields(5)
+        columns, span = self.columns[group, member].by(LANES), (self.cells[2] - 1) * self.step[2] + width
+        top = first_entering(y, self.step[1], height)
+        with when(y == 0):
+            for x in loop(0, span, LANES):
+                for word in self.words:
+                    columns[word, x] = 0
+        for layer in loop(z * self.step[0], z * self.step[0] + depth):
+            for row in loop(y * self.step[1] + height - top):
+                entering = self.levels[layer, top + row].by(LANES)
+                leaving = self.levels[layer, select(y > 0, (y - 1) * self.step[1] + row, 0)].by(LANES)
+                for x in loop(0, span, LANES):
+                    more = self._terms(entering[first + x], entering[second + x], member)
+                    less = self._terms(leaving[first + x], leaving[second + x], member, i32(select(y > 0, 0, -1)))
+                    for word in self.words:
+                        columns[word, x] += more[word] - less[word]
 
-@row_kernel
-def _fold(combine: int, pairs: np.ndarray, values: np.ndarray, upper: np.ndarray, lower: np.ndarray) -> None:
-    """Take one group into the running sum or maximum (`upper`) and minimum (`lower`), where it has pairs."""
-    if combine == _MEAN:
-        for x in range(values.size):
-            upper[x] += if_positive(pairs[x], values[x], values.dtype.type(0))
-    else:
-        for x in range(values.size):
-            upper[x] = if_positive(pairs[x], fmax(upper[x], values[x]), upper[x])
-            lower[x] = if_positive(pairs[x], fmin(lower[x], values[x]), lower[x])
+    def _terms(self, i: Value, j: Value, member: Value, unless_negative: Value | int = 0) -> list[Value]:
+        top, is_valid = self.program.window.top_level, (i | j | unless_negative) >= 0
+        inputs = {"i": i & top, "j": j & top, "offset": member, "first_bin": self.first_bin}
+        terms = evaluate(self.program, self.program.terms, **inputs, weights=Weights(self.weights, top + 1))
+        return [select(is_valid, term, 0) for term in terms]
 
+    def _run_across(self, group: Value, member: Value) -> None:
+        columns, across, width = self.columns[group, member], self.across[group], self.boxes[group, member, 4]
+        running = [Variable(cast(0, columns.dtype)) for _ in self.words]
+        for cell in loop(self.cells[2]):
+            left = cell * self.step[2]
+            for x in loop(first_entering(cell, self.step[2], width), left + width):
+                for word in self.words:
+                    running[word] += columns[word, x]
+            for word in self.words:
+                across[word, cell] = select(member > 0, across[word, cell], 0) + running[word]
+            for x in loop(left, left + minimum(width, self.step[2])):
+                for word in self.words:
+                    running[word] -= columns[word, x]
 
-@row_kernel
-def _finish(combine: int, used: np.ndarray, upper: np.ndarray, lower: np.ndarray) -> None:
-    if combine == _MEAN:
-        for x in range(used.size):
-            upper[x] /= upper.dtype.type(used[x])
-    elif combine == _RANGE:
-        for x in range(used.size):
-            upper[x] -= lower[x]
+    def _features(self, group: Value, z: Value, y: Value, x: Value) -> tuple[list[Value], Value]:
+        """A group's values, and whether it has pairs."""
+        program, all_pairs = self.program, Variable(u32(0))
+        sums = [Variable(self.across[group].by(LANES)[word, x]) for word in self.words]
+        for member in loop(self.members):
+            depth, height, width = self.boxes[group, member].fields(5)[2:]
+            all_pairs += u32(depth * height * width)
+            for column in loop(x, x + width) if self.settings.adds_directly else ():
+                for word in self.words:
+                    sums[word] += self.columns[group, member].by(LANES)[word, column]
+        inputs: dict[str, Any] = {f"sum{word}": sums[word] for word in self.words}
+        inputs |= {f"count{slot}": self.counts.by(LANES)[group, slot, z, y, x] for slot in range(program.slots)}
+        pairs = eval(program.pairs, inputs | {"u32": u32})
+        inputs |= {"pairs": pairs, "absent": all_pairs - pairs, "xlogx_table": self.xlogx_table}
+        return evaluate(program, program.formulas, **inputs), pairs > 0
 
+    def _write_cells(self, z: Value, y: Value, x: Value) -> None:
+        combine, real = self.settings.combine, f"f{self.program.real_bits // 8}"
+        start = cast(0 if combine == "mean" else math.nan, real, LANES)
+        upper, lower = ([Variable(start) for _ in self.program.formulas.results] for _ in range(2))
+        used = Variable(cast(0, real, LANES))
+        for group in loop(self.groups):
+            values, has_pairs = self._features(group, z, y, x)
+            if combine == "none":
+                self._store(values, has_pairs, group, z, y, x)
+            used += cast(has_pairs, real)
+            for value, high, low in zip(values, upper, lower, strict=True):
+                high.set(select(has_pairs, high + value if combine == "mean" else fmax(high, value), high))
+                low.set(select(has_pairs, fmin(low, value), low))
+        if combine != "none":
+            results = [
+                {"mean": high / used, "max": high, "min": low, "range": high - low}[combine]
+                for high, low in zip(upper, lower, strict=True)
+            ]
+            self._store(results, used > 0, 0, z, y, x)
 
-@row_kernel
-def _copy_where(present: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-    for x in range(present.size):
-        out[x] = if_positive(present[x], np.float32(values[x]), np.float32(np.nan))
+    def _store(self, values: list[Value], is_valid: Value, group: Value | int, z: Value, y: Value, x: Value) -> None:
+        if self.settings.has_centres:
+            is_valid &= self.levels.by(LANES)[z, y, x + self.centre] >= 0
+        results, left = [select(is_valid, f32(value), math.nan) for value in values], self.corner[2] + x
+        rows = [
+            self.maps[self.first_bands[at] + group, self.corner[0] + z, self.corner[1] + y] for at in range(len(values))
+        ]
+        with when(x + LANES <= self.cells[2]):
+            for row, result in zip(rows, results, strict=True):
+                row.by(LANES)[left] = result
+        with when(x + LANES > self.cells[2]):
+            for lane in loop(self.cells[2] - x):
+                for row, result in zip(rows, results, strict=True):
+                    row[left + lane] = result[lane]

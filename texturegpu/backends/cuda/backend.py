@@ -13,7 +13,7 @@ import numpy as np
 from cupy.cuda.memory import OutOfMemoryError
 
 from texturegpu.arrays import Planes, TooLarge, is_on_device
-from texturegpu.backends.base import Backend
+from texturegpu.backends.base import Backend, Repeater
 from texturegpu.backends.moments import Moments
 from texturegpu.errors import BackendError, WrongArgument
 from texturegpu.grid import Tile
@@ -170,6 +170,37 @@ class CudaBackend(Backend):
                 if size.planes == 1 and max(size.cells) == 1:
                     raise BackendError(f"even the smallest tile needs {self._shortfall(size.needed_bytes)}") from error
             budget = min(size.needed_bytes, card.device.free_bytes()) // 2
+
+    def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
+        card, pipeline, shape = self._card, self._card.pipeline(quantizer.levels), maps.shape
+        stack, device = maps.reshape(len(planes.pixels), -1, *tile.shape), card.device
+        in_one_part = card.part_size(pipeline, tile, len(stack), 0, 0, pipeline.usual_budget)[:2] == (
+            len(stack),
+            tile.shape,
+        )
+        if not in_one_part or maps.data.ptr % 16:
+            return None
+        launch, size = pipeline.launcher(planes, tile, [quantizer], stack, all_valid=True), maps.nbytes
+        flags = cp.cuda.alloc_pinned_memory(4 * len(stack))
+        varied = np.frombuffer(flags, np.int32, len(stack))
+
+        def repeat(pixels: Any, out: Any) -> tuple[Any, bool] | None:
+            data = pixels.data
+            is_alike = data.ptr % pixels.itemsize == 0 and data.device_id == device.index == current_card()
+            if not is_alike or (out is not None and (out.data.ptr % 16 or out.data.device_id != device.index)):
+                return None
+            with self._turn:
+                varied.fill(0)
+                try:
+                    out = cp.ndarray(shape, np.float32, device.allocate(size)) if out is None else out
+                    launch(pixels=data.ptr, mask=0, out=out.data.ptr, varied=flags.ptr)
+                except OutOfMemoryError:
+                    return None
+                finally:
+                    device.wait()
+                return out, 0 not in varied.tolist()
+
+        return repeat
 
     def _shortfall(self, needed: int) -> str:
         return f"{needed / 1e6:,.2f} MB on the card, and {self._card.device.free_bytes() / 1e6:,.2f} MB are free"

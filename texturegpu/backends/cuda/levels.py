@@ -137,6 +137,7 @@ class LevelPlanes:
             levels=self._memory,
             padded=extent(rows, columns),
             level_count=self._level_count,
+            varied=Address("varied"),
         )
 
     def fields(self, window: Shape) -> Fields:

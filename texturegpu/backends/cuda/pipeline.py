@@ -1,7 +1,7 @@
 """The launches for one tile: quantise, and then each job by its strategy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -47,11 +47,18 @@ class Pipeline:
 
     def run(self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, all_valid: bool) -> None:
         """Queue the work. `planes` and `out` are on the device, and the rows of `out` are contiguous."""
+        self.launcher(planes, tile, quantizers, out, all_valid)(
+            out=self._device.address(out), varied=0, **image_addresses(self._device, planes)
+        )
+
+    def launcher(
+        self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, all_valid: bool
+    ) -> Callable[..., None]:
+        """`run`, for any arrays laid out like these. It takes the addresses of pixels, mask, out and varied."""
         rules, rule_layout = self._rules(tuple(quantizers))
-        address = self._device.address(out)
-        layouts = ImageLayout.of(planes), rule_layout, out.strides, address % 16
+        layouts = ImageLayout.of(planes), rule_layout, out.strides, self._device.address(out) % 16
         schedule = self._schedule(tile, len(out), all_valid, layouts)
-        schedule.run(out=address, rules=rules.ptr, **image_addresses(self._device, planes))
+        return lambda **addresses: schedule.run(rules=rules.ptr, **addresses)
 
     def _make_schedule(self, tile: Tile, planes: int, all_valid: bool, buffers: _Layouts) -> Schedule:
         levels = LevelPlanes(Schedule(self._device), tile, planes, self._level_count, all_valid)

@@ -13,6 +13,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from cupy.cuda.compiler import CompileException
 
+from texturegpu.backends.compile_notice import compiling
 from texturegpu.errors import BackendError
 from .device import Buffer, KernelCode, round_up
 from .source import COMPILE_OPTIONS
@@ -26,7 +27,8 @@ class CupyKernel:
     def __init__(self, device: "CupyDevice", code: KernelCode) -> None:
         self._device, self.code, self._block = device, code, (*code.block, 1, 1)[:3]
         try:
-            self._function = _module(code.source, device.index).get_function(code.name)
+            with compiling():
+                self._function = _module(code.source, device.index).get_function(code.name)
             if code.shared_bytes > self._function.max_dynamic_shared_size_bytes:
                 self._function.max_dynamic_shared_size_bytes = code.shared_bytes
             self._handle = self._function.kernel.ptr
@@ -81,8 +83,10 @@ class CupyDevice:
         return values.data.ptr
 
     def wait(self) -> None:
-        with self.checked_wait():
+        try:
             cp.cuda.get_current_stream(self.index).synchronize()
+        except CUDA_ERRORS as error:
+            raise self._failure(error) from error
         self.queued.clear()
 
     @contextmanager
@@ -91,9 +95,10 @@ class CupyDevice:
         try:
             yield
         except CUDA_ERRORS as error:
-            raise BackendError(
-                f"the card failed while running {', '.join(self.queued) or 'a copy'}: {error}"
-            ) from error
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> BackendError:
+        return BackendError(f"the card failed while running {', '.join(self.queued) or 'a copy'}: {error}")
 
     def free_bytes(self) -> int:
         pool = cp.get_default_memory_pool()

@@ -27,11 +27,11 @@ class Schedule:
     def run(self, **addresses: int) -> None:
         """Queue the launches, with the address of each buffer that is not scratch."""
         buffers = []
-        for name, size in self.scratch.items():
-            buffers.append(self.device.allocate(size))
-            addresses[name] = buffers[-1].ptr
         for kernel, grid, words, blanks in self._launches:
             for index, (name, offset) in blanks:
+                if name not in addresses:  # as late as can be, so that the card is already at work
+                    buffers.append(self.device.allocate(self.scratch[name]))
+                    addresses[name] = buffers[-1].ptr
                 words[index] = addresses[name] + offset
             kernel(grid, words)
 

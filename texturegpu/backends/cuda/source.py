@@ -13,7 +13,7 @@ import numpy as np
 
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.printer import Listing
-from texturegpu.compiler.program import XLOGX_TABLE_SIZE
+from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting
 from .arguments import layout_of
 
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
@@ -68,9 +68,25 @@ def job_constants(job: Job) -> Constants:
         "MEMBERS": len(job.groups[0]),
         "OFFSET_LIST": c_list(map(c_list, job.offsets)),
         "SLOTS": job.program.slots,
-        "MOST_TOTAL": window.total("joint").high,
+        "MOST_TOTAL": job.program.most_count,
         "XLOGX_TABLE_SIZE": XLOGX_TABLE_SIZE,
         "LOG_SCALE": 2.0 ** window.log_bits(),
+    }
+
+
+def histogram_constants(job: Job, counting: Counting) -> Constants:
+    """For histogram.cuh."""
+    places = {"SQUARES": counting.squares, "LOGS": counting.logs, "PEAK": counting.peak}
+    return {
+        **{f"{total}_SLOT": slots.start for total, slots in places.items()},
+        **{f"{total}_SLOTS": len(slots) for total, slots in places.items()},
+        "LEVELS": counting.levels,
+        "Bin": "u32" if counting.bins < 2**32 else "u64",
+        "KEY_COUNT": len(counting.keys),
+        "KEY_LIST": c_list(f"Key::{key}" for key in counting.keys),
+        "Gain": f"u{8 * counting.gain_bytes}",
+        "DROPPED_BITS": job.program.window.log_bits() - counting.log_bits,
+        "MOST_COUNT": job.most_count(counting),
     }
 
 

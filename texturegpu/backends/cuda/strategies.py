@@ -6,12 +6,17 @@ from .counting import counter_for
 from .device import Device, round_up
 from .levels import LevelPlanes
 from .schedule import extent
-from .sums import Strategy, sums_for
+from .sums import Strategy, sums_for, sums_in_registers
 
 
 def strategy_for(device: Device, job: Job) -> Strategy:
-    """Where nothing is counted, a summing kernel does it all."""
-    return CountThenSum(device, job) if job.program.countings else sums_for(device, job)
+    """Where little or nothing is counted, a summing kernel does it all."""
+    countings = job.program.countings
+    if not countings:
+        return sums_for(device, job)
+    is_simple = len(countings) == len(countings[0].keys) == len(job.groups[0]) == 1 and countings[0].gain_bytes == 4
+    is_tiny = is_simple and job.most_pairs <= device.tuning.most_pairs_counted_afresh
+    return (is_tiny and sums_in_registers(device, job, counts_itself=True)) or CountThenSum(device, job)
 
 
 class CountThenSum:
@@ -20,15 +25,14 @@ class CountThenSum:
     def __init__(self, device: Device, job: Job) -> None:
         self.job, self._sums = job, sums_for(device, job)
         self._counters = [counter_for(device, job, counting) for counting in job.program.countings]
-        self._tables = [device.upload(job.program.xlogx_table(each.histogram)) for each in job.program.countings]
 
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
         job, tile = self.job, levels.tile
         # `sums_in_registers` loads totals up to four at a time, so whole fours are counted.
-        rows, columns = tile.rows.count, round_up(tile.columns.count, 4 if job.step == (1, 1) else 1)
+        rows, columns = tile.rows.count, round_up(tile.columns.count, 4 if job.step[1] == 1 else 1)
         layers = levels.planes * len(job.groups) * job.program.slots
         counts = {"planes": levels.schedule.pitched("counts", layers, rows, 4 * columns)}
-        for counter, table in zip(self._counters, self._tables, strict=True):
-            own = {"counts": counts, "xlogx_table": table.ptr, "cells": extent(rows, columns)}
-            counter.add_launches(levels, {"levels": job_arguments["levels"], **own})
+        arguments = {"counts": counts, "xlogx_table": job_arguments["tables"]["xlogx"], "cells": extent(rows, columns)}
+        for counter in self._counters:
+            counter.add_launches(levels, arguments)
         self._sums.add_launches(levels, job_arguments | {"counts": counts})

@@ -8,7 +8,7 @@ from texturegpu.compiler.program import Program
 from .arguments import Fields
 from .device import WARP, Device, KernelCode, ceil_div, strip_count
 from .levels import SLACK_COLUMNS, LevelPlanes
-from .source import Constants, c_list, feature_constants, source
+from .source import Constants, c_list, feature_constants, histogram_constants, source
 
 _MOST_UNROLLED_OFFSETS = 12
 _REGISTERS_PER_LANE = 65536 // WARP  # on a multiprocessor
@@ -37,21 +37,23 @@ def _term_table(program: Program, most_bytes: int) -> tuple[Constants, int]:
 
 
 class SumsInRegisters:
-    def __init__(self, device: Device, job: Job, columns: int, registers: int) -> None:
+    def __init__(self, device: Device, job: Job, columns: int, registers: int, counts_itself: bool) -> None:
         self.device, self.job = device, job
         # Reading totals makes the kernel wait on memory, and then whole 32-byte sectors are worth a few idle lanes.
-        multiple = 8 if job.program.slots and columns > 1 else columns
+        multiple = 8 if job.program.slots and not counts_itself and columns > 1 else columns
         self.cells_per_warp = (WARP * columns - (job.window[1] - 1)) // multiple * multiple
         table, table_bytes = _term_table(job.program, device.tuning.most_term_table_bytes)
         resident_warps = min(_REGISTERS_PER_LANE // registers // 4 * 4, device.limits.blocks_per_multiprocessor)
         own: Constants = {"COLUMNS": columns, "CELLS_PER_WARP": self.cells_per_warp, "RESIDENT_WARPS": resident_warps}
+        own["COUNTS_ITSELF"] = int(counts_itself)
+        own |= histogram_constants(job, *job.program.countings) if counts_itself else {}
         text = source("sums_in_registers.cu", feature_constants(job) | table | own)
         self.code = KernelCode(text, "sums_in_registers", (WARP,), table_bytes)
 
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
         kernel, (height, width) = self.device.load(self.code), levels.tile.shape
-        across = ceil_div(width, self.cells_per_warp)
-        warm_up = 1.2 + self.job.window[0] / 6  # rows that only add terms are cheap
+        across = ceil_div((width - 1) * self.job.step[1] + 1, self.cells_per_warp)
+        warm_up = (1.2 + self.job.window[0] / 6) / self.job.step[0]  # rows that only add terms are cheap
         strips = strip_count(self.device, height, across * levels.planes, kernel.resident_blocks, warm_up)
         all_valid = levels.valid_rectangle(self.job.window)
         levels.schedule.add(kernel, (across, strips, levels.planes), **job_arguments, all_valid=all_valid)
@@ -79,8 +81,14 @@ class SumsByPrefix:
 
 
 def sums_for(device: Device, job: Job) -> Strategy:
+    return sums_in_registers(device, job) or SumsByPrefix(device, job)
+
+
+def sums_in_registers(device: Device, job: Job, counts_itself: bool = False) -> Strategy | None:
+    """None where the sums do not fit in registers."""
     program, tuning, width = job.program, device.tuning, job.window[1]
-    if job.step == (1, 1) and len(job.offsets) <= _MOST_UNROLLED_OFFSETS and width + 4 <= SLACK_COLUMNS:
+    is_dense = all(step <= 2 * side for step, side in zip(job.step, job.window, strict=True))
+    if is_dense and len(job.offsets) <= _MOST_UNROLLED_OFFSETS and width + 4 <= SLACK_COLUMNS:
         results = len(job.features) * (2 if job.combine == "range" else 1) * program.real_bits // 32
         sums_and_pairs = len(job.offsets) * (program.words * program.word_bits // 32 + 2)
         per_column = sums_and_pairs + len(job.groups) * program.slots + results
@@ -89,5 +97,5 @@ def sums_for(device: Device, job: Job) -> Strategy:
         for columns in 4, 2, 1:
             registers = _OTHER_REGISTERS + columns * per_column
             if columns <= enough and registers <= _MOST_REGISTERS and width - 1 <= WARP * columns // 2:
-                return SumsInRegisters(device, job, columns, registers)
-    return SumsByPrefix(device, job)
+                return SumsInRegisters(device, job, columns, registers, counts_itself)
+    return None

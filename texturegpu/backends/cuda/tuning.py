@@ -35,13 +35,15 @@ class Tuning:
     # sums_in_registers
     most_idle_lanes: float = 0.15  # of a warp, at its edge; past this a lane takes more columns
     most_term_table_bytes: int = 2048
-    # count_in_own_histograms
-    most_own_histogram_bytes: int = 1100
-    rows_at_once: int = 4
-    feeders: int = 64
+    most_pairs_counted_afresh: int = 9
+    # Counting kernels that are not to be chosen
+    left_out: tuple[str, ...] = ()
+    most_gains_bytes: int = 2**15
+    # count_in_histograms
+    most_turns_ahead: int = 4
     # count_by_matching
-    most_matching_area: int = 36 * 36
     matching_threads: int = 128
+    widest_matched_by_fours: int = 9
     # count_in_block_histogram
     block_histogram_threads: int = 256
     # Strips are this many times the length that balances their warm-up against an uneven finish

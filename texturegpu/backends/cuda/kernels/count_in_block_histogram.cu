@@ -7,26 +7,36 @@
 // Each cell takes TURNS_PER_CELL turns, which share out the offsets. A run too long for one launch keeps its table in
 // global memory, and each launch takes some of its turns.
 // Given: THREADS, THREADS_ACROSS, RUN_CELLS, TURNS_PER_CELL, HASHED, CAPACITY, TABLE_IS_SHARED, TABLE_BYTES.
+#include "window.cuh"
+#include "xlogx.cuh"
 #include "histogram.cuh"
 #include "reduce.cuh"
 
 constexpr int MEMBERS_PER_TURN = MEMBERS / TURNS_PER_CELL;
 
+struct Totals {
+  u64 logs, squares;
+
+  INLINE Totals operator+(Totals other) const {
+    return {LOGS_SLOTS ? logs + other.logs : 0, SQUARES_SLOTS ? squares + other.squares : 0};
+  }
+};
+
 struct Table {
   Totals totals;                    // between launches
   Bin keys[HASHED ? CAPACITY : 1];  // 0 marks a free place
   u32 counts[CAPACITY];
-  u32 reached[REACHED_SIZE + 1];
+  u32 reached[ENTRIES + 1];
 
   INLINE void clear() {
     for (u32 place = threadIdx.x; place < CAPACITY; place += THREADS) {
       counts[place] = 0;
       if (HASHED) keys[place] = 0;
     }
-    for (int entry = threadIdx.x; entry < REACHED_SIZE; entry += THREADS) reached[entry] = 0;
+    for (int entry = threadIdx.x; entry < ENTRIES; entry += THREADS) reached[entry] = 0;
   }
 
-  INLINE u32* counter(Bin bin) { return &counts[HASHED ? hashed_place(bin) : bin]; }
+  INLINE u32* counter(Bin bin) { return &counts[HASHED ? hashed_place(bin + 1) : bin]; }
 
   // Fibonacci hashing, then linear probing.
   INLINE u32 hashed_place(Bin bin) {
@@ -44,12 +54,9 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch reserves too little shared memory");
 
-struct Arguments {
+struct Arguments : CountingArguments {
   Levels levels;
-  Counts counts;
-  const u64* xlogx_table;
   Pitched<Table> tables;  // one for each block, unless they fit in shared memory
-  Extent cells;
   Range turns;
   i64 first_run, stop_run;
 };
@@ -74,15 +81,13 @@ template <int SIGN> INLINE void update(const Arguments& in, const Run& run, int 
     for (int y = rows.start + threadIdx.x / THREADS_ACROSS; y < rows.stop; y += THREADS / THREADS_ACROSS) {
       for (int column = threadIdx.x % THREADS_ACROSS; column < offset.pair_columns(); column += THREADS_ACROSS) {
         const Pair pair = in.levels.pair(run.plane, y, run.x * STEP_X + column, offset);
-        if (!pair.valid()) continue;
         static_for<KEY_COUNT>([&](auto key) {
           const Bin bin = bin_of(pair, KEYS[key.value]);
           const u32 found = atomicAdd(table.counter(bin), u32(SIGN));
-          const Totals gain = gain_of(SIGN > 0 ? found : found - 1, kind_of(bin), in.xlogx_table);
-          change = SIGN > 0 ? change + gain : change - gain;
-#if PEAK_SLOTS
-          atomicAdd(&table.reached[gain.peak], u32(SIGN));
-#endif
+          const u32 count = SIGN > 0 ? found : found - 1;
+          if (LOGS_SLOTS) change.logs += SIGN * i64(log_gain(in.xlogx_table, count));
+          if (SQUARES_SLOTS) change.squares += SIGN * i64(weight_of(bin)) * (2 * count + 1);
+          if (PEAK_SLOTS) atomicAdd(&table.reached[entry_of(bin, count)], u32(SIGN));
         });
       }
     }
@@ -104,8 +109,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) count_in_block_histogram(c
       update<1>(in, run, turn, table, change);
       totals = totals + block_sum(change, shared.partials);
       if (threadIdx.x == 0 && (turn + 1) % TURNS_PER_CELL == 0) {
-        settle_peak(totals, static_cast<volatile u32*>(table.reached));
-        totals.store(in.counts, run.plane, run.group, run.top + turn / TURNS_PER_CELL, run.x);
+        const auto store = [&](u64 total, int first, int slots) {
+          for (int half = 0; half < slots; ++half)
+            in.counts.row(run.plane * GROUPS + run.group, first + half, run.top + turn / TURNS_PER_CELL)[run.x] =
+                total >> 32 * half;
+        };
+        const volatile u32* reached = table.reached;
+        store(totals.logs, LOGS_SLOT, LOGS_SLOTS), store(totals.squares, SQUARES_SLOT, SQUARES_SLOTS);
+        if (PEAK_SLOTS) store(peak_of([&](u32 entry) { return reached[entry]; }), PEAK_SLOT, 1);
       }
       if (PEAK_SLOTS) __syncthreads();
     }

@@ -20,8 +20,8 @@ INLINE void pair_terms(Pair pair, int offset, const Tables& tables, Word (&terms
 
 INLINE u32 pair_count(const Word (&sums)[WORDS]) { PAIR_COUNT }
 
-INLINE void formulas(const Word (&sums)[WORDS], u32 pairs, const u32 (&counts)[SLOTS + 1], const Tables& tables,
-                     real (&values)[FEATURES]) {
+INLINE void formulas(const Word (&sums)[WORDS], u32 pairs, [[maybe_unused]] u32 absent, const u32 (&counts)[SLOTS + 1],
+                     const Tables& tables, real (&values)[FEATURES]) {
   [[maybe_unused]] const u64* xlogx_table = tables.xlogx;
   FORMULAS
 }

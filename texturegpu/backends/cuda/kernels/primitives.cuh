@@ -23,6 +23,13 @@ template <int N> struct Constant {
   static constexpr int value = N;
 };
 
+template <bool FIRST, class First, class Second> struct Choose {
+  typedef First Type;
+};
+template <class First, class Second> struct Choose<false, First, Second> {
+  typedef Second Type;
+};
+
 // Calls body(Constant<0>{}) ... body(Constant<N - 1>{}).
 template <int N, class Body> INLINE void static_for(Body body) {
   if constexpr (N > 0) {
@@ -38,6 +45,15 @@ template <class T, int N> struct alignas(N * sizeof(T)) Vector {
 
 extern __shared__ Vector<u32, 4> block_memory[];
 template <class Layout> INLINE Layout& shared_memory() { return *reinterpret_cast<Layout*>(block_memory); }
+
+// base + SCALE * one of the fields of BITS bits in a word. A dot product does that in one instruction.
+template <int BITS, int SCALE> INLINE int scaled_field(u32 word, int field, int base) {
+#if __CUDA_ARCH__ >= 610
+  if (BITS == 8) return __dp4a(word, u32(SCALE) << 8 * field, u32(base));
+  if (BITS == 16) return __dp2a_lo(word, u32(SCALE) << 8 * field, u32(base));
+#endif
+  return base + SCALE * (word >> BITS * field & u32(-1) >> (32 - BITS));
+}
 
 // scale * numerator / count. The reciprocal has two parts, so a quotient that is a small whole number comes out
 // exact. Its first part is correctly rounded, so it is the same whether or not the compiler knows the count.

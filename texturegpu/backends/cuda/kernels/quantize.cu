@@ -51,6 +51,7 @@ struct Arguments {
   Pitched<Level> levels;
   Extent padded;
   int level_count;
+  int* varied;  // null, or a flag for each plane in host memory, which is set if two of its levels are seen to differ
 };
 
 typedef Level LevelOfByte[256];
@@ -75,13 +76,18 @@ template <bool INSIDE> INLINE void quantize_patch(const Arguments& in, const f64
       else valid[r][c] = in.image.read(blockIdx.z, max(y, i64(0)), max(x, i64(0)), pixels[r][c]) && y >= 0 && x >= 0;
     }
   }
+  Vector<Level, COLUMNS> levels;
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    Vector<Level, COLUMNS> levels;
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) levels.at[c] = level_at(in, rule, pixels[r][c], valid[r][c]);
     if (INSIDE || top + r < in.padded.rows)
       *reinterpret_cast<decltype(levels)*>(in.levels.row(blockIdx.z, top + r) + left) = levels;
+  }
+  // Writes to the host are slow, so only a few threads of some rows of blocks look.
+  if (in.varied && threadIdx.x % 16 == 1 && blockIdx.y % (gridDim.y / 8 + 1) == gridDim.y / 16) {
+    const int first = level_at(in, rule, pixels[0][0], valid[0][0]), last = levels.at[COLUMNS - 1];
+    if (first != last && (first | last) >= 0) in.varied[blockIdx.z] = 1;
   }
 }
 

@@ -83,11 +83,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) finish_cells(const Argumen
     }
     u32 totals[SLOTS + 1];
 #pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) totals[slot] = in.counts.row(plane, group, slot, y)[x];
+    for (int slot = 0; slot < SLOTS; ++slot) totals[slot] = in.counts.row(plane * GROUPS + group, slot, y)[x];
 
     const u32 pairs = pair_count(sums);
     real values[FEATURES];
-    formulas(sums, pairs, totals, in.tables, values);
+    formulas(sums, pairs, pairs_in_group(group) - pairs, totals, in.tables, values);
     if (COMBINE == Combine::none) combined = Combined();
     combined.add(values, pairs > 0);
     if (COMBINE == Combine::none || group == GROUPS - 1) {

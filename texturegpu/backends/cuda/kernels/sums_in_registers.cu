@@ -1,12 +1,15 @@
-// Sums and features in one pass, for step 1, a narrow window and a few offsets.
+// Sums and features in one pass, for a narrow window and a few offsets.
 //
 // A block is one warp, which slides down a strip. Each lane keeps the running sums of COLUMNS adjacent columns of pairs
 // in registers, adding the row that enters and dropping the row that leaves; shuffles add the columns up across each
-// window.
+// window. It moves by single pixels whatever the step, so x and y here count pixels.
 //
-// Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers).
+// Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers), and COUNTS_ITSELF.
 #include "features.cuh"
 #include "term_table.cuh"
+#if COUNTS_ITSELF
+#include "tiny_windows.cuh"
+#endif
 
 struct Arguments : JobArguments {
   Rectangle all_valid;  // a part of `levels` that has no invalid pixel
@@ -46,14 +49,6 @@ template <int WIDTH> INLINE void add_across(const Word (&columns)[COLUMNS][WORDS
   }
 }
 
-__device__ constexpr u32 pairs_in_group(int group) {
-  u32 pairs = 0;
-  for (int index = group * MEMBERS; index < (group + 1) * MEMBERS; ++index) {
-    pairs += OFFSETS[index].pair_rows() * OFFSETS[index].pair_columns();
-  }
-  return pairs;
-}
-
 // CHECKED: whether the strip may hold invalid pixels. Both variants give the same bits.
 template <bool CHECKED> struct Strip {
   const Arguments& in;
@@ -65,14 +60,22 @@ template <bool CHECKED> struct Strip {
   Vector<u32, COLUMNS> totals[GROUPS][SLOTS + 1];  // of the histograms, for the row being written
 
   INLINE void slide(int top, int bottom) {
-    static_for<GROUPS>([&](auto group) { load_totals(group.value, top); });
+    static_for<GROUPS>([&](auto group) { load_totals(group.value, top / STEP_Y); });
     const Level* corner = in.levels.address(plane, top, x);
     fill(corner);
+#if COUNTS_ITSELF
+    const u32 gain = log_gain(in.tables.xlogx, threadIdx.x);
+#endif
     // Each load is issued a whole row before its use. The last turn's go unused.
     for (int y = top; y < bottom; ++y, corner += in.levels.pitch()) {
+#if COUNTS_ITSELF
+      static_for<GROUPS>([&](auto group) {
+        count_afresh<group.value, CHECKED>(corner, in.levels.pitch(), gain, totals[group.value]);
+      });
+#endif
       const Rows leaving = load_rows(corner, [](Offset) { return 0; });
       const Rows entering = load_rows(corner, [](Offset offset) { return offset.pair_rows(); });
-      write_row(y, min(y + 1, bottom - 1));
+      if (y % STEP_Y == 0) write_row(y / STEP_Y, min(y + STEP_Y, bottom - 1) / STEP_Y);
       static_for<OFFSET_COUNT>([&](auto index) {
         add_row<-1>(index.value, leaving);
         add_row<1>(index.value, entering);
@@ -123,9 +126,12 @@ template <bool CHECKED> struct Strip {
 
   INLINE void load_totals(int group, int y) {
 #pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) {
-      totals[group][slot] =
-          *reinterpret_cast<const Vector<u32, COLUMNS>*>(in.counts.row(plane, group, slot, y) + cell_x);
+    for (int slot = 0; slot < (COUNTS_ITSELF ? 0 : SLOTS); ++slot) {
+      const u32* row = in.counts.row(plane * GROUPS + group, slot, y);
+      if (STEP_X == 1) totals[group][slot] = *reinterpret_cast<const Vector<u32, COLUMNS>*>(row + cell_x);
+#pragma unroll
+      for (int c = 0; c < COLUMNS && STEP_X > 1; ++c)
+        totals[group][slot].at[c] = row[min((cell_x + c) / STEP_X, in.cells.columns - 1)];
     }
   }
 
@@ -158,7 +164,7 @@ template <bool CHECKED> struct Strip {
 #pragma unroll
       for (int slot = 0; slot < SLOTS; ++slot) counts[slot] = totals[GROUP][slot].at[c];
       real values[FEATURES];
-      formulas(sums[c], pairs, counts, in.tables, values);
+      formulas(sums[c], pairs, all_pairs - pairs, counts, in.tables, values);
       combined[c].add(values, pairs > 0);
     }
   }
@@ -171,7 +177,7 @@ template <bool CHECKED> struct Strip {
 #pragma unroll
       for (int f = 0; f < FEATURES; ++f) results[f].at[c] = combined[c].template result<CHECKED>(f, valid);
     }
-    if (outputs >= COLUMNS && in.bands.alignment >= COLUMNS) {
+    if (STEP_X == 1 && outputs >= COLUMNS && in.bands.alignment >= COLUMNS) {
 #pragma unroll
       for (int f = 0; f < FEATURES; ++f) {
         *reinterpret_cast<Vector<f32, COLUMNS>*>(in.bands.row(plane, f, group, y) + x) = results[f];
@@ -181,7 +187,8 @@ template <bool CHECKED> struct Strip {
       for (int f = 0; f < FEATURES; ++f) {
 #pragma unroll
         for (int c = 0; c < COLUMNS; ++c) {
-          if (c < outputs) in.bands.row(plane, f, group, y)[x + c] = results[f].at[c];
+          if (c < outputs && (x + c) % STEP_X == 0)
+            in.bands.row(plane, f, group, y)[(x + c) / STEP_X] = results[f].at[c];
         }
       }
     }
@@ -189,13 +196,15 @@ template <bool CHECKED> struct Strip {
 };
 
 extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS) sums_in_registers(const Arguments in) {
-  const auto [top, bottom] = own_strip(in.cells.rows);
-  if (top == bottom) return;
+  const Range cells = own_strip(in.cells.rows);
+  if (cells.start == cells.stop) return;
+  const int top = cells.start * STEP_Y, bottom = (cells.stop - 1) * STEP_Y + 1,
+            width = (in.cells.columns - 1) * STEP_X + 1;
   const int left = blockIdx.x * CELLS_PER_WARP, own_x = left + threadIdx.x * COLUMNS;
   // Lanes past the edge repeat the last one, since all must take part in the shuffles.
-  const int x = min(own_x, (in.cells.columns + WINDOW_W - 2) / COLUMNS * COLUMNS);
-  const int cell_x = min(own_x, (in.cells.columns - 1) / COLUMNS * COLUMNS);
-  const int outputs = min(left + CELLS_PER_WARP, in.cells.columns) - own_x;
+  const int x = min(own_x, (width + WINDOW_W - 2) / COLUMNS * COLUMNS);
+  const int cell_x = min(own_x, (width - 1) / COLUMNS * COLUMNS);
+  const int outputs = min(left + CELLS_PER_WARP, width) - own_x;
 
   shared_memory<TermTable>().fill(in.tables);
   const Rectangle& valid = in.all_valid;

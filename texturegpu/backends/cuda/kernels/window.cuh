@@ -6,12 +6,22 @@ struct Offset {
   int dy, dx;
 
   __device__ constexpr int height() const { return dy < 0 ? -dy : dy; }
+  __device__ constexpr int width() const { return dx < 0 ? -dx : dx; }
   __device__ constexpr int pair_rows() const { return WINDOW_H - height(); }
-  __device__ constexpr int pair_columns() const { return WINDOW_W - (dx < 0 ? -dx : dx); }
+  __device__ constexpr int pair_columns() const { return WINDOW_W - width(); }
 };
 
 constexpr int OFFSET_COUNT = GROUPS * MEMBERS;
 __device__ constexpr Offset OFFSETS[OFFSET_COUNT] = OFFSET_LIST;
+
+// The pairs of a window, valid or not.
+__device__ constexpr u32 pairs_in_group(int group) {
+  u32 pairs = 0;
+  for (int index = group * MEMBERS; index < (group + 1) * MEMBERS; ++index) {
+    pairs += OFFSETS[index].pair_rows() * OFFSETS[index].pair_columns();
+  }
+  return pairs;
+}
 
 struct Pair {
   int i, j;
@@ -50,17 +60,16 @@ struct Levels {
 struct Counts {
   Pitched<u32> planes;
 
-  INLINE u32* row(int plane, int group, int slot, int y) const {
-    return planes.row((i64(plane) * GROUPS + group) * SLOTS + slot, y);
-  }
+  // A layer is one group of one plane.
+  INLINE u32* row(int layer, int slot, int y) const { return planes.row(i64(layer) * SLOTS + slot, y); }
 };
 
 struct Range {
   int start, stop;
 };
 
-// This block's rows of cells; it can be empty. Strips shrink from 7/4 of their mean length to 1/4 of it: long ones
-// repeat little warm-up, and the short ones, which start last, leave the card little idle at the end.
+// This block's rows of cells; it can be empty. Strips shrink from 7/4 of their mean length to 1/4 of it: long
+// ones repeat little warm-up, and the short ones, which start last, leave the card little idle at the end.
 INLINE Range own_strip(int rows) {
   const auto top = [&](u32 strip) {
     const f32 share = f32(strip) / gridDim.y;

@@ -1,0 +1,140 @@
+"""Numbers and vectors in a kernel that is being traced. Each operator on them writes an LLVM instruction.
+
+A vector is one instruction's worth or several, on any processor; nothing is left to an optimiser's guess. Integers wrap
+and floats round as NumPy's do, so a cell has the same bits in whichever lane it falls.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config, from_dtype
+from numba.core.codegen import get_host_cpu_features
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32
+BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+
+current = SimpleNamespace()  # Numba's `context` and `builder`; it compiles one function at a time
+
+
+def _operator(signed: str, unsigned: str = "", real: str = "", *, swapped: bool = False) -> Callable[..., Value]:
+    def apply(self: Value, other: Any) -> Value:
+        left, right = alike(other, self) if swapped else alike(self, other)
+        instruction = {"u": unsigned or signed, "f": real}.get(left.dtype.kind, signed)
+        return Value(getattr(current.builder, instruction)(left.llvm, right.llvm), left.dtype)
+
+    return apply
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    def compare(self: Value, other: Any) -> Value:
+        left, right = alike(self, other)
+        kind = {"i": "icmp_signed", "f": "fcmp_unordered" if sign == "!=" else "fcmp_ordered"}.get(left.dtype.kind)
+        return Value(getattr(current.builder, kind or "icmp_unsigned")(sign, left.llvm, right.llvm), BOOL)
+
+    return compare
+
+
+class Value:
+    """Both sides of an operator have one type. A Python number takes the other's, and a scalar fills the lanes."""
+
+    def __init__(self, llvm: ir.Value, dtype: np.dtype) -> None:
+        self._llvm, self.dtype = llvm, dtype
+        self.lanes: int = getattr(llvm.type, "count", 0)  # 0 for a scalar
+
+    @property
+    def llvm(self) -> Any:
+        return self._llvm
+
+    __add__ = __radd__ = _operator("add", real="fadd")
+    __mul__ = __rmul__ = _operator("mul", real="fmul")
+    __sub__, __rsub__ = _operator("sub", real="fsub"), _operator("sub", real="fsub", swapped=True)
+    __and__, __or__, __truediv__ = _operator("and_"), _operator("or_"), _operator("", real="fdiv")
+    __rshift__ = _operator("ashr", "lshr")
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, ("==", "!=", "<", "<=", ">", ">="))
+
+    def __bool__(self) -> bool:
+        raise TypeError("Python cannot branch on a traced value: use `when` or `select`")
+
+    def __abs__(self) -> Value:
+        return maximum(self, 0 - self)
+
+    def __getitem__(self, lane: Value | int) -> Value:
+        return Value(current.builder.extract_element(self.llvm, cast(lane, np.int32).llvm), self.dtype)
+
+    def each(self, function: Callable[[Value], Value]) -> Value:
+        """A scalar function of each lane."""
+        return vector([function(self[lane]) for lane in range(self.lanes)]) if self.lanes else function(self)
+
+    def any(self) -> Value:
+        bits = current.builder.bitcast(self.llvm, ir.IntType(self.lanes))
+        return Value(current.builder.icmp_unsigned("!=", bits, bits.type(0)), BOOL)
+
+
+def llvm_type(dtype: np.dtype, lanes: int = 0) -> ir.Type:
+    scalar = current.context.get_value_type(from_dtype(dtype))
+    return ir.VectorType(scalar, lanes) if lanes else scalar
+
+
+def cast(value: Value | float, dtype: Any, lanes: int = 0) -> Value:
+    """As a C cast. With `lanes`, a scalar becomes a vector."""
+    builder, dtype = current.builder, np.dtype(dtype)
+    if not isinstance(value, Value):
+        value = Value(llvm_type(dtype)(float(value) if dtype.kind == "f" else int(value)), dtype)
+    source, target = value.dtype, llvm_type(dtype, value.lanes)
+    is_wider = source == BOOL or dtype.itemsize > source.itemsize
+    if source.kind == "f":
+        instruction = "fptosi" if dtype.kind != "f" else "fpext" if is_wider else "fptrunc"
+    elif dtype.kind == "f":
+        instruction = "sitofp" if source.kind == "i" else "uitofp"
+    else:
+        instruction = "trunc" if not is_wider else "sext" if source.kind == "i" else "zext"
+    value = Value(value.llvm if source == dtype else getattr(builder, instruction)(value.llvm, target), dtype)
+    if lanes and not value.lanes:
+        lone, zeros = vector([value]).llvm, ir.VectorType(ir.IntType(32), lanes)(None)
+        return Value(builder.shuffle_vector(lone, lone, zeros), dtype)
+    return value
+
+
+def alike(first: Any, second: Any, lanes: int = 0) -> tuple[Value, Value]:
+    values = [each for each in (first, second) if isinstance(each, Value)]
+    (dtype,), lanes = {each.dtype for each in values} or {INDEX}, max([lanes, *(each.lanes for each in values)])
+    return cast(first, dtype, lanes), cast(second, dtype, lanes)
+
+
+def vector(scalars: Sequence[Value]) -> Value:
+    result = llvm_type(scalars[0].dtype, len(scalars))(ir.Undefined)
+    for lane, scalar in enumerate(scalars):
+        result = current.builder.insert_element(result, scalar.llvm, ir.IntType(32)(lane))
+    return Value(result, scalars[0].dtype)
+
+
+def lane_numbers(lanes: int, dtype: Any = np.int32) -> Value:
+    return vector([cast(lane, dtype) for lane in range(lanes)])
+
+
+def select(condition: Value, then: Any, otherwise: Any) -> Value:
+    then, otherwise = alike(then, otherwise, condition.lanes)
+    return Value(current.builder.select(condition.llvm, then.llvm, otherwise.llvm), then.dtype)
+
+
+def maximum(first: Value, second: Any) -> Value:
+    return select(first < second, second, first)
+
+
+def minimum(first: Value, second: Any) -> Value:
+    return select(first > second, second, first)
+
+
+def call(function: str, *values: Value) -> Value:
+    """One of LLVM's functions of floats, such as "sqrt"."""
+    kind, lanes = values[0].llvm.type, values[0].lanes
+    name = f"llvm.{function}.{f'v{lanes}' if lanes else ''}f{8 * values[0].dtype.itemsize}"
+    module = current.builder.module
+    declared = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(values)), name)
+    return Value(current.builder.call(declared, [value.llvm for value in values]), values[0].dtype)

@@ -1,0 +1,168 @@
+// Histogram totals at a cost that grows with the window's side: a team of LANES lanes slides STACK windows down a
+// strip.
+//
+// A bin holds those windows' counters in one word, so one atomic serves them all and returns the counts that it found.
+// The gains of those counts add up to the same totals in whatever order the lanes arrive. In each turn, half of the
+// team adds the row that enters and the other half takes away the row that leaves.
+// Given: LANES, VECTOR (codes in a load), AHEAD (turns), BINS, NARROWEST (of any offset's pair_columns).
+#include "stacked.cuh"
+
+constexpr int TEAMS = WARP / LANES, SIDE = LANES / 2;
+
+// A warp's teams lie side by side, so that each has banks of its own.
+struct WarpMemory {
+  u32 counters[BINS][TEAMS];
+  Reached<TEAMS * STACK> reached;
+};
+
+struct Shared {
+  Gains gains;
+  WarpMemory of_warp[THREADS / WARP];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch reserves too little shared memory");
+
+// Adds up each of N values over a team, and shares the sums out: its lanes keep the first SHARE, in their order.
+constexpr int SHARE = SUMMED * STACK > LANES ? SUMMED * STACK / LANES : 1, COPIES = LANES * SHARE / (SUMMED * STACK);
+template <int N, int DISTANCE> INLINE void share_sums(Change* values) {
+  if constexpr (DISTANCE >= TEAMS) {
+    const bool is_upper = N > 1 && threadIdx.x & DISTANCE;
+#pragma unroll
+    for (int n = 0; n < (N + 1) / 2; ++n) {
+      const Change swap = is_upper ? values[n] ^ values[n + N / 2] : 0;  // a choice of index would leave the registers
+      values[n] = (values[n] ^ swap) + __shfl_xor_sync(ALL_LANES, values[n + N / 2] ^ swap, DISTANCE);
+    }
+    share_sums<(N + 1) / 2, DISTANCE / 2>(values);
+  }
+}
+
+template <int WIDTH> struct Lane {
+  static constexpr int SPAN = WIDTH + (STACK - 1) * STEP_X;  // the columns under the team's windows
+  static constexpr int LOADS = (SPAN + SIDE * VECTOR - 1) / (SIDE * VECTOR), OWN = LOADS * VECTOR;
+  struct Row {
+    Vector<Code, VECTOR> codes[LOADS];
+    int sign, width;  // the sign is 0 while the lane has no row
+  };
+  struct Counted {
+    Row row;
+    u32 found[OWN];
+  };
+
+  const Arguments& in;
+  const Range cells;
+  WarpMemory& memory = shared_memory<Shared>().of_warp[threadIdx.x / WARP];
+  const int layer = blockIdx.z, team = threadIdx.x % TEAMS, member = threadIdx.x % WARP / TEAMS, part = member % SIDE;
+  u32* const counters = &memory.counters[0][team];
+  const bool leaves = member >= SIDE;
+  const int x = ((blockIdx.x * THREADS + threadIdx.x) / WARP * TEAMS + team) * STACK;
+  const int rows = (cells.stop - 1 - cells.start) * STEP_Y + WINDOW_H;
+  Change changes[SUMMED * STACK] = {};
+  Total totals[SHARE] = {};
+
+  // The place of a lane's pair in the span, and whether a window holds it. Most of that is known for all lanes at once.
+  static INLINE int column(int own, int part) { return (own / VECTOR * SIDE + part) * VECTOR + own % VECTOR; }
+  static INLINE bool can_hold(int window, int own) {
+    return column(own, SIDE - 1) >= window * STEP_X && column(own, 0) < window * STEP_X + WIDTH;
+  }
+  INLINE bool holds(int window, int own, const Row& row) const {
+    const int start = window * STEP_X, narrowest = MEMBERS == 1 ? WIDTH : NARROWEST;
+    if (column(own, 0) >= start && column(own, SIDE - 1) < start + narrowest) return true;
+    return u32(column(own, part) - start) < (MEMBERS == 1 ? WIDTH : row.width);
+  }
+
+  // A turn is one stream's part in moving the windows' bottom down to a row.
+  INLINE Row load(int turn) const {
+    const int stream = turn % STREAMS, bottom = turn / STREAMS;
+    const Offset offset = OFFSETS[layer % GROUPS * MEMBERS + stream / KEY_COUNT];
+    const int y = min(bottom, rows - 1) - (leaves ? WINDOW_H : offset.height());
+    const int left = min(x, (in.cells.columns - 1) / STACK * STACK) * STEP_X;
+    const Code* codes = in.codes.row(layer, stream, cells.start * STEP_Y + max(y, 0)) + left;
+    Row row = {{}, y < 0 || bottom >= rows ? 0 : leaves ? -1 : 1, offset.pair_columns()};
+#pragma unroll
+    for (int load = 0; load < LOADS; ++load)
+      row.codes[load] = *reinterpret_cast<const Vector<Code, VECTOR>*>(codes + column(load * VECTOR, part));
+    return row;
+  }
+
+  INLINE Counted count(const Row& row) {
+    Counted counted = {row};
+#pragma unroll
+    for (int own = 0; own < OWN; ++own) {
+      const Bin bin = row.codes[own / VECTOR].at[own % VECTOR];
+      u32 ones = 0;
+#pragma unroll
+      for (int window = 0; window < STACK; ++window) ones |= holds(window, own, row) ? one_for(window) : 0;
+      if (column(own, 0) < SPAN) counted.found[own] = atomicAdd(counters + TEAMS * bin, ones * row.sign);
+    }
+    __syncwarp();
+    return counted;
+  }
+
+  INLINE void add_gains(const Counted& counted) {
+    const Row& row = counted.row;
+#pragma unroll
+    for (int window = 0; window < STACK; ++window) {
+      Change logs = 0, squares = 0;
+#pragma unroll
+      for (int own = 0; own < OWN; ++own) {
+        if (!can_hold(window, own)) continue;
+        const bool held = holds(window, own, row);
+        const Bin bin = row.codes[own / VECTOR].at[own % VECTOR];
+        const int place = scaled_field<COUNTER_BITS, 4>(counted.found[own], window, leaves ? -2 : 2);
+        logs += held * shared_memory<Shared>().gains.at(place, in.xlogx_table);
+        if (SQUARES_SLOTS) squares += held * weight_of(bin) * place;
+        memory.reached.add(team * STACK + window, bin, place, held * row.sign);
+      }
+      changes[LOGS * STACK + window] += logs * row.sign;
+      changes[SQUARES * STACK + window] += squares / 2 * row.sign;
+    }
+  }
+
+  INLINE void finish_row(int bottom) {
+    share_sums<SUMMED * STACK, WARP / 2>(changes);
+#pragma unroll
+    for (int n = 0; n < SHARE; ++n) totals[n] += signed_value(changes[n]);
+#pragma unroll
+    for (int n = 0; n < SUMMED * STACK; ++n) changes[n] = 0;
+    const int top = bottom - (WINDOW_H - 1), y = cells.start + top / STEP_Y, first = member / COPIES * SHARE;
+    if (top < 0 || top % STEP_Y || bottom >= rows) return;
+    if (member % COPIES == 0 && x < in.cells.columns)
+      store<SHARE>(in.counts, layer, first / STACK, y, x + first % STACK, totals);
+    if (PEAK_SLOTS) {
+      __syncwarp();
+#pragma unroll
+      for (int n = 0; n * LANES < STACK; ++n) {
+        const int window = n * LANES + member;
+        const u32 peak = memory.reached.peak(team * STACK + window % STACK);
+        if (window < STACK && x < in.cells.columns) in.counts.row(layer, PEAK_SLOT, y)[x + window] = peak;
+      }
+    }
+  }
+
+  // Few warps fit beside their histograms, so each hides its own waits: it loads some turns ahead, and counts one
+  // ahead.
+  INLINE void slide() {
+    Counted last = count(load(0));
+    Row ahead[AHEAD];
+    static_for<AHEAD>([&](auto slot) { ahead[slot.value] = load(1 + slot.value); });
+    for (int first = 0; first < rows * STREAMS; first += AHEAD) {
+      static_for<AHEAD>([&](auto slot) {
+        const int turn = first + slot.value;
+        const Counted next = count(ahead[slot.value]);
+        ahead[slot.value] = load(turn + 1 + AHEAD);
+        add_gains(last);
+        if ((turn + 1) % STREAMS == 0) finish_row(turn / STREAMS);
+        last = next;
+      });
+    }
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) count_in_histograms(const Arguments in) {
+  const Range cells = own_strip(in.cells.rows);
+  if (cells.start == cells.stop) return;
+  Shared& shared = shared_memory<Shared>();
+  shared.gains.fill(in.xlogx_table);
+  clear(shared.of_warp);
+  __syncthreads();
+  with_width(widest_in(blockIdx.z % GROUPS), [&](auto width) { Lane<width.value>{in, cells}.slide(); });
+}
