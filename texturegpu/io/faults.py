@@ -48,10 +48,15 @@ def _cause(error: Exception) -> str:
         return f"cannot be read: {error.strerror}"
     if isinstance(error, MemoryError):
         return "there is not enough memory to decode it"
-    detail = "".join(each if each.isprintable() else " " for each in str(error)[:300]) or type(error).__name__
+    detail = printable(error)
     if isinstance(error, ImportError) or "requires the 'imagecodecs' package" in detail:
         return f"a decoder is missing ({detail}); mend that with: python -m pip install imagecodecs"
     return f"damaged, truncated or of an unsupported kind ({detail})"
+
+
+def printable(error: Exception) -> str:
+    """A library's message, which can quote a file's bytes."""
+    return "".join(each if each.isprintable() else " " for each in str(error)[:300]) or type(error).__name__
 
 
 @contextmanager

@@ -96,6 +96,9 @@ class GdalRole:
     is_geospatial: bool = False  # by its own content; a sidecar also makes it so
     decodes: bool = False  # it gives the pixels too
     page_offset: int | None = None  # in a TIFF, of any page but the first
+    is_needed: bool = False  # our own decoder would get the pixels wrong
+    nodata: float | None = None  # by its own tags, for where GDAL cannot open it
+    has_more_nodata: bool = False  # in a form that only GDAL reads
 
 
 @dataclass(frozen=True)

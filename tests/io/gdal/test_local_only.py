@@ -39,12 +39,22 @@ def test_sources_must_be_local_rasters(tmp_path, address, form):
         tg.read_luma("a.vrt")
 
 
-@pytest.mark.parametrize("sidecar", ["msk", "ovr"])
-def test_a_sidecar_cannot_be_a_vrt(tmp_path, address, sidecar):
+def test_a_mask_cannot_be_a_vrt(tmp_path, address):
     write("a.tif", noise(0))
-    (tmp_path / f"a.tif.{sidecar}").write_text(over(f"/vsicurl/{address}"))
-    with pytest.raises(tg.InputError, match=f"a.tif.{sidecar}"):
+    (tmp_path / "a.tif.msk").write_text(over(f"/vsicurl/{address}"))
+    with pytest.raises(tg.InputError, match=r"a\.tif\.msk"):
         tg.read_luma("a.tif")
+
+
+def test_overviews_that_lead_elsewhere_are_not_followed(tmp_path, address):
+    write("a.tif", noise(0))
+    (tmp_path / "a.tif.ovr").write_text(over(f"/vsicurl/{address}"))
+    write("b.tif", noise(0), lambda file: file.update_tags(ns="OVERVIEWS", overview_file=f"/vsicurl/{address}"))
+    for name in "a.tif", "b.tif":
+        assert (tg.read_luma(name).pixels == noise(0)).all()
+        (tmp_path / "a.vrt").write_text(over(name))
+        with pytest.raises(tg.InputError, match=name):
+            tg.read_luma("a.vrt")
 
 
 def test_code_and_circles_are_refused(tmp_path, address, monkeypatch):

@@ -13,8 +13,9 @@ from texturegpu.errors import Remark
 from texturegpu.io.channels import Model
 from texturegpu.io.faults import Unreadable
 from texturegpu.io.limits import MAX_PIXELS, check_shape
-from texturegpu.io.raster import UPRIGHT, Raster, StoredFrame
-from .opening import Opener, gdal_calls
+from texturegpu.io.raster import UPRIGHT, GdalRole, Raster, StoredFrame
+from texturegpu.io.signatures import sidecars_of
+from .opening import NotForGdal, Opener, gdal_calls
 from .place import Place
 
 
@@ -79,7 +80,14 @@ def reconciled(frame: StoredFrame, path: Path, driver: str) -> StoredFrame:
     """A frame that one of our own readers found, with GDAL's validity and place, and if its role says so its pixels."""
     assert frame.gdal
     page = frame.gdal.page_offset
-    dataset = Opener().open(path, driver, None if page is None else f"GTIFF_DIR:off:{page}:{path.absolute()}")
+    try:
+        dataset = Opener().open(path, driver, None if page is None else f"GTIFF_DIR:off:{page}:{path.absolute()}")
+        if frame.gdal.decodes and frame.channels.lossy and frame.raster.dtype != np.uint8:
+            _check_codec(dataset)
+    except NotForGdal as refusal:
+        if frame.gdal.is_needed:
+            raise
+        return _by_own_tags(frame, frame.gdal, path, refusal)
     raster, own, channels = GdalRaster(dataset, list(dataset.indexes)), frame.raster, frame.channels
     if raster.shape != own.shape:
         raise Unreadable(f"it is damaged: GDAL finds {raster.shape} pixels in it, and another decoder {own.shape}")
@@ -98,3 +106,20 @@ def reconciled(frame: StoredFrame, path: Path, driver: str) -> StoredFrame:
     return placed(
         replace(frame, channels=channels, raster=raster if decodes and not own.is_one_long_strip else own), dataset
     )
+
+
+def _check_codec(dataset: Any) -> None:
+    """A GDAL without 12-bit JPEG opens such a file all the same."""
+    try:
+        GdalRaster(dataset, [1]).read(range(1), range(1), [0])
+    except ValueError as error:
+        raise NotForGdal("GDAL cannot decode its pixels") from error
+
+
+def _by_own_tags(frame: StoredFrame, role: GdalRole, path: Path, refusal: NotForGdal) -> StoredFrame:
+    if role.nodata is not None:
+        frame = replace(frame, channels=replace(frame.channels, nodata=(role.nodata,)))
+    if unread := [each.name for each in sidecars_of(path)] + ["NODATA_VALUES"] * role.has_more_nodata:
+        said = f"its place and validity are taken without {', '.join(unread)}, since {refusal}"
+        frame = replace(frame, remarks=(*frame.remarks, Remark(said, "warning")))
+    return frame

@@ -15,13 +15,18 @@ import numpy as np
 import rasterio
 from rasterio._err import CPLE_BaseError
 
-from texturegpu.io.faults import Unreadable, quietly
+from texturegpu.io.faults import Unreadable, printable, quietly
 from texturegpu.io.limits import check_claim
 from texturegpu.io.signatures import identify, sidecars_of
 from .vrt import with_checked_sources
 
 _MOST_NESTING = 16
+_XML = r"<(?i:VRT|GDAL|OGR|MRF)"  # in a name, GDAL would take it for the text of a dataset
 _VARIABLE = re.compile(r"""(?i)(NETCDF|ZARR):"?([^"]+?)"?:([\w/ .+-]+)""")
+
+
+class NotForGdal(Unreadable):
+    """GDAL cannot open the file, or must not be given it. The file itself may be sound."""
 
 
 @contextmanager
@@ -44,11 +49,12 @@ class Opener:
     def open(self, path: Path, driver: str, name: str | None = None) -> Any:
         """`name` is GDAL's for a part of the file, such as a variable."""
         path = path.absolute()
-        return self._open(name or self._name_of(path, driver), path, driver)
+        whole = self._name_of(path, driver)
+        return self._open(name or whole, path, driver)
 
     def _name_of(self, path: Path, driver: str) -> str:
-        if "<" in str(path) or str(path).startswith(("/vsi", "\\\\")):  # GDAL would take it for XML, or for an address
-            raise Unreadable(f"GDAL cannot be given the name {str(path)!r}")
+        if re.search(rf"{_XML}|^/vsi|^\\\\|[\ud800-\udfff]", str(path)):  # or an address, or not UTF-8
+            raise NotForGdal(f"GDAL cannot be given the name {str(path)!r}")
         if driver != "VRT":
             return str(path)
         if path.with_name(f"{path.name}.msk").exists():
@@ -59,20 +65,31 @@ class Opener:
         self.files += [path, *sidecars_of(path)]
         for helper in (path.with_name(f"{path.name}.{each}") for each in ("msk", "MSK", "ovr", "OVR")):
             if helper.is_file() and driver != "VRT":
-                self._follow(helper, only="GTiff")
+                self._check_helper(helper)
         with gdal_calls(), quietly():
             try:
                 dataset = rasterio.open(name, driver=driver)
             except UnicodeDecodeError:  # rasterio's, at a Latin-1 name in a TIFF's CRS; its own tags then stay
                 dataset = rasterio.open(name, driver=driver, georef_sources="PAM")
-            if dataset.tags(ns="OVERVIEWS"):
-                raise Unreadable(f"the metadata of {path.name} sends GDAL to another file for its overviews")
+            except (rasterio.RasterioIOError, CPLE_BaseError) as error:
+                raise NotForGdal(f"GDAL cannot open {path.name}: {printable(error)}") from error
+            if any("overview_file" in key.lower() for key in dataset.tags(ns="OVERVIEWS")):
+                raise NotForGdal(f"the metadata of {path.name} sends GDAL to another file for its overviews")
         if driver in ("ENVI", "EHdr"):  # for which GDAL makes up zeros
             header, samples = dataset.tags(ns="ENVI"), dataset.count * dataset.height * dataset.width
             needed = int(header.get("header_offset", 0)) + samples * np.dtype(dataset.dtypes[0]).itemsize
             if header.get("file_compression", "0") == "0" and "NBITS" not in dataset.tags(1, "IMAGE_STRUCTURE"):
                 check_claim(dataset.height, dataset.width, needed, path.stat().st_size)
         return dataset
+
+    def _check_helper(self, path: Path) -> None:
+        """A frame can do without its overviews, but not without its mask."""
+        is_mask = path.suffix.lower() == ".msk"
+        try:
+            if is_mask or path.stat().st_size:
+                self._follow(path, only="GTiff")
+        except Unreadable as fault:
+            raise (Unreadable if is_mask else NotForGdal)(str(fault)) from fault
 
     def _follow(self, path: Path, only: str | None = None) -> tuple[str, str]:
         """Check a file that another leads to, and give GDAL's name for it and its driver."""
@@ -90,7 +107,7 @@ class Opener:
         """The name by which a VRT may have this source. `folder` is what a relative one starts from."""
         variable = None if is_raw else _VARIABLE.fullmatch(given)
         path = ((folder or Path()) / (variable[2] if variable else given)).absolute()
-        is_address = re.search(r'://|^/vsi|^[\\/]{2}|[?"<]', f"{given}\n{path}", re.MULTILINE)
+        is_address = re.search(rf'://|^/vsi|^[\\/]{{2}}|[?"]|{_XML}', f"{given}\n{path}", re.MULTILINE)
         if is_address or not (path.is_file() or path.is_dir()):
             raise Unreadable(f"its source {given[:200]!r} is not a file on this machine; only local sources are read")
         if is_raw:

@@ -19,7 +19,7 @@ from texturegpu.io.source import Source
 from .tiff_segments import JPEG_KINDS, TiffRaster
 
 _PHOTOMETRIC, _ORIENTATION, _INK_SET = 262, 274, 332
-_GDAL_TAGS = (42112, 42113)  # its metadata and nodata
+_GDAL_TAGS = _METADATA, _NODATA = 42112, 42113
 # tifffile skips a tag that it cannot read. Without one of these, the pixels or their place would be wrong.
 _VITAL_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339}
 _VITAL_TAGS |= {347, 530, *_GDAL_TAGS, *(code for code, _ in GEOTIFF_TAGS.values())}
@@ -147,7 +147,7 @@ class TiffSource(Source):
         page = self._page(place.page)
         # The bands of JPEG-compressed YCbCr are red, green and blue, as GDAL counts them.
         takes_y = page.photometric == PHOTOMETRIC.YCBCR and self.options.band is None
-        raster = TiffRaster(self.file, page, place.layer, place.shift, takes_y)
+        raster = TiffRaster(self.file, page, place.layer, place.shift, takes_y, _nodata(page) or 0)
         georeference = georeference_of(page)
         # A georeference places the pixels as they are stored, so turning them would move them on the ground.
         orientation = UPRIGHT if georeference else page.tags.valueof(_ORIENTATION, UPRIGHT)
@@ -166,7 +166,23 @@ def _gdal_role(page: TiffPage, number: int, is_placed: bool) -> GdalRole:
     is_misread = page.compression == COMPRESSION.LERC or (page.compression in JPEG_KINDS and is_bands)
     is_geospatial = is_placed or is_misread or any(code in page.tags for code in _GDAL_TAGS)
     decodes = page.photometric <= PHOTOMETRIC.PALETTE or page.compression in JPEG_KINDS  # others it would turn to RGB
-    return GdalRole(is_geospatial, decodes, page.offset if number else None)
+    has_more_nodata = "NODATA_VALUES" in str(page.tags.valueof(_METADATA))
+    return GdalRole(is_geospatial, decodes, page.offset if number else None, is_misread, _nodata(page), has_more_nodata)
+
+
+def _nodata(page: TiffPage) -> float | None:
+    """The value of the nodata tag, if the samples can hold it."""
+    try:
+        value, dtype = float(str(page.tags.valueof(_NODATA)).replace(",", ".")), np.dtype(page.dtype)
+    except ValueError:
+        return None
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype.name)
+        return int(value) if value.is_integer() and limits.min <= value <= limits.max else None
+    limit = float(np.finfo(dtype).max) if dtype.kind == "f" else 1
+    if math.isclose(abs(value), limit, rel_tol=1e-5):  # as in "-3.40282e+38"
+        return math.copysign(limit, value)
+    return None if limit < abs(value) < math.inf else value
 
 
 def _channels(page: TiffPage, dtype: np.dtype, takes_y: bool, for_display: bool) -> Channels:

@@ -43,7 +43,9 @@ class TiffRaster(Raster):
         layer: int = 0,
         shift: int = 0,
         takes_y: bool = False,
+        blank: float = 0,  # for the segments that a sparse file leaves out
     ) -> None:
+        self._blank = blank
         self._file, self._page, self._shift, self._takes_y = file, page, shift, takes_y
         self.shape = page.imagelength, page.imagewidth
         check_shape(*self.shape, MAX_PIXELS)
@@ -122,7 +124,7 @@ class TiffRaster(Raster):
             for across, inner_columns, out_columns in _pieces(columns, width, width):
                 index = int(np.ravel_multi_index((plane, self._slab, down, across), self._grid))
                 if self._page.dataoffsets[index] == 0 or self._page.databytecounts[index] == 0:  # a sparse file
-                    out[out_rows, out_columns] = 0
+                    out[out_rows, out_columns] = self._blank
                     continue
                 segment = earlier.pop(index, None) or self._open_segment(index)
                 out[out_rows, out_columns] = select_channels(segment(inner_rows, inner_columns), channels)
