@@ -31,10 +31,20 @@ def test_the_remedies_are_quiet(flags):
     assert "warning" not in call("run", "radar.npy", "--out", "out", *flags)
 
 
-@pytest.mark.parametrize(("top", "warns"), [(4096, True), (4300, False), (20, False)])
+@pytest.mark.parametrize(("top", "warns"), [(4096, True), (4300, False), (20, True), (10, False)])
 def test_an_eighth_of_the_levels(top, warns):
     np.save("a.npy", noise(0, (99, 99), top, np.uint16))
     assert ("98 %" in call("run", "a.npy", "--out", "out", "--value-range", "0:32768")) == warns
+
+
+def test_levels_are_counted_where_they_are_occupied():
+    hot, halves = noise(0, (99, 99), 25, np.uint16) + 288, noise(0, (99, 99), 100, np.uint16)
+    hot[5, 5] = 65535
+    halves[50:] += 60_000
+    for pixels, levels, said in (hot, 32, "into 1 of the 32"), (halves, 32, "into 2 of the 32"), (hot, 65536, ""):
+        np.save("a.npy", pixels)
+        message = call("stats", "a.npy", "--out", "a.csv", "--levels", levels, "--features", "mean")
+        assert said in message if said else "98 %" not in message
 
 
 @pytest.mark.parametrize(
@@ -82,6 +92,7 @@ def test_a_table_replaces_nothing_that_is_read(tmp_path):
     for name, text in ("c.toml", "window = 7"), ("a.pgw", "1\n0\n0\n-1\n0\n0\n"):
         (tmp_path / name).write_text(text)
         assert "would replace" in call("stats", "a.png", "--config", "c.toml", "--out", name, status=2)
+        assert "as CSV" not in call("stats", "a.png", "--config", "c.toml", "--out", name, status=2)
         assert (tmp_path / name).read_text() == text
 
 

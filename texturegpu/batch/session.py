@@ -57,10 +57,10 @@ class Session:
     def write_statistics(self, table: Path) -> None:
         if table.is_dir():
             raise WrongArgument("out", str(table), "it is a folder; give a file, such as stats.csv")
-        if table.suffix.lower() not in (".csv", "") and not (table.exists() and not table.is_file()):
-            self.say(f"warning: {table} is written as CSV, whatever its name says")
         with self._started(table) as inputs:
             self._refuse_to_replace(table, inputs)
+            if table.suffix.lower() not in (".csv", "") and not (table.exists() and not table.is_file()):
+                self.say(f"warning: {table} is written as CSV, whatever its name says")
             task = PoolMoments(self.reader, self._choose_engine(inputs), self.memory)
             write_table(table, inputs, self._work(task, inputs))
 

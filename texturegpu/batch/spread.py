@@ -8,7 +8,7 @@ from texturegpu.arrays import Patch
 from texturegpu.quantize import Quantizer, valid_values
 
 _SAMPLED_PIXELS = 2**15
-_MANY_VALUES = 64  # fewer are classes or labels, which no range would spread
+_MANY_VALUES = 16  # fewer are classes or labels, which no range would spread
 
 
 class Sample:
@@ -33,10 +33,12 @@ class Sample:
         """A warning, if the middle 98 % of many distinct values fall into an eighth of the levels or fewer."""
         values = np.sort(np.concatenate(self._values).astype(np.float64))
         middle = values[len(values) // 100 : len(values) - len(values) // 100]
-        if np.count_nonzero(middle[1:] != middle[:-1]) + 1 < _MANY_VALUES:
+        if len(distinct := np.unique(middle)) < _MANY_VALUES:
             return None
-        first, last = quantizer(middle[[0, -1]])
-        if 8 * (used := last - first + 1) > quantizer.levels:
+        levels = quantizer(distinct)
+        # Equal levels leave gaps beside a common value, which no setting would fill.
+        used = np.ptp(levels) + 1 if quantizer.edges else len(np.unique(levels))
+        if 8 * used > quantizer.levels or 2 * used > len(distinct):  # the latter: the values are mostly kept apart
             return None
         return (
             f"98 % of the values, {middle[0]:g} to {middle[-1]:g}, fall into {used} of the {quantizer.levels} levels "

@@ -38,6 +38,9 @@ class Channels:
     padding_bits: int = 0  # below each sample
     names: tuple[str | None, ...] = ()
     lossy: bool = False  # so that a mask comes back blurred
+    black: int = 0  # what video in limited range stores for 0
+    missing: tuple[float, ...] = ()  # further values, each of which is nodata
+    alpha_masks: bool = True  # GDAL ignores alpha beside nodata, where it is often a band such as near infrared
 
     @classmethod
     def usual(cls, count: int, full_scale: int | None = None) -> "Channels":
@@ -60,6 +63,7 @@ class Conversion:
         self._channels, self._weights = channels, options.luma
         self.values = _value_channels(channels, options.band)
         self._has_alpha = channels.alpha not in (None, *self.values)  # a band that is asked for is data
+        self._has_alpha &= channels.alpha_masks
         self.used = self.values + [channels.alpha or 0] * self._has_alpha
         self.unused = channels.count - len(self.used) if options.band is None and len(self.values) > 2 else 0
         self._is_lookup = channels.model is Model.PALETTE and self.values == [0]
@@ -75,6 +79,7 @@ class Conversion:
         checks = [samples[..., -1] != 0] if self._has_alpha else []
         if self._channels.nodata:
             checks.append(~self._is_nodata(values))
+        checks += [(values != each).any(axis=-1) for each in self._channels.missing]
         if self._is_lookup and self._palette.shape[1] == 4 and not as_mask:
             checks.append((self._palette[:, 3] != 0)[values[..., 0]])
         if pixels.dtype.kind == "f":

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -15,10 +16,11 @@ pytestmark = pytest.mark.filterwarnings("error::texturegpu.errors.TextureWarning
 IMAGE = noise(0, (20, 36), 200) + 1
 HOLE = np.pad(np.ones((5, 7), bool), ((3, 12), (20, 9)))
 ANY, WHOLE = ("u1", "i2", "u2", "i4", "f4", "f8"), ("u1", "u2")
+PREDICTED = ANY if np.lib.NumpyVersion(rasterio.__version__) >= "1.4.4" else ANY[:-1]  # which it can write
 KINDS = [  # name, options, types
     *[("a.tif", {"compress": each}, ANY) for each in ("none", "lzw", "zstd", "lerc", "lerc_deflate")],
     ("a.tif", {"driver": "COG", "compress": "lerc_zstd"}, ANY),
-    ("a.tif", {"compress": "deflate", "predictor": 2, "tiled": True, "blockxsize": 16, "blockysize": 16}, ANY),
+    ("a.tif", {"compress": "deflate", "predictor": 2, "tiled": True, "blockxsize": 16, "blockysize": 16}, PREDICTED),
     ("a.tif", {"compress": "jpeg"}, ("u1",)),
     ("a.png", {"driver": "PNG"}, WHOLE),
     ("a.jp2", {"driver": "JP2OpenJPEG", "reversible": "yes", "quality": 100}, WHOLE),
@@ -39,6 +41,7 @@ def place_of_maps(name, **settings):
 
 @pytest.mark.parametrize(("name", "options", "types"), KINDS)
 def test_pixels_and_validity(tmp_path, name, options, types):
+    warnings.filterwarnings("ignore", ".*its fill_value is 0")
     for dtype in types:
         for nodata in None, 0, "mask", *[np.nan, -9999.9] * (dtype[0] == "f"):
             (folder := tmp_path / f"{dtype}{nodata}").mkdir()
@@ -75,6 +78,16 @@ def test_a_band_tagged_as_alpha_keeps_its_zeros():
     write("a.tif", np.stack([IMAGE] * 3 + [IMAGE * ~HOLE]), photometric="rgb", alpha="yes")
     assert tg.read_luma("a.tif", 4).valid is None
     np.testing.assert_array_equal(tg.read_luma("a.tif").valid, ~HOLE)
+
+
+@pytest.mark.filterwarnings("error::rasterio.errors.NodataShadowWarning")
+@pytest.mark.parametrize("name", ["a.tif", "a.vrt"])
+def test_nodata_outranks_alpha(name):
+    write("a.tif", np.stack([IMAGE] * 3 + [IMAGE * ~HOLE]), photometric="rgb", alpha="yes", nodata=int(IMAGE[0, 0]))
+    rasterio.shutil.copy("a.tif", "a.vrt", driver="VRT")
+    np.testing.assert_array_equal(tg.read_luma(name, 1).valid, IMAGE[0, 0] != IMAGE)
+    with pytest.warns(tg.TextureWarning, match="only the colours"):
+        np.testing.assert_array_equal(tg.read_luma(name).valid, IMAGE[0, 0] != IMAGE)
 
 
 def test_many_bands_tagged_as_colour_need_a_choice():

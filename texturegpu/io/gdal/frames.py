@@ -2,21 +2,26 @@
 
 import math
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rasterio.enums import MaskFlags
+from rasterio.enums import ColorInterp, MaskFlags
 
 from texturegpu.errors import Remark
 from texturegpu.io.channels import Model
-from texturegpu.io.faults import Unreadable
+from texturegpu.io.faults import Unreadable, quietly
 from texturegpu.io.limits import MAX_PIXELS, check_shape
 from texturegpu.io.raster import UPRIGHT, GdalRole, Raster, StoredFrame
 from texturegpu.io.signatures import sidecars_of
 from .opening import NotForGdal, Opener, gdal_calls
 from .place import Place
+
+_VRT_BLOCK = 256, 4096
 
 
 class GdalRaster(Raster):
@@ -27,20 +32,36 @@ class GdalRaster(Raster):
         self._dataset, self._bands, self._lock = dataset, bands, lock or threading.Lock()
         self.shape, self.block_shape = dataset.shape, dataset.block_shapes[bands[0] - 1]
         self.dtype = np.result_type(*{dataset.dtypes[band - 1].replace("complex_int16", "complex64") for band in bands})
+        with gdal_calls():
+            has_alpha = ColorInterp.alpha in dataset.colorinterp
+            self.nodata_hides_alpha = has_alpha and MaskFlags.nodata in dataset.mask_flag_enums[0]
+        # What a VRT resamples or warps depends on the window that GDAL is asked for, so the windows are fixed.
+        self._has_fixed_blocks = dataset.driver == "VRT"
+        if self._has_fixed_blocks:
+            self.block_shape = min(_VRT_BLOCK[0], dataset.height), min(_VRT_BLOCK[1], dataset.width)
+
+    def _fill(self, out: np.ndarray, read: Callable[..., np.ndarray], band: int, rows: range, columns: range) -> None:
+        if not self._has_fixed_blocks:
+            read(band, out=out, window=((rows.start, rows.stop), (columns.start, columns.stop)))
+            return
+        for down, across in product(*map(_blocks, (rows, columns), self.block_shape, self.shape)):
+            window, taken, target = zip(down, across, strict=True)
+            out[target] = read(band, window=window)[taken]
 
     def read(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
         samples = np.empty((len(channels), len(rows), len(columns)), self.dtype)
         with self._lock, gdal_calls():
             for channel, out in zip(channels, samples, strict=True):
-                self._dataset.read(self._bands[channel], out=out, window=_window(rows, columns))
+                self._fill(out, self._dataset.read, self._bands[channel], rows, columns)
         return np.moveaxis(samples, 0, -1)
 
     def validity(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
         """A colour pixel is valid where any of its channels is."""
-        with self._lock, gdal_calls():
-            bands = [self._bands[channel] for channel in channels]
-            masks = (self._dataset.read_masks(band, window=_window(rows, columns)) for band in bands)
-            return np.logical_or.reduce([mask != 0 for mask in masks])
+        masks = np.empty((len(channels), len(rows), len(columns)), np.uint8)
+        with self._lock, gdal_calls(), quietly() if self.nodata_hides_alpha else nullcontext():
+            for channel, out in zip(channels, masks, strict=True):
+                self._fill(out, self._dataset.read_masks, self._bands[channel], rows, columns)
+        return masks.max(axis=0) != 0
 
     def masking(self) -> set[MaskFlags]:
         """What GDAL's masks go by; nothing where they could tell no more than the pixels themselves do."""
@@ -52,8 +73,11 @@ class GdalRaster(Raster):
         return {flag for index in telling for flag in flags[index]} - {MaskFlags.all_valid}
 
 
-def _window(rows: range, columns: range) -> tuple[tuple[int, int], ...]:
-    return (rows.start, rows.stop), (columns.start, columns.stop)
+def _blocks(span: range, block: int, size: int) -> Iterator[tuple[Any, ...]]:
+    """Along one axis: each block's ends, the part of it that lies in the span, and where in the span that is."""
+    for at in range(span.start - span.start % block, span.stop, block):
+        first, end = max(at, span.start), min(at + block, span.stop)
+        yield (at, min(at + block, size)), slice(first - at, end - at), slice(first - span.start, end - span.start)
 
 
 def band_names(dataset: Any) -> tuple[str | None, ...]:
@@ -92,6 +116,7 @@ def reconciled(frame: StoredFrame, path: Path, driver: str) -> StoredFrame:
     if raster.shape != own.shape:
         raise Unreadable(f"it is damaged: GDAL finds {raster.shape} pixels in it, and another decoder {own.shape}")
     same_bands = dataset.count == channels.count and channels.model not in (Model.Y_FIRST, Model.CMYK)
+    channels = replace(channels, alpha_masks=not raster.nodata_hides_alpha)
     if same_bands:
         channels = replace(channels, names=band_names(dataset))
     masking = raster.masking()

@@ -45,6 +45,7 @@ class Opener:
     def __init__(self) -> None:
         self.files: list[Path] = []
         self._nesting = 0
+        self._sources: dict[tuple[str, Path | None, bool], str] = {}  # a VRT names each again for every band
 
     def open(self, path: Path, driver: str, name: str | None = None) -> Any:
         """`name` is GDAL's for a part of the file, such as a variable."""
@@ -105,6 +106,11 @@ class Opener:
 
     def _source_name(self, given: str, folder: Path | None, is_raw: bool) -> str:
         """The name by which a VRT may have this source. `folder` is what a relative one starts from."""
+        if (key := (given, folder, is_raw)) not in self._sources:
+            self._sources[key] = self._check_source(*key)
+        return self._sources[key]
+
+    def _check_source(self, given: str, folder: Path | None, is_raw: bool) -> str:
         variable = None if is_raw else _VARIABLE.fullmatch(given)
         path = ((folder or Path()) / (variable[2] if variable else given)).absolute()
         is_address = re.search(rf'://|^/vsi|^[\\/]{{2}}|[?"]|{_XML}', f"{given}\n{path}", re.MULTILINE)

@@ -10,7 +10,8 @@ from texturegpu.io.faults import Unreadable
 
 # GDAL takes no notice of letter case, nor of whether a name is an element's or an attribute's.
 _SOURCES = {"sourcefilename", "sourcedataset"}
-_DROPPED = {"overview", "overviewlist", "histograms", "categorynames", "gdalrasterattributetable", "openoptions"}
+_DROPPED = {"overview", "overviewlist", "histograms", "categorynames", "gdalrasterattributetable"}
+_IDLE_OPTIONS = {"NUM_THREADS", "ROOT_PATH"}  # which change no pixel
 _KINDS = {"vrtsourcedrasterband", "vrtrawrasterband", "vrtderivedrasterband", "vrtwarpeddataset", "vrtwarpedrasterband"}
 _ALLOWED = re.compile(
     "vrt(dataset|rasterband)|maskband|(simple|complex|averaged|kernelfiltered|nodatafrommask)source|"
@@ -19,7 +20,9 @@ _ALLOWED = re.compile(
     "lut|nodata(value)?|hidenodatavalue|usemaskband|maskvaluethreshold|remappedvalue|color(interp|table|tablecomponent)|"
     "entry|kernel|size|coefs|(image|pixel|line)offset|byteorder|pixelfunction(type|arguments)|bufferradius|"
     "skipnoncontributingsources|block[xy]size|gdalwarpoptions|warpmemorylimit|resamplealg|workingdatatype|options?|"
-    "(base|reproject)?transformer|(approx|genimgproj|reprojection)transformer|maxerror|band(list|mapping)|cutline"
+    "(base|reproject)?transformer|(approx|genimgproj|reprojection)transformer|maxerror|band(list|mapping)|cutline|"
+    "(src|dst)?(gcp|tps|rpc)transformer|order|reversed|refine|minimumgcps|tolerance|srcapproxerrorinpixel|"
+    "height(offset|scale)|dem(interpolation|applyvdatumshift|missingvalue)|pixerrthreshold"
 )
 
 
@@ -48,6 +51,10 @@ def _check(element: Element, folder: Path, name_of: Callable[[str, Path | None, 
     for child in list(element):
         domain = {name.lower(): value.lower() for name, value in child.attrib.items()}.get("domain", "")
         if child.tag.lower() in _DROPPED or domain not in ("", "image_structure", "rpc"):
+            element.remove(child)
+        elif child.tag.lower() == "openoptions":
+            if keys := sorted({each.get("key", "").upper() for each in child} - _IDLE_OPTIONS):
+                raise Unreadable(f"it opens a source with the option {keys[0][:80]!r}; make a GeoTIFF of it")
             element.remove(child)
         elif child.tag.lower() in _SOURCES:
             is_relative = {name.lower(): value for name, value in child.attrib.items()}.get("relativetovrt", "0") != "0"

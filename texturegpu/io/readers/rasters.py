@@ -1,16 +1,18 @@
 """VRT, ENVI, ERDAS Imagine, NetCDF and Zarr: the formats that GDAL alone reads for us."""
 
+import re
 import threading
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp
 
-from texturegpu.io.channels import Channels, Model, listed, scale_of_depth
+from texturegpu.errors import Remark
+from texturegpu.io.channels import Channels, Model, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable, quietly
 from texturegpu.io.gdal.frames import GdalRaster, band_names, placed
 from texturegpu.io.gdal.opening import Opener
+from texturegpu.io.gdal.variables import open_variable
 from texturegpu.io.raster import StoredFrame
 from texturegpu.io.source import Source
 
@@ -20,11 +22,14 @@ _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 class RasterSource(Source):
     def _open(self) -> None:
         opener, driver = Opener(), str(self._driver)
-        self._dataset, self._lock = opener.open(self.path, driver), threading.Lock()
-        self._has_variables = driver in ("netCDF", "Zarr")
+        self._has_variables, self._lock = driver in ("netCDF", "Zarr"), threading.Lock()
         if self._has_variables:
             self._check_whole()
-            self._dataset = self._variable(opener, driver)
+            self._dataset, name = open_variable(opener, self.path, driver, self.options.band)
+            if self.options.band == name:
+                self.options = replace(self.options, band=None)
+        else:
+            self._dataset = opener.open(self.path, driver)
         if not self._dataset.count:
             raise Unreadable("it holds no raster")
         self.files = None if any(each.is_dir() for each in opener.files) else opener.files
@@ -43,24 +48,25 @@ class RasterSource(Source):
             except (ValueError, TypeError) as error:
                 raise CutShort("it ends before its last variable does") from error
 
-    def _variable(self, opener: Opener, driver: str) -> Any:
-        entries = self._dataset.tags(ns="SUBDATASETS").values()
-        parts = {name.rpartition('":')[2].strip("/"): name for name in entries if '":' in name}
-        band, own_name = self.options.band, self._dataset.count and self._dataset.tags(1).get("NETCDF_VARNAME")
-        if isinstance(band, str) and (band in parts or band == own_name):
-            self.options = replace(self.options, band=None)
-        elif len(parts) > 1 and not self._dataset.count:
-            raise Unreadable(f"it has {len(parts)} variables: choose one with band (--band): {listed(list(parts))}")
-        name = parts.get(str(band)) or (None if self._dataset.count else next(iter(parts.values()), None))
-        return opener.open(self.path, driver, name) if name else self._dataset
-
     def _frame(self, index: int) -> StoredFrame:
         dataset = self._dataset
         bands = [index + 1] if self._by_layers else list(dataset.indexes)
         with self._lock:
             raster = GdalRaster(dataset, bands, self._lock)
             frame = placed(StoredFrame(raster, self._channels(bands, raster.dtype), gdal=None), dataset)
+            frame = self._with_zarr_nodata(frame) if self._driver == "Zarr" else frame
+        frame = replace(frame, channels=replace(frame.channels, alpha_masks=not raster.nodata_hides_alpha))
         return replace(frame, validity=raster.validity) if raster.masking() else frame
+
+    def _with_zarr_nodata(self, frame: StoredFrame) -> StoredFrame:
+        """GDAL masks an array's `fill_value`, which zarr sets to 0 unasked, and not its `missing_value`."""
+        if self._dataset.nodata == 0:
+            said = (
+                "its fill_value is 0, so zeros are nodata, as in GDAL; if they are data, write it with fill_value=None"
+            )
+            frame = replace(frame, remarks=(*frame.remarks, Remark(said)))
+        numbers = re.findall(r"-?[\d.]+(?:[eE][-+]?\d+)?", self._dataset.tags().get("missing_value", ""))
+        return replace(frame, channels=replace(frame.channels, missing=tuple(map(float, numbers))))
 
     def _channels(self, bands: list[int], dtype: np.dtype) -> Channels:
         dataset = self._dataset
