@@ -22,6 +22,7 @@ class MaskReading(NamedTuple):
     stored: Patch | None = None  # the values behind a palette, say
     checksum: int = 0  # of the luma that they go with, which its owner may since have changed
     looks_inverted: bool = False
+    black: int = 0  # what video in limited range stores for 0
 
 
 @dataclass(frozen=True, eq=False)

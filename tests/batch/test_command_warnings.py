@@ -98,3 +98,19 @@ def test_a_table_replaces_nothing_that_is_read(tmp_path):
 
 def test_a_table_says_that_it_is_csv():
     assert "s.json is written as CSV" in call("stats", "a.png", "--out", "s.json")
+
+
+def test_rasters_that_are_not_read_are_named(tmp_path):
+    (tmp_path / "heights.asc").write_text("ncols 1\nnrows 1\nxllcorner 0\nyllcorner 0\ncellsize 1\n5\n")
+    said = call("stats", ".", "--out", "a.csv")
+    assert "passed over 1 file(s) of formats that are not read (heights.asc)" in said
+    assert "convert it to GeoTIFF" in call("stats", "heights.asc", "--out", "a.csv", status=1)
+
+
+@pytest.mark.parametrize(("shape", "first"), [((2, 12, 17), "000002"), ((12, 17), "000000")])
+def test_a_stack_that_has_shrunk(shape, first):
+    np.save("s.npy", noise(0, (4, 12, 17)))
+    for flags in [], ["--frames", "0:2"]:
+        assert "no longer" not in call("run", "s.npy", "--out", "out", *flags)
+    np.save("s.npy", noise(0, shape))
+    assert f"{first}.texture.tif and any after it" in call("run", "s.npy", "--out", "out", "--overwrite")

@@ -13,7 +13,10 @@ BANDS, MASK = noise(0, (2, 3, 12, 17)), noise(1, (2, 3, 12, 17), 5)
 plan = tg.Plan(backend="cpu")
 
 
-@pytest.mark.parametrize("shape", [(6, 32, 32, 3), (20, 30, 1), (20, 30, 2), (30, 30, 9), (2, 16, 9, 4), (60, 70, 13)])
+@pytest.mark.parametrize(
+    "shape",
+    [(6, 32, 32, 3), (20, 30, 1), (20, 30, 2), (30, 30, 9), (2, 16, 9, 4), (60, 70, 13), (64, 64, 103), (50, 50, 40)],
+)
 def test_channels_last_is_warned_of(shape):
     with pytest.warns(tg.TextureWarning, match=r"to_luma.*channel_axis") as caught:
         plan(noise(0, shape))
@@ -21,7 +24,9 @@ def test_channels_last_is_warned_of(shape):
     assert plan(noise(0, shape), channel_axis=-3).array.shape == (*shape[:-2], 8, *shape[-2:])
 
 
-@pytest.mark.parametrize("shape", [(50, 8, 8), (3, 30, 9), (40, 30, 20), (100, 16, 8), (30, 2), (30, 30, 30)])
+@pytest.mark.parametrize(
+    "shape", [(50, 8, 8), (3, 30, 9), (40, 30, 20), (100, 16, 8), (30, 2), (30, 30, 30), (8, 8, 20), (64, 64, 64)]
+)
 def test_batches_are_not(shape):
     assert plan(noise(0, shape)).array.shape[-2:] == shape[-2:]
 
@@ -51,6 +56,15 @@ def test_named_dimensions_are_the_plane(dims):
             maps = plan(image.transpose(*order), given)
             np.testing.assert_array_equal(maps.array, plan(BANDS[0], MASK[0]).array)
             assert maps.to_xarray().dims[-2:] == dims[1:]
+
+
+@pytest.mark.parametrize("shape", [(12, 17, 30), (30, 30, 9)])
+def test_a_last_dimension_of_bands_is_warned_of_once(shape):
+    image = pytest.importorskip("xarray").DataArray(noise(0, shape), dims=("row", "col", "band"))
+    with pytest.warns(tg.TextureWarning, match="channel_axis") as caught:
+        plan(image)
+    assert len(caught) == 1
+    assert plan(image, channel_axis=-1).array.shape[-2:] == shape[:2]
 
 
 @pytest.mark.parametrize("dtype", ["i2", "f4"])

@@ -16,7 +16,13 @@ def maps_of(image, mask=None, **settings):
 
 class OnlyDLPack:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self.owner = array
+
+    def __dlpack__(self, **options):
+        return self.owner.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.owner.__dlpack_device__()
 
 
 class OnlyCudaArrayInterface:
@@ -41,13 +47,18 @@ def test_host_arrays(wrap):
     assert_array_equal(maps, maps_of(IMAGE, VALID, value_range="minmax"))
 
 
-def test_out_can_be_memory_mapped_or_dlpack(tmp_path):
+def test_out_can_be_memory_mapped(tmp_path):
     expected = maps_of(IMAGE)
     mapped = np.lib.format.open_memmap(tmp_path / "maps.npy", "w+", np.float32, expected.shape)
     assert maps_of(IMAGE, out=mapped) is mapped
-    plain = np.zeros_like(expected)
+    assert_array_equal(mapped, expected)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.2.5", reason="NumPy's DLPack views are read-only")
+def test_out_can_be_dlpack():
+    plain = np.zeros_like(expected := maps_of(IMAGE))
     maps_of(IMAGE, out=OnlyDLPack(plain))
-    assert_array_equal([mapped, plain], [expected, expected])
+    assert_array_equal(plain, expected)
 
 
 def test_a_masked_array_brings_its_mask():

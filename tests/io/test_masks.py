@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import tifffile
-from command_line import call, noise, save
+from command_line import call, noise, save, y4m
 from PIL import Image
 from rasters import grid, rasterio, write
 
@@ -92,3 +92,46 @@ def test_numbers_of_frames_must_agree(flags, count, said):
     np.save("a.npy", [IMAGE] * 5)
     np.save("m.npy", [REGION] * count)
     assert said in call("run", "a.npy", "--mask", "m.npy", "--out", "out", *flags, status=1)
+
+
+def video(name, frames, codec, form, **options):
+    av = pytest.importorskip("av")
+    with av.open(name, "w") as file:
+        stream = file.add_stream(codec, 25, options=options, width=32, height=32, pix_fmt=form)
+        for pixels in frames:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.dstack([pixels] * 3), "rgb24")))
+        file.mux(stream.encode())
+
+
+@pytest.mark.parametrize("region", [REGION, 0 * REGION])
+@pytest.mark.parametrize(
+    ("name", "codec", "form"),
+    [
+        ("m.mp4", "libx264", "yuv420p"),
+        ("m.mkv", "ffv1", "yuv420p"),
+        ("m.mkv", "ffv1", "yuv420p10le"),
+        ("m.y4m", "rawvideo", "yuv420p"),
+    ],
+)
+def test_the_black_of_video_is_empty(name, codec, form, region):
+    video(name, [255 * region], codec, form)
+    np.testing.assert_array_equal(counted(name)[0], region)
+
+
+def test_labels_straight_in_the_y_plane(tmp_path):
+    (tmp_path / "m.y4m").write_bytes(y4m([16 * REGION]))
+    np.testing.assert_array_equal(counted("m.y4m")[0], REGION)
+
+
+@pytest.mark.parametrize("lossy", [False, True])
+@pytest.mark.parametrize("kind", ["jp2", "jpeg2000", "webp"])
+def test_codecs_that_may_be_lossy(kind, lossy):
+    pixels, name = np.dstack([REGION * 255] * 3), "m.jp2" if kind == "jp2" else "m.tif"
+    if kind == "jp2":
+        Image.fromarray(REGION * 255).save(name, irreversible=lossy)
+    else:
+        options = {"lossless" if kind == "webp" else "reversible": not lossy, "level": 40 if lossy else None}
+        tifffile.imwrite(name, pixels, compression=kind, compressionargs=options)
+    found, said = counted(name)
+    np.testing.assert_array_equal(found, REGION)
+    assert ("lossy" in said) == lossy

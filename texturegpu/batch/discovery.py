@@ -3,12 +3,13 @@
 import os
 import unicodedata
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from texturegpu.io.formats import STANDARD_INPUT, is_image
 from texturegpu.io.options import ReadOptions
+from texturegpu.io.signatures import UNREAD_EXTENSIONS, extension_of
 from texturegpu.io.store.reading import is_own_output
 
 
@@ -29,16 +30,25 @@ class Input:
         return "standard input" if str(self.path) == STANDARD_INPUT else str(self.path)
 
 
-def find_inputs(paths: Sequence[Path], options: ReadOptions, leave_out: Iterable[Path] = ()) -> list[Input]:
+def find_inputs(
+    paths: Sequence[Path],
+    options: ReadOptions,
+    leave_out: Iterable[Path] = (),
+    say: Callable[[str], None] = lambda text: None,
+) -> list[Input]:
     """The files that were given, and the images in the folders that were, each once and in a fixed order.
 
     Stored maps and previews are never inputs. In a folder, nor is what is hidden, or in `leave_out`.
     """
     passed = {real_path(path) for path in leave_out}
     found: dict[Path, Input] = {}
+    unread: list[Path] = []
     for path in paths:
-        for item in _inputs_at(path, options, passed):
+        for item in _inputs_at(path, options, passed, unread):
             found.setdefault(real_path(item.path.parent) / item.path.name, item)
+    if unread:
+        names = ", ".join(map(str, unread[:3])) + ", ..." * (len(unread) > 3)
+        say(f"note: passed over {len(unread)} file(s) of formats that are not read ({names}); convert them to TIFF")
     if all(item.fault for item in found.values()):
         causes = "; ".join(f"{item.label}: {item.fault}" for item in found.values())
         nothing = f"no image in {', '.join(map(str, paths))} (stored maps do not count, and raw video needs --raw)"
@@ -56,7 +66,7 @@ def comparable(name: PurePath | str) -> str:
     return unicodedata.normalize("NFC", str(name)).casefold()
 
 
-def _inputs_at(path: Path, options: ReadOptions, passed: set[Path]) -> Iterable[Input]:
+def _inputs_at(path: Path, options: ReadOptions, passed: set[Path], unread: list[Path]) -> Iterable[Input]:
     if str(path) == STANDARD_INPUT:
         return [Input(path, PurePath("stdin"))]
     try:
@@ -64,11 +74,12 @@ def _inputs_at(path: Path, options: ReadOptions, passed: set[Path]) -> Iterable[
     except OSError as error:
         return [Input(path, PurePath(path.name), error.strerror)]
     if path.is_dir() and not is_image(path):
-        return sorted(_search(path, options, passed), key=lambda item: item.relative.parts)
+        return sorted(_search(path, options, passed, unread), key=lambda item: item.relative.parts)
     return [] if path.is_file() and is_own_output(path) else [Input(path, PurePath(path.name))]
 
 
-def _search(root: Path, options: ReadOptions, leave_out: set[Path]) -> Iterator[Input]:
+def _search(root: Path, options: ReadOptions, leave_out: set[Path], unread: list[Path]) -> Iterator[Input]:
+    """Files that are named like rasters of other formats are added to `unread`."""
     passed = set(leave_out)
     folders = deque([root])  # links last, so that a folder that is reached both ways goes by its own name
     while folders:
@@ -98,3 +109,5 @@ def _search(root: Path, options: ReadOptions, leave_out: set[Path]) -> Iterator[
                 folders.append(path)
             elif not is_special and is_image(path, options) and not is_own_output(path):
                 yield Input(path, path.relative_to(root))
+            elif extension_of(path) in UNREAD_EXTENSIONS:
+                unread.append(path)

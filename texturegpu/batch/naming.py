@@ -30,6 +30,15 @@ def maps_path(folder: Path, place: PurePath, frame: int | None, suffix: str) -> 
     return base.with_name(f"{base.name}{MARK}{suffix}")
 
 
+def frame_beyond(item: Input, count: int, folder: Path, suffix: str) -> Path | None:
+    """The maps that an earlier run stored of the frame after the input's `count` numbered ones, if there are any."""
+    assert item.output is not None
+    with suppress(OSError, InputError):
+        path = maps_path(folder, item.output, count, suffix)
+        return path if path.is_file() and read_header(path).provenance.get("input") == item.relative.name else None
+    return None
+
+
 def name_outputs(inputs: Sequence[Input], folder: Path, suffix: str, reader: Reader) -> list[Input]:
     """The inputs, each with its `output`. Inputs that would collide move on to longer forms of their names."""
     claims = [_Claim(item, folder, suffix, reader) for item in inputs if not item.fault]

@@ -16,7 +16,7 @@ from . import cluster
 from .discovery import Input, find_inputs
 from .engines import EngineChoice
 from .frames import Reader
-from .naming import inputs_named_like_outputs, name_outputs
+from .naming import frame_beyond, inputs_named_like_outputs, name_outputs
 from .pipeline import Outcome, Outcomes, Task, process
 from .ranges import with_common_levels
 from .statistics import PoolMoments, write_table
@@ -49,8 +49,15 @@ class Session:
             where = folder.absolute() if self._client else folder
             how = where, suffix, compress, preview, overwrite, inputs_named_like_outputs(read)
             task = StoreMaps(self.reader, self._choose_engine(inputs), self.memory, *how)
-            for _ in self._work(task, name_outputs(inputs, folder, suffix, self.reader)):
-                pass
+            counts: dict[Input, int | None] = {}  # of numbered frames; None after a fault
+            for outcome in self._work(task, name_outputs(inputs, folder, suffix, self.reader)):
+                is_whole = not outcome.error and counts.get(outcome.input, 0) is not None
+                counts[outcome.input] = (
+                    (outcome.frame + 1) * (outcome.label != outcome.input.label) if is_whole else None
+                )
+            for item, count in counts.items() if self.reader.options.frames is None else ():
+                if count is not None and (old := frame_beyond(item, count, folder, suffix)):
+                    self.say(f"warning: {item.label}: {old} and any after it are of frames that it no longer has")
             if self._client:
                 remove_stale_files(folder)  # of workers that died
 
@@ -81,7 +88,7 @@ class Session:
         if address is not None:  # the workers' folders are not ours
             paths = [path if str(path) == "-" else path.absolute() for path in paths]
             self.reader = replace(self.reader, mask=mask and mask.absolute())
-        inputs = find_inputs(paths, self.reader.options, [out, mask] if mask else [out])
+        inputs = find_inputs(paths, self.reader.options, [out, mask] if mask else [out], self.say)
         if (self.batch_range or address is not None) and (streams := [item for item in inputs if item.is_stream]):
             flag = "--value-range batch" if self.batch_range else "--scheduler"
             raise ValueError(f"{streams[0].label} can be read only once, and only here, so it cannot go with {flag}")

@@ -11,6 +11,7 @@ from texturegpu.spec.settings import is_integer
 
 _REMEDY = "convert colour with texturegpu.to_luma, or give channel_axis=-1 for maps of each channel"
 _MOST_COLOURS, _MOST_USUAL_BANDS = 4, 16
+_LEAST_SCENE = 50  # below this side, as many planes as rows is too often chance
 
 
 def doubt_about(shape: tuple[int, ...]) -> str | None:
@@ -21,16 +22,25 @@ def doubt_about(shape: tuple[int, ...]) -> str | None:
     if len(shape) == 3 and last in (3, 4):
         allowed = f"{_REMEDY}; for a batch of narrow planes, give channel_axis=0"
         raise ValueError(f"image of shape {shape} is not allowed, as it looks like colour: {allowed}")
-    if not 0 < last < min(height, width):
+    is_cube = len(shape) == 3 and height == width != last and height >= _LEAST_SCENE  # as hyperspectral scenes are
+    if not (0 < last < min(height, width) or (is_cube and last)):
         return None
     # Of three axes, the two that are far more alike make the plane.
     are_alike = (max(height, width) / min(height, width)) ** 2 < width / last
-    if last <= _MOST_COLOURS or (are_alike and (last <= _MOST_USUAL_BANDS or 2 * last <= min(height, width))):
-        return (
-            f"image of shape {shape} looks channels-last, but is taken for a batch of {width}×{last} planes; "
-            f"{_REMEDY}, or channel_axis=-3 if it is as meant"
-        )
+    if (
+        last <= _MOST_COLOURS
+        or is_cube
+        or (are_alike and (last <= _MOST_USUAL_BANDS or 2 * last <= min(height, width)))
+    ):
+        return channels_last(shape)
     return None
+
+
+def channels_last(shape: tuple[int, ...]) -> str:
+    return (
+        f"image of shape {shape} looks channels-last, but is taken for a batch of {shape[-2]}×{shape[-1]} planes; "
+        f"{_REMEDY}, or channel_axis=-3 if it is as meant"
+    )
 
 
 def checked_axis(channel_axis: Any, ndim: int) -> int:

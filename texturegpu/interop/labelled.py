@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.errors import import_extra
+from texturegpu.errors import import_extra, warn
 from texturegpu.luma import Luma
 from texturegpu.spec import Spec
 from . import tensors
-from .axes import checked_axis
+from .axes import channels_last, checked_axis, doubt_about
 from .convert import as_mask, as_numpy, is_lazy
 
 _BAND = "band"
 _PLANES = ("y", "x"), ("lat", "lon"), ("latitude", "longitude")
+_CHANNELS = _BAND, "channel", "c", "wavelength", "variable", "time"
 _NODATA = "_FillValue", "missing_value", "fill_value", "nodata", "nodatavals"  # the attributes that rioxarray reads
 
 
@@ -35,6 +36,9 @@ def with_plane_last(image: Any, channel_axis: Any) -> tuple[Any, bool]:
     others = [dim for dim in image.dims if dim not in channel]
     by_name = {str(dim).lower(): dim for dim in others}
     named = next(([by_name[y], by_name[x]] for y, x in _PLANES if y in by_name and x in by_name), None)
+    is_by_bands = image.ndim > 2 and str(image.dims[-1]).lower().removesuffix("s") in _CHANNELS
+    if is_by_bands and not (named or channel or doubt_about(image.shape)):  # a doubtful shape is warned of later
+        warn(channels_last(image.shape))
     return image.transpose(..., *channel, *(named or others[-2:])), bool(named or channel)
 
 

@@ -49,6 +49,11 @@ class Channels:
         return cls(model, count, count - 1 if count in (2, 4) else None, full_scale)
 
 
+def limited_black(bits: int) -> int:
+    """The Y of black in video of limited range."""
+    return 16 << (bits - 8)
+
+
 def scale_of_depth(bits: int) -> int | None:
     """The `full_scale` of unsigned samples of this depth."""
     return 2**bits if bits < 16 else None

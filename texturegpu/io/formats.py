@@ -17,6 +17,7 @@ from .signatures import (
     RAW,
     RAW_EXTENSIONS,
     SIDECAR_EXTENSIONS,
+    UNREAD_EXTENSIONS,
     Y4M,
     Format,
     extension_of,
@@ -54,6 +55,8 @@ def _format_of(file: InputFile, path: Path, options: ReadOptions) -> Format:
         found = RAW
     if found is None and extension == "hdr":
         raise Unreadable("it is only a header: give the file of samples beside it")
+    if found is None and extension in UNREAD_EXTENSIONS:
+        raise Unreadable(f".{extension} files are not read; convert it to GeoTIFF, as with gdal_translate")
     if found is None:
         hint = "; if it is raw video, give its layout with raw (--raw)" * (extension not in IMAGE_EXTENSIONS)
         raise Unreadable(f"its content is not an image or video of a known format{hint}")

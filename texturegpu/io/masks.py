@@ -48,19 +48,31 @@ class Mask:
     def _read_own(self, rows: slice, columns: slice) -> np.ndarray:
         values, valid = self._plane.read_patch(rows, columns)
         if self._plane.lossy:
-            counted = values > self._greatest / 2
+            counted = values > self._cut
         else:
+            values = values - self._plane.black if self._is_limited else values
             counted = values != 0
             self._labels.update(distinct_labels(values if valid is None else values[valid]))
         return counted if valid is None else counted & valid
 
     @cached_property
-    def _greatest(self) -> float:
+    def _extremes(self) -> tuple[float, float]:
         (height, width), plane = self._plane.shape, self._plane
         rows = max(_PIXELS_AT_A_TIME // width, 1)
-        return max(
-            float(plane.read_patch(slice(top, top + rows), slice(None))[0].max()) for top in range(0, height, rows)
-        )
+        strips = (plane.read_patch(slice(top, top + rows), slice(None))[0] for top in range(0, height, rows))
+        ends = np.array([(strip.min(), strip.max()) for strip in strips], np.float64)
+        return ends.min(), ends.max()
+
+    @property
+    def _is_limited(self) -> bool:
+        """Labels are also written straight into the Y plane of such video, which values below black give away."""
+        return bool(self._plane.black) and self._extremes[0] >= self._plane.black
+
+    @property
+    def _cut(self) -> float:
+        """Halfway from black to the greatest value, and above the noise that other frames leave in an empty one."""
+        greatest, black = self._extremes[1], self._plane.black
+        return max((greatest + black) / 2, 2 * black) if 2 * greatest > black > 0 else greatest / 2
 
     def remarks(self, looks_inverted: bool = False) -> list[Remark]:
         """What its user should know, from all that has been read."""
@@ -86,6 +98,8 @@ def mask_from_luma(mask: Luma, shape: tuple[int, ...], georeference: Georeferenc
     if is_as_read and reading.stored:
         pixels, valid = reading.stored
     values = pixels if valid is None else np.where(valid, pixels, pixels.dtype.type(0))
-    frame = StoredFrame(DecodedRaster.of(values), Channels(lossy=reading.lossy), georeference=mask.georeference)
+    frame = StoredFrame(
+        DecodedRaster.of(values), Channels(lossy=reading.lossy, black=reading.black), georeference=mask.georeference
+    )
     laid = Mask(Plane("the Luma", 0, frame, ReadOptions(as_mask=True)), shape, georeference)
     return laid.read_patch(slice(None), slice(None))[0], laid.remarks(is_as_read and reading.looks_inverted)

@@ -35,7 +35,7 @@ class Plane:
         self.name, self._frame, self._as_mask = name, frame, options.as_mask
         *self._backwards, self._swapped = _ORIENTATIONS.get(frame.orientation, _ORIENTATIONS[UPRIGHT])
         self.index, self.georeference, self.lossy = index, frame.georeference, frame.channels.lossy
-        self.dtype, self.full_scale = conversion.dtype, conversion.full_scale
+        self.dtype, self.full_scale, self.black = conversion.dtype, conversion.full_scale, frame.channels.black
         self.shape = frame.raster.shape[::-1] if self._swapped else frame.raster.shape
         unused = f"of its {frame.channels.count} bands, only the colours are used; band (--band) takes any one alone"
         remarks = (*frame.remarks, Remark(unused)) if conversion.unused else frame.remarks
@@ -53,7 +53,7 @@ class Plane:
             spans = range(self._frame.raster.shape[0]), range(self._frame.raster.shape[1])
             samples = self._samples(*spans)
             pixels, valid = self._converted(samples, *spans, self._as_mask)
-            as_mask = MaskReading(lossy=True) if self.lossy else None
+            as_mask = MaskReading(self.lossy, black=self.black) if self.lossy or self.black else None
             is_colour = len(self.conversion.values) == 3 and not self.lossy
             hidden = self.conversion.hides_stored_values
             if for_masking_too and (hidden or (is_colour and self._has_faint(samples, pixels))):

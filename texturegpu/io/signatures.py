@@ -80,6 +80,9 @@ _FORMATS = (
 IMAGE_EXTENSIONS = {name for each in _FORMATS if not each.needs_extension for name in each.extensions.split()}
 RAW_EXTENSIONS = {*RAW.extensions.split(), "raw", "bin", "y"}
 SIDECAR_EXTENSIONS = {"ovr", "msk", "aux", "rrd"}  # GDAL's overviews and masks, which look like rasters
+# Rasters that GDAL or others read, and we do not. Some of these names are also those of text or vectors.
+_UNREAD = "ntf nitf nsf asc gpkg sdat pix ers kea grd grb grib grb2 grib2 hgt dem dt0 dt1 dt2 hdf h5 he5 mrf ecw sid"
+UNREAD_EXTENSIONS = set(_UNREAD.split())
 _ZARR = Format("Zarr", _GDAL, rb"", "", driver="Zarr")
 _HEADED_EXTENSIONS = {"", "dat", "img", "bsq", "bil", "bip", "flt", "raw", "bin", "envi"}  # of samples beside a .hdr
 

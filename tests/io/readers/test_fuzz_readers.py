@@ -33,6 +33,7 @@ def saved(write, *arguments, **options):
 def seeds(family):
     gray, rgb = noise((3, 5, 6)), Image.fromarray(noise((5, 6, 3)))
     frames = {"save_all": True, "append_images": [rgb.rotate(180)]}
+    indexed = frames | {"append_images": [rgb.rotate(180).quantize(4)]}  # older Pillows cannot mix modes in an APNG
     return {
         "y4m": [y4m(gray), y4m(noise((2, 3, 3), 1024), b" C420p10", frame_line=b"FRAME Ip\n")],
         "netpbm": [
@@ -44,7 +45,7 @@ def seeds(family):
             b"Pf\n1 2\n-1.0\nabcdefgh",
         ],
         "npy": [saved(np.save, gray), saved(np.save, np.asfortranarray(rgb, ">f4"))],
-        "png": [png(noise((5, 6, 3), 2**16), 16, 2, interlaced=True), saved(rgb.quantize(4).save, "PNG", **frames)],
+        "png": [png(noise((5, 6, 3), 2**16), 16, 2, interlaced=True), saved(rgb.quantize(4).save, "PNG", **indexed)],
         "tiff": [
             tiff((2, 3), bytes(12), {258: [8] * 3, 262: [6], 277: [3], 530: [2, 2]}),
             saved(tifffile.imwrite, gray, photometric="minisblack", imagej=True, truncate=True),

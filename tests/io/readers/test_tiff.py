@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from made_files import UPRIGHT, assert_luma, frames_before_error, luma_of, noise, packed_rows, tiff, written
+from PIL import Image
 
 import texturegpu as tg
 from texturegpu.io.formats import open_source
@@ -314,3 +315,19 @@ def test_tifffile_logs_nothing(path, caplog):
     assert not caplog.records
     tifffile.imread(path)
     assert caplog.records  # the caller's own use is left alone
+
+
+def test_pages_that_are_left_out_by_their_size_are_noted(path):
+    first, second = (Image.fromarray(noise((side, side))) for side in (64, 32))
+    first.save(path, "TIFF", save_all=True, append_images=[second])
+    with pytest.warns(tg.TextureWarning, match="1 of its pages"):
+        assert len(list(tg.read_frames(path))) == 1
+
+
+@pytest.mark.parametrize("names", [("overview", "cell", "detail"), ("cell", "overview", "detail")])
+def test_the_first_or_largest_series_is_no_preview(path, names):
+    shapes = [(20, 30), (50, 41), (9, 11)]
+    with tifffile.TiffWriter(path, ome=True) as file:
+        for name, shape in zip(names, shapes, strict=True):
+            file.write(noise(shape), metadata={"Name": name})
+    assert [frame.pixels.shape for frame in tg.read_frames(path)] == shapes

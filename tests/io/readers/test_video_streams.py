@@ -1,5 +1,7 @@
 """Clips that are turned, mirrored, joined or cut."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from made_files import noise, written
@@ -45,3 +47,53 @@ def test_a_cut_between_packets_gives_no_damaged_frame(tmp_path):
         except tg.InputError:
             refusals += 1
     assert refusals > 20
+
+
+def smooth(path, codec, clip=None, container_options=None):
+    """With frames that are stored out of order."""
+    clip = [np.roll(np.kron(CLIP[0], np.ones((2, 2), "u1")), at, 1) for at in range(14)] if clip is None else clip
+    with av.open(path, "w", options=container_options) as file:
+        options = {"bf": "3", "x264-params": "b-adapt=0", "x265-params": "log-level=none:b-adapt=0"}
+        stream = file.add_stream(codec, 25, options=options, width=96, height=64, pix_fmt="yuv420p")
+        for luma in clip:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(luma, "gray")))
+        file.mux(stream.encode())
+    return path
+
+
+@pytest.mark.filterwarnings("ignore:.*ends as a cut stream does")
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg2video"])
+def test_frames_keep_their_numbers_after_a_cut(tmp_path, codec):
+    with av.open(path := smooth(tmp_path / "a.ts", codec)) as file:
+        starts = [packet.pos for packet in file.demux(video=0) if packet.size]
+    with av.open(path) as file:
+        whole = [frame.to_ndarray()[:64] for frame in file.decode(video=0)]
+    np.testing.assert_array_equal([frame.pixels for frame in tg.read_frames(path)], whole)
+    for end in starts[2:]:
+        with suppress(tg.InputError):
+            for number, frame in enumerate(tg.read_frames(written(tmp_path / "cut.ts", path.read_bytes()[:end]))):
+                np.testing.assert_array_equal(frame.pixels, whole[number])
+
+
+@pytest.mark.filterwarnings("ignore:.*two streams are joined")
+def test_a_joined_stream_with_another_pid_is_reported(tmp_path):
+    parts = [
+        smooth(tmp_path / "a.ts", "libx264", None, {"mpegts_start_pid": pid}).read_bytes() for pid in ("256", "300")
+    ]
+    with pytest.raises(tg.InputError, match="PID 0x12c"):
+        list(tg.read_frames(written(tmp_path / "two.ts", b"".join(parts))))
+
+
+@pytest.mark.filterwarnings("error::texturegpu.errors.TextureWarning")
+@pytest.mark.parametrize(("name", "size"), [("a.ts", 188), ("a.m2ts", 192)])
+def test_only_a_cut_stream_is_doubted(tmp_path, name, size):
+    assert len(list(tg.read_frames(smooth(tmp_path / name, "libx265", [np.full((64, 96), 90, "u1")] * 9)))) == 9
+    with av.open(path := smooth(tmp_path / name, "libx265", noise((3, 64, 96)))) as file:
+        last = max(packet.pos for packet in file.demux(video=0) if packet.size) // size
+    with pytest.warns(tg.TextureWarning, match="ends as a cut stream does"):
+        tg.read_luma(written(path, path.read_bytes()[: size * (last + 2)]))
+
+
+def test_a_bare_hevc_stream_cannot_vouch_for_its_end(tmp_path):
+    with pytest.warns(tg.TextureWarning, match="cannot tell if its last frame is whole"):
+        tg.read_luma(smooth(tmp_path / "a.hevc", "libx265"))

@@ -106,7 +106,7 @@ def reconciled(frame: StoredFrame, path: Path, driver: str) -> StoredFrame:
     page = frame.gdal.page_offset
     try:
         dataset = Opener().open(path, driver, None if page is None else f"GTIFF_DIR:off:{page}:{path.absolute()}")
-        if frame.gdal.decodes and frame.channels.lossy and frame.raster.dtype != np.uint8:
+        if frame.gdal.decodes and frame.channels.lossy and driver == "GTiff" and frame.raster.dtype != np.uint8:
             _check_codec(dataset)
     except NotForGdal as refusal:
         if frame.gdal.is_needed:

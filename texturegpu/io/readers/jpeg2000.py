@@ -2,6 +2,7 @@
 
 import re
 import struct
+from dataclasses import replace
 from io import BytesIO
 
 import imagecodecs
@@ -15,7 +16,7 @@ from texturegpu.io.limits import check_decodable, check_shape
 from texturegpu.io.raster import DecodedRaster, GdalRole, StoredFrame
 from texturegpu.io.source import Source
 
-_CODESTREAM, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"
+_CODESTREAM, _CODING_STYLE, _END = b"\xff\x4f\xff\x51", b"\x52", b"\xff\xd9"
 _GEOTIFF_BOX = b"uuid" + bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _CMYK, _GRAY = 12, 17  # enumerated colour spaces
 
@@ -34,6 +35,7 @@ class Jpeg2000Source(Source):
         check_shape(*self._shape)
         self._dtype = np.dtype(f"{'i' if is_signed else 'u'}{1 if depth <= 8 else 2 if depth <= 16 else 4}")
         self._channels = self._channels_of(count, None if is_signed else scale_of_depth(depth))
+        self._channels = replace(self._channels, lossy=is_irreversible(self._data, start))
 
     def _channels_of(self, count: int, full_scale: int | None) -> Channels:
         found = re.search(rb"colr\x01..\0\0\0(.)", self._boxes, re.DOTALL)
@@ -64,3 +66,11 @@ class Jpeg2000Source(Source):
             return None
         with tifffile.TiffFile(BytesIO(self._boxes[start + len(_GEOTIFF_BOX) :])) as tiff:
             return georeference_of(tiff.pages.first)
+
+
+def is_irreversible(data: bytes, start: int = 0) -> bool:
+    """Whether the codestream has the lossy wavelet. Nothing shows that one with the other was cut to a rate."""
+    at = data.find(_CODESTREAM, start) + 2
+    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] != _CODING_STYLE:
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    return data[at + 1 : at + 2] == _CODING_STYLE and data[at + 13 : at + 14] == b"\0"

@@ -23,6 +23,12 @@ _GDAL_TAGS = _METADATA, _NODATA = 42112, 42113
 # tifffile skips a tag that it cannot read. Without one of these, the pixels or their place would be wrong.
 _VITAL_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339}
 _VITAL_TAGS |= {347, 530, *_GDAL_TAGS, *(code for code, _ in GEOTIFF_TAGS.values())}
+_JPEG_2000 = (
+    COMPRESSION.JPEG2000,
+    COMPRESSION.JPEG_2000_LOSSY,
+    COMPRESSION.APERIO_JP2000_YCBC,
+    COMPRESSION.APERIO_JP2000_RGB,
+)
 _MICROSCOPY = {"imagej", "ome", "lsm", "stk", "metaseries", "micromanager", "fluoview"}  # tifffile's flags
 _VIEW = re.compile(r"(?i)(thumbnail|label|macro|map|overview)( image)?$")  # the name of a series
 _MODELS: dict[int, Model] = {
@@ -74,11 +80,17 @@ class TiffSource(Source):
         """A slide's thumbnail, label and pyramid levels are often unmarked; tifffile knows each maker's way."""
         self.file.stream.seek(0)
         with tifffile.TiffFile(self.file.stream, _multifile=False) as tiff:
-            views = [level for each in tiff.series for level in each.levels[0 if _VIEW.match(each.name) else 1 :]]
+            largest = max(each.keyframe.size for each in tiff.series)
+            named = [each for each in tiff.series[1:] if _VIEW.match(each.name) and each.keyframe.size < largest]
+            views = named + [level for each in tiff.series for level in each.levels[1:]]
             offsets = {page.offset for view in views for page in view.pages if page}
-            if views and tiff.series[0].kind == "shaped":  # which goes by the sizes alone
-                self._remarks = (Remark("its smaller pages are taken for pyramid levels, and not for frames"),)
-        self._places = [place for place in self._places if place.offset not in offsets] or self._places
+            is_guess = tiff.series[0].kind in ("shaped", "generic", "ome")  # by sizes, or by names that users choose
+        kept = [place for place in self._places if place.offset not in offsets] or self._places
+        if is_guess and (count := len(self._places) - len(kept)):
+            self._remarks = (
+                Remark(f"{count} of its pages are taken for pyramid levels or previews, and not for frames"),
+            )
+        self._places = kept
 
     def _may_have_lost_mask(self, place: _Place) -> bool:
         """In a GeoTIFF, the page that could not be read is more likely this frame's mask than another frame."""
@@ -152,12 +164,21 @@ class TiffSource(Source):
         # A georeference places the pixels as they are stored, so turning them would move them on the ground.
         orientation = UPRIGHT if georeference else page.tags.valueof(_ORIENTATION, UPRIGHT)
         channels = _channels(page, raster.dtype, takes_y, self._colours_are_for_display)
+        channels = replace(channels, lossy=self._is_lossy(page))
         role = _gdal_role(page, place.page, bool(georeference)) if page.imagedepth == 1 and not place.shift else None
         frame = StoredFrame(raster, channels, orientation, georeference, gdal=role, remarks=self._remarks)
         if place.mask_page is None:
             return frame
         mask = TiffRaster(self.file, self._page(place.mask_page))
         return replace(frame, validity=lambda rows, columns, _: mask.read(rows, columns, [0])[..., 0] != 0)
+
+    def _is_lossy(self, page: TiffPage) -> bool:
+        if page.compression not in (COMPRESSION.WEBP, *_JPEG_2000):
+            return page.compression in JPEG_KINDS
+        from .jpeg2000 import is_irreversible
+
+        head = self.file.read(max(page.dataoffsets), min(max(page.databytecounts), 2**16))  # of one that is stored
+        return b"VP8L" not in head[:64] if page.compression == COMPRESSION.WEBP else is_irreversible(head)
 
 
 def _gdal_role(page: TiffPage, number: int, is_placed: bool) -> GdalRole:
@@ -197,8 +218,7 @@ def _channels(page: TiffPage, dtype: np.dtype, takes_y: bool, for_display: bool)
     depth = 8 if isinstance(bits, tuple) else bits  # tifffile brings fields such as 5-6-5 to 8 bits
     full_scale = scale_of_depth(depth) if dtype.kind in "bu" else None
     palette = _palette(page) if model is Model.PALETTE else None
-    lossy = page.compression in JPEG_KINDS
-    return Channels(Model.Y_FIRST if takes_y else model, count, alpha, full_scale, palette, lossy=lossy)
+    return Channels(Model.Y_FIRST if takes_y else model, count, alpha, full_scale, palette)
 
 
 def _palette(page: TiffPage) -> np.ndarray | None:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from texturegpu.errors import Remark, import_extra
-from texturegpu.io.channels import Channels, scale_of_depth
+from texturegpu.io.channels import Channels, limited_black, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
 from texturegpu.io.raster import UPRIGHT, DecodedRaster, StoredFrame
 from texturegpu.io.source import Source
+from . import transport
 
 # Playlists and the like are left out, so that a file cannot make FFmpeg open other files or addresses.
 _DEMUXERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ivf,ogg,asf,nut,mxf,h264,hevc"
@@ -21,7 +22,7 @@ _ORIENTATIONS = {(-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4}
 _ORIENTATIONS |= {(0, 1, 1, 0): 5, (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8}
 _LOSSLESS = ("rawvideo", "ffv1", "png", "huffyuv", "ffvhuff", "utvideo", "qtrle", "magicyuv")
 _FLAGS_DAMAGE = ("h264", "mpeg1video", "mpeg2video", "mpeg4")  # the decoders that say when a frame lacks data
-_TS_PACKET = 188
+_FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 
 
 class VideoSource(Source):
@@ -48,9 +49,11 @@ class VideoSource(Source):
         if self._container.format.name in ("mpegts", "mpeg", "mpegvideo", "h264"):
             codec.thread_count = 1  # with threads, the decoder does not flag a frame that a cut has left unfinished
         self._remarks: list[Remark] = []
-        if self._is_transport and codec.name not in _FLAGS_DAMAGE and not _ends_padded(self.file, self._stream.id):
-            doubt = f"it ends as a cut stream does, and the {codec.name} decoder cannot tell if its last frame is whole"
-            self._remarks.append(Remark(doubt, "warning"))
+        doubt = f"the {codec.name} decoder cannot tell if its last frame is whole"
+        if self._container.format.name == "hevc":
+            self._remarks.append(Remark(f"a bare stream does not show where it was meant to end, and {doubt}"))
+        elif self._is_transport and codec.name not in _FLAGS_DAMAGE and transport.ends_full(self.file, self._stream.id):
+            self._remarks.append(Remark(f"it ends as a cut stream does, and {doubt}", "warning"))
 
     def close(self) -> None:
         self._container.close()
@@ -69,7 +72,7 @@ class VideoSource(Source):
                 yield StoredFrame(DecodedRaster.of(samples), channels, _orientation(picture), remarks=remarks)
 
     def _pictures(self) -> Iterator[Any]:
-        count, last, is_cut = 0, None, self._lacks_end
+        count, last, is_cut, longest = 0, None, self._lacks_end, 0
         for packet in self._container.demux(self._stream):
             if packet.is_corrupt and self._is_transport and not is_cut:  # its packets' count jumps; the decoder judges
                 self._remarks.append(Remark(f"near frame {count}, two streams are joined or packets are missing"))
@@ -77,16 +80,24 @@ class VideoSource(Source):
                 is_cut = True
                 break
             if packet.size:  # an empty one would drain the decoder
-                for last in packet.decode():
-                    count += 1
-                    yield last
+                for picture in packet.decode():
+                    count, last, longest = count + 1, picture, max(longest, _step(last, picture))
+                    yield picture
         for picture in self._stream.decode(None):
+            # These declare no length: a gap that is new among their last frames is all that shows a cut.
+            if self._container.format.name in ("mpegts", "mpeg") and last is not None:
+                is_cut |= _step(last, picture) > 1.5 * max(longest, last.duration) > 0
             if is_cut and not self._comes_next(picture, last):
                 break
             count, last = count + 1, picture
             yield picture
         if is_cut:
             raise CutShort(f"it ends after {count} whole frame(s)")
+        if self._is_transport and (other := transport.joined_stream(self.file, self._stream.id)):
+            raise Unreadable(
+                f"another video, with the PID {other:#x}, is joined to it, and only the {count} frame(s) of the first "
+                "are read; give the parts one by one"
+            )
 
     def _comes_next(self, picture: Any, last: Any) -> bool:
         """Frames are stored out of order, so a cut can lose one that is shown before those that the decoder holds."""
@@ -96,21 +107,16 @@ class VideoSource(Source):
         return has_times and picture.pts - last.pts < 1.5 * last.duration
 
 
+def _step(earlier: Any, later: Any) -> int:
+    """The time from one picture to the next; 0 where that is not known."""
+    return 0 if earlier is None or None in (earlier.pts, later.pts) else later.pts - earlier.pts
+
+
 def _orientation(picture: Any) -> int:
     if (matrix := picture.side_data.get("DISPLAYMATRIX")) is None:
         return UPRIGHT
     turn = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]
     return _ORIENTATIONS.get(tuple(np.rint(turn / 2**16 * 100).clip(-1, 1).astype(int).tolist()), UPRIGHT)
-
-
-def _ends_padded(file: InputFile, stream_id: int) -> bool:
-    """Whether a transport stream's last packet of video is filled up, as that of a whole frame nearly always is."""
-    tail = file.read(max(file.size // _TS_PACKET - 1000, 0) * _TS_PACKET)
-    packets = (tail[at : at + 4] for at in range(len(tail) // _TS_PACKET * _TS_PACKET - _TS_PACKET, -1, -_TS_PACKET))
-    last = next(
-        (each for each in packets if each[:1] == b"G" and int.from_bytes(each[1:3]) & 0x1FFF == stream_id), None
-    )
-    return last is None or (bool(last[3] & 0x20) and not last[1] & 0x40)
 
 
 def _samples(picture: Any) -> tuple[np.ndarray, Channels]:
@@ -119,6 +125,7 @@ def _samples(picture: Any) -> tuple[np.ndarray, Channels]:
         return picture.to_ndarray(format="rgba"), Channels.usual(4, 256)
     first, has_alpha = form.components[0], any(each.is_alpha for each in form.components)
     is_float, depth = bool(re.search(r"f(16|32)", form.name)), max(first.bits, 8)
+    is_limited = not (form.is_rgb or form.is_bayer) and picture.color_range != _FULL_RANGE
     suffix = "f32le" if is_float else f"{depth}le" if depth > 8 else ""
     if form.is_rgb or form.is_bayer:  # into planes of the same depth, which changes no value
         picture, planes = picture.reformat(format=f"gbr{'a' * has_alpha}p{suffix}"), [2, 0, 1, 3][: 3 + has_alpha]
@@ -131,7 +138,8 @@ def _samples(picture: Any) -> tuple[np.ndarray, Channels]:
     samples = np.dstack([_plane(picture.planes[each], dtype) for each in planes])
     if re.fullmatch(r"p[024]1[02][lb]e", picture.format.name):
         samples >>= 16 - depth
-    return samples, Channels.usual(len(planes), scale_of_depth(depth))
+    black = limited_black(depth) if is_limited and not is_float else 0
+    return samples, replace(Channels.usual(len(planes), scale_of_depth(depth)), black=black)
 
 
 def _plane(plane: Any, dtype: np.dtype) -> np.ndarray:
@@ -150,8 +158,8 @@ def _declared_size(file: InputFile) -> int:
         unknown = 2 ** (7 * length) - 1
         size = int.from_bytes(head[segment : segment + length]) & unknown
         return 0 if size == unknown else segment + length + size
-    if head[0:1] == head[_TS_PACKET : _TS_PACKET + 1] == b"G":
-        return -(-file.size // _TS_PACKET) * _TS_PACKET
+    if size := transport.packet_size(file):
+        return -(-file.size // size) * size
     end = 0
     while re.match(rb"....(ftyp|moov|mdat|moof|free|skip|wide|sidx|styp|uuid|meta)", box := file.read(end, 16), re.S):
         size = int.from_bytes(box[8:16] if box.startswith(b"\0\0\0\1") else box[:4])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from texturegpu.io.channels import Channels, scale_of_depth
+from texturegpu.io.channels import Channels, limited_black, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
 from texturegpu.io.layouts import Layout
@@ -27,6 +27,7 @@ class _YuvSource(Source):
     _layout: Layout
     _offsets: Sequence[int]  # where each frame's samples start in a file
     _most: int | None = None  # the greatest sample that is allowed, where that is checked
+    _is_full_range = False
 
     def _starts_frame(self, index: int) -> bool:
         """Read from a pipe what comes before a frame's samples; whether a frame must now follow."""
@@ -42,7 +43,8 @@ class _YuvSource(Source):
     def _frame_of(self, raster: Raster) -> StoredFrame:
         layout = self._layout
         padding = 16 - layout.depth if layout.high_bits else 0
-        return StoredFrame(raster, Channels(full_scale=scale_of_depth(layout.depth), padding_bits=padding))
+        black = 0 if self._is_full_range else limited_black(layout.depth)
+        return StoredFrame(raster, Channels(full_scale=scale_of_depth(layout.depth), padding_bits=padding, black=black))
 
     def _frames(self, wanted: range) -> Iterator[StoredFrame]:
         return self._piped_frames(wanted) if self.file.is_pipe else super()._frames(wanted)
@@ -92,7 +94,7 @@ class Y4mSource(_YuvSource):
 
     def _open(self) -> None:
         header = self.file.stream.readline(MAX_HEADER_BYTES) if self.file.is_pipe else self._line_at(0)
-        self._layout = parse_y4m_header(header)
+        self._layout, self._is_full_range = parse_y4m_header(header), b" XCOLORRANGE=FULL" in header
         if self.file.is_pipe:
             self.frame_count = None
             return
