@@ -6,6 +6,7 @@ them, as an extended attribute, which is no part of its bytes. Where that cannot
 """
 
 import hashlib
+import math
 import os
 import sys
 import time
@@ -35,7 +36,8 @@ class Digest:
         """Take in the next strip, and pass it on."""
         pixels, valid = strip
         self._values.update(np.ascontiguousarray(pixels).data)
-        self._validity.update(np.packbits(np.ones(pixels.shape, bool) if valid is None else valid, axis=1).tobytes())
+        bits = np.packbits(np.ones(pixels.shape[-1], bool) if valid is None else valid, axis=-1).tobytes()
+        self._validity.update(bits * (math.prod(pixels.shape[:-1]) if valid is None else 1))
         return strip
 
     def text(self) -> str:

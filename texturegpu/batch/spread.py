@@ -24,16 +24,16 @@ class Sample:
     def add(self, strip: Patch) -> Patch:
         """Take in the next strip, and pass it on. Further passes over the plane are ignored."""
         if self._left:
-            taken = (None if each is None else each.flat[self._first :: self._every] for each in strip)
+            taken = (None if each is None else each.ravel()[self._first :: self._every].copy() for each in strip)
             self._values.append(valid_values(*taken))
             self._left, self._first = self._left - strip[0].size, (self._first - strip[0].size) % self._every
         return strip
 
     def crowding(self, quantizer: Quantizer) -> str | None:
         """A warning, if the middle 98 % of many distinct values fall into an eighth of the levels or fewer."""
-        values = np.sort(np.concatenate(self._values).astype(np.float64))
+        values = np.sort(np.concatenate(self._values), kind="stable").astype(np.float64)
         middle = values[len(values) // 100 : len(values) - len(values) // 100]
-        if len(distinct := np.unique(middle)) < _MANY_VALUES:
+        if len(distinct := middle[np.diff(middle, prepend=-np.inf) > 0]) < _MANY_VALUES:
             return None
         levels = quantizer(distinct)
         # Equal levels leave gaps beside a common value, which no setting would fill.

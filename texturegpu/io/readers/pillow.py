@@ -43,6 +43,12 @@ def samples_of(image: Image.Image) -> np.ndarray:
     """The image as an array. It goes by strips, since `numpy.array(image)` holds two more copies on the way."""
     width, height = image.size
     check_decodable(height, width, height * width * (2 if image.mode in "1LP" else 8))  # Pillow's image, and our copy
+    if image.format in ("PNG", "JPEG") and image.mode == "L" and image.tile:  # type: ignore[attr-defined]
+        # Copying out of Pillow holds the interpreter lock, and decoding does not: so decode into the array itself.
+        samples = np.zeros((height, width), np.uint8)
+        image.im = Image.fromarray(samples).im
+        image.load()
+        return samples
     corner = np.asarray(image.crop((0, 0, 1, 1)))
     samples = np.empty((height, width, *corner.shape[2:]), corner.dtype)
     rows = max(_PIXELS_AT_A_TIME // width, 1)

@@ -1,6 +1,5 @@
 """One PNG picture, through Pillow; and through imagecodecs where Pillow would cut 16-bit channels to 8."""
 
-import re
 import sys
 from dataclasses import replace
 from io import BytesIO
@@ -30,10 +29,7 @@ class _Unpadded(PngImageFile):
 
 
 def still(data: bytes) -> StoredFrame:
-    try:
-        open_header(PngImageFile, BytesIO(data)).verify()  # decoding skips the checksums
-    except OSError as error:
-        raise CutShort("it ends before the PNG's last chunk") from error
+    exif = _exif(data)
     image, depth = open_header(_Unpadded, BytesIO(data)), data[_DEPTH_BYTE]
     count = 2 if image.tile[0].args == "LA;16B" else len(image.getbands())
     shape, dtype = (image.height, image.width), np.uint16 if depth == 16 else np.uint8
@@ -45,6 +41,7 @@ def still(data: bytes) -> StoredFrame:
         channels = replace(channels, nodata=tuple((np.ravel(image.info["transparency"]) % 2**depth).tolist()))
 
     def decode() -> np.ndarray:
+        open_header(PngImageFile, BytesIO(data)).verify()  # decoding skips the checksums
         if depth == 16 and count > 1:
             import imagecodecs
 
@@ -53,5 +50,15 @@ def still(data: bytes) -> StoredFrame:
         samples = samples_of(image).astype(dtype, copy=False)
         return samples // (255 // (2**depth - 1)) if image.mode == "L" and depth < 8 else samples  # Pillow stretches
 
-    exif = re.search(rb"eXIf((?:II\*\0|MM\0\*).{0,65535})", data, re.DOTALL)  # Pillow misses one after the pixels
-    return StoredFrame(DecodedRaster(shape, dtype, decode), channels, exif_orientation(exif and exif[1]))
+    return StoredFrame(DecodedRaster(shape, dtype, decode), channels, exif_orientation(exif))
+
+
+def _exif(data: bytes) -> bytes | None:
+    """Pillow misses a chunk that comes after the pixels."""
+    at, exif = 8, None
+    while (kind := data[at + 4 : at + 8]) != b"IEND":
+        if len(kind) < 4:
+            raise CutShort("it ends before the PNG's last chunk")
+        start, at = at + 8, at + 12 + int.from_bytes(data[at : at + 4])
+        exif = data[start : at - 4] if kind == b"eXIf" else exif
+    return exif

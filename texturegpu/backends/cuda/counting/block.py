@@ -39,7 +39,7 @@ class BlockHistogram(Counter):
         self.table_is_shared = room and not self.spans_launches
 
     def cycles(self) -> float:
-        return self.updates_per_run / self.run_cells * (3 if self.table_is_shared else 10)
+        return self.updates_per_run / self.run_cells * (3 if self.table_is_shared else 10) * (8 if self.hashed else 3)
 
     def code(self) -> KernelCode:
         constants: Constants = {

@@ -114,7 +114,8 @@ class Histograms(_OnCodes):
         instructions = 40 + 10 * math.log2(self.lanes) + self.own * 6 + gains * 3.5
         wavefronts = self.own * self.lanes**0.7 * 2 + gains * 1.3
         turn = max(instructions / min(0.35 * self.resident_warps, 2.6), wavefronts)
-        return turn * self.streams * job.step[0] / (WARP // self.lanes * self.stack)
+        waits = 1 if self.resident_warps >= 12 else min(1 + 0.04 * self.lanes, 1.4)  # for shuffles, with few warps
+        return turn * waits * self.streams * job.step[0] / (WARP // self.lanes * self.stack)
 
     def own_constants(self) -> Constants:
         return {
@@ -156,7 +157,15 @@ class Matching(_OnCodes):
         instructions = self.streams * (
             self.streams * 2 * width * height * (2 if self.half_codes else 3) + 8 * width + 20
         )
-        return instructions / 90 * step * self.threads * self.columns / (self.cells_per_block * self.job.step[1])
+        return (
+            instructions
+            / 90
+            * (1 + width / 128)
+            * step
+            * self.threads
+            * self.columns
+            / (self.cells_per_block * self.job.step[1])
+        )
 
     def own_constants(self) -> Constants:
         return {"COLUMNS": self.columns, "WIDEST": self.widths[-1]}
