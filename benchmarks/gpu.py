@@ -5,6 +5,8 @@ Each timed result is checked against the reference on sampled windows.
 
 import argparse
 import json
+import multiprocessing
+from itertools import islice, product
 from pathlib import Path
 
 import cupy as cp
@@ -46,31 +48,39 @@ def workloads():
         ("eight, 20 % masked", tg.Spec(), image, random.random(image.shape) >= 0.2),
         ("eight, pure noise", tg.Spec(), random.integers(0, 256, image.shape, np.uint8), None),
         ("eight, flat", tg.Spec(), np.full_like(image, 128), None),
+        ("eight, 256³, window 5×5×5", tg.Spec(window=(5, 5, 5)), planes, None),
     ]
 
 
 def sweeps():
-    """For the plots of rate against window and against level count."""
+    """Windows against level counts, and then against other settings. `plot.py` draws them."""
     image = mosaic(SIDE)
-    for window in 3, 5, 7, 11, 15, 21, 31, 63, 127:
-        yield f"window {window}", tg.Spec(window=window), image, None
-    for levels in 8, 16, 32, 64, 128, 256, 4096, 65536:
-        yield f"{levels} levels", tg.Spec(levels=levels), image if levels <= 256 else deepened(image), None
+    series = {f"{levels} levels": {"levels": levels} for levels in (8, 16, 32, 64, 128, 256, 65536)}
+    series |= {"merged": {"combine": "merged"}, "step 2": {"step": 2}, "three distances": {"distances": (1, 2, 3)}}
+    for (name, settings), window in product(series.items(), (3, 5, 7, 11, 15, 21, 31, 45, 63, 89, 127)):
+        if window > max(settings.get("distances", [1])):
+            yield name, tg.Spec(window=window, **settings), deepened(image) if "65536" in name else image, None
 
 
-def checked(maps, image, mask=None):
-    report = check_maps(maps, image, mask, samples=24)
+def compile_for(number):
+    """Fills the disk cache, since compiling would take most of a sweep's time."""
+    _, spec, image, _ = next(islice(sweeps(), number, None))
+    tg.Plan(spec, "cuda")(cp.asarray(image[:256, :256]))
+
+
+def checked(maps, image, mask=None, samples=24):
+    report = check_maps(maps, image, mask, samples=samples)
     if not report.passed:
         raise SystemExit(f"the timed output is wrong: {report}")
 
 
-def on_card(name, spec, image, mask):
+def on_card(name, spec, image, mask, repeats=21):
     plan = tg.Plan(spec, "cuda")
     arrays = cp.asarray(image), None if mask is None else cp.asarray(mask)
-    timing, maps = by_events(lambda: plan(*arrays), repeats=21, warm_up=5)
-    checked(maps, image, mask)
+    timing, maps = by_events(lambda: plan(*arrays), repeats=repeats, warm_up=1 + repeats // 5)
+    checked(maps, image, mask, samples=repeats + 3)
     print(f"{name:32}{timing.rate(image.size / 1e9, 'Gpx/s')}", flush=True)
-    return {"name": name, "window": spec.window[0], "levels": spec.levels, "rate": image.size / timing.median}
+    return {"name": name, "window": spec.window[-1], "levels": spec.levels, "rate": image.size / timing.median}
 
 
 def small_calls():
@@ -100,9 +110,12 @@ if __name__ == "__main__":
     parser.add_argument("--sweep", type=Path, metavar="FILE.json", help="time windows and level counts instead")
     sweep = parser.parse_args().sweep
     print(f"{card.cards()[0].name}, CuPy {cp.__version__}; median (slowest to fastest)")
-    rows = [on_card(*work) for work in (sweeps() if sweep else workloads())]
     if sweep:
-        sweep.write_text(json.dumps(rows))
+        with multiprocessing.get_context("spawn").Pool() as pool:
+            pool.map(compile_for, range(len(list(sweeps()))), 1)
+        sweep.write_text(json.dumps([on_card(*work, repeats=3) for work in sweeps()]))
     else:
+        for work in workloads():
+            on_card(*work)
         small_calls()
         host_to_host()

@@ -12,7 +12,7 @@ Patch = tuple[np.ndarray, np.ndarray | None]  # pixels in host memory, and which
 
 @dataclass(frozen=True)
 class Planes:
-    """A stack of planes, shaped (count, H, W), in NumPy or CuPy arrays."""
+    """A stack of planes, shaped (count, H, W), or of volumes, shaped (count, D, H, W), in NumPy or CuPy arrays."""
 
     pixels: Any
     valid: Any = None

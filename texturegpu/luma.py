@@ -27,25 +27,28 @@ class MaskReading(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Luma:
-    """One plane, as `read_luma` returns it.
+    """One plane, as `read_luma` returns it, or one volume, as `read_volume` does.
 
     Attributes
     ----------
     pixels : ndarray
-        The (H, W) samples, in their stored type.
+        The (H, W) or (D, H, W) samples, in their stored type.
     valid : ndarray of bool, or None
         False where a pixel is nodata, not finite or fully transparent; None where all are valid.
     full_scale : int or None
         One more than the greatest sample that the file can hold, where it declares a depth under 16 bits.
     georeference : object or None
-        Where the plane lies on the ground. It is carried into stored maps.
+        Where the plane lies on the ground, or the volume in space. It is carried into stored maps.
+    spacing : (float, float, float) or None
+        Of a volume's voxels, as (z, y, x). It marks the last three axes as one volume, under any window.
     """
 
     pixels: np.ndarray
     valid: np.ndarray | None = None
     full_scale: int | None = None
     georeference: Any = None
-    _as_mask: MaskReading | None = field(default=None, repr=False)
+    spacing: tuple[float, ...] | None = None
+    _as_mask: MaskReading | None = field(default=None, repr=False, kw_only=True)
 
 
 def to_luma(rgb: Any, luma: str = "bt601") -> Any:

@@ -36,7 +36,7 @@ class Maps:
     Attributes
     ----------
     array : array
-        float32, shaped (..., bands, H, W), of the same kind as the input.
+        float32, shaped (..., bands, H, W) or (..., bands, D, H, W), of the same kind as the input.
     names : list of str
         One name for each band.
     spec : Spec
@@ -62,19 +62,22 @@ class Maps:
         """The (lo, hi) that was used: two floats, or two arrays where each plane of a batch has its own range."""
         if len(self._quantizers) == 1:
             return self._quantizers[0].lo, self._quantizers[0].hi
-        ends = np.array([(each.lo, each.hi) for each in self._quantizers]).reshape(*self.array.shape[:-3], 2)
+        ends = np.array([(each.lo, each.hi) for each in self._quantizers]).reshape(
+            *self.array.shape[: -self.spec.axes - 1], 2
+        )
         return ends[..., 0], ends[..., 1]
 
     def __getitem__(self, name: str) -> Any:
         """One band by its name, (..., H, W); or all the bands of a feature that has several, (..., n, H, W)."""
         key = name.lower() if isinstance(name, str) else repr(name)
+        cells = [slice(None)] * self.spec.axes
         if key in self.names:
-            return self.array[..., self.names.index(key), :, :]
+            return self.array[..., self.names.index(key), *cells]
         bands = common_bands(self.spec, [each.levels for each in self._quantizers])
         found = [index for index, band in enumerate(bands) if band.feature.name == key]
         if not found:
             raise KeyError(f"no band {name!r}; {suggestion(key, self.names)}The features: {self.spec.features}")
-        return self.array[..., found[0] if len(found) == 1 else slice(found[0], found[-1] + 1), :, :]
+        return self.array[..., found[0] if len(found) == 1 else slice(found[0], found[-1] + 1), *cells]
 
     def __iter__(self) -> Iterator[str]:
         """The band names."""
@@ -110,7 +113,7 @@ class Maps:
             "spec": json.dumps(self.spec.to_dict()),
             "value_range": np.stack(self.value_range, -1).ravel().tolist(),
         }
-        return labelled.to_xarray(self.array, self.names, self._labels, attrs)
+        return labelled.to_xarray(self.array, self.names, self._labels, attrs, self.spec.axes)
 
     def save(self, path: str | os.PathLike[str], *, compress: str | None = None) -> Path:
         """Store the maps with their names, Spec, range and georeferencing, for `read_maps`.

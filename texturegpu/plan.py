@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any, cast
 
 from texturegpu.engine import Engine, Warn
+from texturegpu.engine.inputs import uneven_spacing
 from texturegpu.errors import warn
 from texturegpu.interop import labelled, tensors
 from texturegpu.interop.axes import channels_before_plane, doubt_about
@@ -100,8 +101,9 @@ def texture_maps(
     Parameters
     ----------
     image : array_like or Luma
-        (H, W), or (..., H, W) for a batch of independent planes, of any real type. NumPy (masked too), CuPy, torch,
-        xarray, Dask, or anything that speaks DLPack or ``__cuda_array_interface__``. For colour, see `to_luma`.
+        (H, W), or (..., H, W) for a batch of independent planes, of any real type; (..., D, H, W) under a window of
+        three sides. NumPy (masked too), CuPy, torch, xarray, Dask, or anything that speaks DLPack or
+        ``__cuda_array_interface__``. For colour, see `to_luma`.
     mask : array_like or Luma, optional
         False or 0 where a pixel takes no part. Shaped as the image, or (H, W) for every plane.
     backend, device, threads
@@ -116,7 +118,7 @@ def texture_maps(
     Returns
     -------
     Maps
-        Its `array` is float32, shaped (..., bands, H, W), of the image's kind and on its device.
+        Its `array` is float32, shaped (..., bands, [D,] H, W), of the image's kind and on its device.
 
     Raises
     ------
@@ -166,17 +168,20 @@ def maps_of(
     if is_instance(image, "cupy", "ndarray") and image.ndim == 2 and mask is None and not knows_plane:
         array, names, quantizers = engine.maps(Luma(image), None, warn, quantizer, as_out(out))  # nothing to convert
         return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers)
+    engine = engine.for_volumes if isinstance(image, Luma) and image.spacing is not None else engine
+    axes = engine.spec.axes
     if is_instance(mask, "xarray", "DataArray"):
         mask = labelled.without_nodata(mask)
     if is_instance(image, "xarray", "DataArray"):
-        ordered, knows_plane = labelled.with_plane_last(image, channel_axis)
+        ordered, knows_plane = labelled.with_plane_last(image, channel_axis, axes)
         labels, channel_axis = labelled.labels_of_cells(ordered, engine.spec), None
-        image, mask = labelled.pixels_of(ordered), labelled.mask_for(ordered, mask, image.dims)
+        image, mask = labelled.pixels_of(ordered), labelled.mask_for(ordered, mask, image.dims, axes)
     with tensors.on_stream_of(image):
         luma = as_luma(image, may_stay_lazy=True)
-        luma, mask = _arranged(luma, mask, channel_axis, warn)
-        if not knows_plane and (doubt := doubt_about(luma.pixels.shape)):
-            warn(doubt)
+        luma, mask = _arranged(luma, mask, channel_axis, axes, warn)
+        doubt = None if knows_plane or luma.spacing is not None else doubt_about(luma.pixels.shape, axes)
+        for reason in filter(None, (doubt, uneven_spacing(engine.spec, luma.spacing))):
+            warn(reason)
         if is_lazy(luma.pixels):
             from texturegpu.engine.chunked import lazy_maps
 
@@ -188,15 +193,15 @@ def maps_of(
         return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers, luma.georeference, labels)
 
 
-def _arranged(luma: Luma, mask: Any, channel_axis: int | None, warn: Warn) -> tuple[Luma, Any]:
+def _arranged(luma: Luma, mask: Any, channel_axis: int | None, axes: int, warn: Warn) -> tuple[Luma, Any]:
     """The image with its plane last, and the mask as an array that lies on it."""
     from_file, mask = (mask, None) if isinstance(mask, Luma) else (None, as_mask(mask, is_lazy(luma.pixels)))
     if channel_axis is not None:
-        luma, mask = channels_before_plane(luma, mask, channel_axis)
+        luma, mask = channels_before_plane(luma, mask, channel_axis, axes)
     if from_file is not None:
         from texturegpu.io.masks import mask_from_luma
 
-        mask, remarks = mask_from_luma(as_luma(from_file), luma.pixels.shape[-2:], luma.georeference)
+        mask, remarks = mask_from_luma(as_luma(from_file), luma.pixels.shape[-axes:], luma.georeference)
         for remark in remarks:
             warn(remark.text)
     return luma, mask

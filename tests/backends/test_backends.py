@@ -31,7 +31,7 @@ def test_agrees_with_the_reference(case, fast_backend):
     assert report.passed, str(report)
 
 
-@each([case for case in CASES if case.image.ndim == 2 and not case.heavy])
+@each([case for case in CASES if case.image.ndim == case.spec.axes and not case.heavy])
 def test_tiles_have_the_bits_of_the_whole(case, fast_backend):
     check_tiles(case, fast_backend)
 
@@ -47,7 +47,7 @@ def check_tiles(case, backend):
     (quantizer,) = maps._quantizers
     tiled = np.full_like(maps.array, -7)
     cells = whole(case.spec, case.image.shape)
-    for tile in cells.split(cells.shape[0] * 2 // 5, cells.shape[1] * 3 // 7):
+    for tile in cells.split(*(side * 3 // 7 for side in cells.shape)):
         valid = None if case.mask is None else case.mask[tile.source]
         tiled[(slice(None), *tile.cells)] = engine.tile(case.image[tile.source], valid, tile, quantizer)
     assert_same_bits(tiled, maps.array)
@@ -108,7 +108,7 @@ print(texturegpu.texture_maps(stripes, features="contrast", backend="cpu")["cont
 
 def test_cpu_kernels_stay_inside_their_arrays_with_narrow_vectors_too():
     settings = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    chosen = "size- or reflect-2x3 or window-17 or step-in-one or step-past-window or 257-levels or far-offsets"
+    chosen = "size- or reflect-2x3 or window-17 or step-in-one or step-past-window or 257-levels or far-offsets-masked"
     tests = [f"{__file__}::test_agrees_with_the_reference", "-k", f"cpu and ({chosen})"]
     run = subprocess.run([sys.executable, "-m", "pytest", *tests], env=os.environ | settings, capture_output=True)
     assert run.returncode == 0, run.stdout.decode()

@@ -193,6 +193,36 @@ def _steps():
     yield Case("step-past-image", noise((5, 40)), specs["blocks"])
 
 
+def _volumes():
+    shape, default = (7, 9, 35), Spec(window=(5, 5, 5))
+    image, mask = real("grass", 63, 35).reshape(shape), holes(shape)
+    lesion = np.pad(holes((3, 4, 9)), ((0, 4), (3, 2), (20, 6)))
+    far = [(2, -3, 0), (-1, 0, 4), (0, 1, 1), (-2, 0, 0)]
+    counted = ("contrast", "correlation", *COUNTED)
+    specs = {
+        "default": default,
+        "all-merged": Spec(features="all", window=(3, 2, 4), combine="merged", convention="ibsi", bin_width=30),
+        "far-offsets": Spec(
+            window=(3, 4, 5), offsets=far, symmetric=False, combine="none", border="reflect", levels=256
+        ),
+        "step": Spec(features=counted, window=(4, 3, 3), step=(2, 1, 3), border="reflect", quantize="equal"),
+        "blocks": Spec(features=counted, window=(3, 3, 3), step=(3, 7, 7), combine="merged", levels=4096),
+        "windows": Spec(features=("mean", "asm"), windows=[(2, 2, 2), (9, 3, 6)], border="fill", fill_value=-1),
+        "others": Spec(features=(*DIRECTIONAL, "difference_histogram"), window=(3, 3, 5), levels=4, combine="max"),
+        "two-distances": Spec(features=ADDITIVE, window=(3, 3, 3), distances=(1, 2), combine="range"),
+    }
+    for name, spec in specs.items():
+        yield Case(f"volume-{name}", image, spec, samples=60)
+        yield Case(f"volume-{name}-masked", image, spec, mask, samples=60)
+    for name in "default", "step":
+        yield Case(f"volume-{name}-lesion", image, specs[name], lesion)
+    for shape in (1, 1, 1), (2, 3, 2), (9, 1, 1), (2, 2, 3, 4, 5):
+        yield Case(f"volume-size-{'x'.join(map(str, shape))}", noise(shape, 0, 3000, np.uint16), default, samples=40)
+    yield Case("volume-strided", noise((12, 9, 8), 0, 1, np.float32).T[::-1, :, ::2], default, samples=40)
+    deep = sixteen_bit(features=counted, window=(40, 20, 70), step=(8, 8, 16), offsets=far[:2])
+    yield Case("volume-large-window", noise((16, 8, 32), 0, 65536, np.uint16), deep, heavy=True)
+
+
 def _wide_sums():
     shape = (20, 40)
     images = {"bright": bright(shape), "extremes": extremes(shape), "patchwork": patchwork(*shape, 65535, np.uint16)}
@@ -252,6 +282,7 @@ CASES = [
     *_types_and_levels(),
     *_features_and_offsets(),
     *_steps(),
+    *_volumes(),
     *_wide_sums(),
     *_largest_windows(),
 ]

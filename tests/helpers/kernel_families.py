@@ -21,6 +21,9 @@ KERNEL_FAMILIES = {
     "block-direct": Spec(features=_WITH_PEAK, window=(5, 70), step=(11, 7), levels=16, combine="range"),
     "block-hashed": Spec(features=("asm", "imc1", "max_probability"), levels=4096, window=(3, 66), step=(7, 5)),
     "block-in-global-memory": Spec(features=_WITH_PEAK, levels=4096, window=120, step=(30, 50), angles=(45,)),
+    "histograms-volume": Spec(window=(3, 4, 5), step=(2, 1, 1)),
+    "matching-volume": Spec(features=_WITH_PEAK, window=(3, 3, 3), levels=256, offsets=[(-1, 0, 1), (0, 1, 0)]),
+    "block-volume": Spec(features=_WITH_PEAK, window=(2, 3, 66), step=(1, 7, 5), combine="merged", border="reflect"),
     "directional": Spec(features=("orientation", "anisotropy", "difference_histogram"), levels=20, window=(4, 9)),
 }
 
@@ -34,8 +37,8 @@ def run_at_awkward_sizes():
     for name, spec in KERNEL_FAMILIES.items():
         engine = Engine(spec, "cuda")
         for shape in (1, 1), (3, 2), (2, 5, 129), (33, 257):
-            maps_of(engine, random.integers(0, 256, shape, np.uint8))
-        strided = cupy.asarray(random.uniform(0, 4000, (70, 131)).astype(np.float32))[::-1, ::2]
+            maps_of(engine, random.integers(0, 256, (3, *shape)[3 - spec.axes :], np.uint8))
+        strided = cupy.asarray(random.uniform(0, 4000, (4, 70, 131)[-spec.axes :]).astype(np.float32))[..., ::-1, ::2]
         engine.moments(Luma(strided), random.random(strided.shape) > 0.2, warnings.warn)
         print(name, "ran", flush=True)
 

@@ -15,8 +15,8 @@ from texturegpu.features import FEATURES
 from texturegpu.grid import Tile, whole
 from texturegpu.luma import Luma
 from texturegpu.maps import Maps
-from texturegpu.quantize import Quantizer, fit_quantizer, fixed_quantizer
-from texturegpu.spec import Spec
+from texturegpu.quantize import Quantizer, fit_quantizer, fixed_quantizer, survey
+from texturegpu.spec import Spec, for_volumes
 from texturegpu.spec.bands import Band, common_bands
 from texturegpu.spec.settings import Shape
 
@@ -29,7 +29,7 @@ class Worst:
 
     error: float  # in tolerances, so 1 is the most allowed; infinite where only one of the two is NaN
     band: str
-    cell: tuple[int, ...]  # any batch indices, then row and column
+    cell: tuple[int, ...]  # any batch indices, then the place
     found: float
     exact: float
 
@@ -68,7 +68,7 @@ class Expected:
     shape: tuple[int, ...]  # of the maps
     bands: tuple[Band, ...]
     quantizers: list[Quantizer]  # one for each plane
-    cells: np.ndarray  # (cells, 3): plane, row and column
+    cells: np.ndarray  # (cells, 1 + axes): the plane or volume, and the place in it
     exact: np.ndarray  # (cells, bands)
     tolerance: np.ndarray  # (cells, bands)
 
@@ -76,9 +76,13 @@ class Expected:
         """Compare a NumPy or CuPy array of maps. Only the chosen cells leave the card."""
         if array.shape != self.shape:
             raise ValueError(f"maps of shape {array.shape} are not of this image and Spec, which give {self.shape}")
-        planes, rows, columns = self.cells.T
-        stacked = array.reshape(math.prod(self.shape[:-3]), *self.shape[-3:])
-        return self.check_cells(to_host(stacked[planes, :, rows, columns]))
+        planes, *places = self.cells.T
+        stacked = array.reshape(math.prod(self._batch), *self.shape[len(self._batch) :])
+        return self.check_cells(to_host(stacked[planes, :, *places]))
+
+    @property
+    def _batch(self) -> tuple[int, ...]:
+        return self.shape[: -self.cells.shape[1]]
 
     def check_cells(self, found: np.ndarray) -> Report:
         """Compare the values at the chosen cells, shaped like `exact`."""
@@ -89,7 +93,7 @@ class Expected:
         worst = {}
         for feature in dict.fromkeys(features.tolist()):
             cell, band = np.unravel_index(np.where(features == feature, errors, -1).argmax(), errors.shape)
-            place = (*np.unravel_index(self.cells[cell, 0], self.shape[:-3]), *self.cells[cell, 1:])
+            place = (*np.unravel_index(self.cells[cell, 0], self._batch), *self.cells[cell, 1:])
             error, *values = (float(each[cell, band]) for each in (errors, found, self.exact))
             worst[feature] = Worst(error, self.bands[band].name, tuple(map(int, place)), *values)
         return Report(worst, len(self.cells), int(np.count_nonzero(~np.isnan(self.exact).all(axis=1))))
@@ -105,11 +109,15 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
     if samples is not None and samples < 1:
         raise WrongArgument("samples", samples, "give a whole number from 1 up")
     luma = image if isinstance(image, Luma) else Luma(image)
+    spec = spec if luma.spacing is None else for_volumes(spec)
     reference = ReferenceBackend(spec)
-    planes = reference.adopt(as_planes(luma, mask))
+    planes = reference.adopt(as_planes(luma, mask, spec.axes))
     tile = whole(spec, planes.pixels.shape[1:])
-    fixed, surveys = fixed_quantizer(spec, luma.pixels.dtype, luma.full_scale), enumerate(reference.survey(planes))
-    quantizers = [fixed or fit_quantizer(spec, found, partial(reference.select, planes[at])) for at, found in surveys]
+    quantizers = [
+        fixed_quantizer(spec, luma.pixels.dtype, luma.full_scale)
+        or fit_quantizer(spec, survey(spec, [(plane.pixels, plane.valid)]), partial(reference.select, plane))
+        for plane in map(planes.__getitem__, range(len(planes.pixels)))
+    ]
     all_bands = common_bands(spec, [each.levels for each in quantizers])
     cells = _sample_cells(len(planes.pixels), tile.shape, samples)
     exact, tolerance = np.empty((2, len(cells), len(all_bands)))
@@ -119,7 +127,7 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
     if spec.border == "fill":
         filled = _leaves_image(spec, cells[:, 1:], planes.pixels.shape[1:], all_bands)
         exact[filled], tolerance[filled] = np.float32(spec.fill_value), 0
-    shape = (*luma.pixels.shape[:-2], len(all_bands), *tile.shape)
+    shape = (*luma.pixels.shape[: -spec.axes], len(all_bands), *tile.shape)
     return Expected(shape, all_bands, quantizers, cells, exact, tolerance)
 
 
@@ -129,14 +137,15 @@ def _sample_cells(planes: int, shape: Shape, samples: int | None) -> np.ndarray:
     if samples is None or samples >= size.prod():
         return np.argwhere(np.ones(size, bool))
     last = size - 1
-    fixed = [size // 2, 0 * last, last, last * (0, 0, 1), last * (1, 1, 0)]
+    along_x = np.arange(len(size)) == len(shape)
+    fixed = [size // 2, 0 * last, last, last * along_x, last * ~along_x]
     chosen = dict.fromkeys(tuple(cell) for cell in fixed[:samples])
     random = np.random.default_rng(0)
     draws = 0
     while len(chosen) < samples:
         cell = random.integers(size)
         if draws % 4 == 0:
-            axis, end = divmod(draws // 4 % 4, 2)
+            axis, end = divmod(draws // 4 % (2 * len(shape)), 2)
             cell[1 + axis] = end * last[1 + axis]
         chosen[tuple(cell)] = None
         draws += 1

@@ -18,7 +18,10 @@ _MOST_GROUPS_IN_FLOAT32 = 16  # a longer sum of floats loses bits
 
 @dataclass(frozen=True)
 class Job:
-    """The offsets come in groups. Each group pools its pairs into one matrix; `combine` works across the groups."""
+    """The offsets come in groups. Each group pools its pairs into one matrix; `combine` works across the groups.
+
+    Windows, steps and offsets have three axes: a plane is a volume of depth 1.
+    """
 
     features: tuple[Feature, ...]
     window: Shape
@@ -77,11 +80,13 @@ def jobs_for(spec: Spec, levels: int) -> tuple[PlacedJob, ...]:
     placed, counting = [], (level_bits(levels), spec.symmetric, spec.convention == "ibsi")
     for family, features in by_family(spec.features).items():
         offsets, combine = family.offsets(spec.all_offsets, spec.distances), family.combine(spec.combine)
+        offsets = tuple((0, *offset)[-3:] for offset in offsets)
         groups = (offsets,) if combine == "merged" else tuple((offset,) for offset in offsets)
         combine = "none" if len(groups) == 1 and combine != "range" else combine
         for number, window in enumerate(spec.all_windows):
             for run in _runs(features, family.bins(levels)):
-                job = Job(tuple(feature for feature, _ in run), window, spec.step, groups, combine, *counting)
+                sides, step = (1, *window)[-3:], (1, *spec.step)[-3:]
+                job = Job(tuple(feature for feature, _ in run), sides, step, groups, combine, *counting)
                 placed.append(PlacedJob(job, tuple(first_bands[*each, number] for each in run), run[0][1] or 0))
     return tuple(placed)
 

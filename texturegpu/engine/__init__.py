@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.arrays import Planes, TooLarge, is_on_device, moved_beside
+from texturegpu.arrays import Planes, TooLarge, is_on_device, moved_beside, to_host
 from texturegpu.backends import open_backend
 from texturegpu.backends.base import Backend, Repeater
 from texturegpu.backends.moments import Moments
@@ -16,7 +16,7 @@ from texturegpu.errors import WrongArgument
 from texturegpu.grid import Tile, whole
 from texturegpu.luma import Luma
 from texturegpu.quantize import Quantizer, Survey, explicit_range, fit_quantizer, fixed_quantizer, poor_fit
-from texturegpu.spec import Spec
+from texturegpu.spec import Spec, for_volumes
 from texturegpu.spec.bands import band_names, bands, common_bands
 from .inputs import as_planes, check_out
 
@@ -59,6 +59,11 @@ class Engine:
         self.options: dict[str, Any] = {"backend": backend, "device": device, "threads": threads}
         self.backend = backend if isinstance(backend, Backend) else open_backend(spec, backend, device, threads)
         self._known: dict[object, _Known] = {}
+
+    @cached_property
+    def for_volumes(self) -> "Engine":
+        """The engine for what is known to be a volume, under a window of two sides too."""
+        return self if self.spec.axes == 3 else Engine(for_volumes(self.spec), **self.options)
 
     def maps(self, luma: Luma, mask: Any, warn: Warn, quantizer: Quantizer | None = None, out: Any = None) -> Computed:
         """The maps of NumPy or CuPy pixels with any leading axes."""
@@ -108,7 +113,12 @@ class Engine:
     def tile(self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer) -> np.ndarray:
         """The (bands, rows, columns) maps of one tile, from the pixels `image[tile.source]`."""
         with self.backend.session(pixels):
-            return self._tile(self.backend.adopt(as_planes(Luma(pixels, valid))), tile, quantizer, on_device=False)
+            return self._tile(
+                self.backend.adopt(as_planes(Luma(pixels, valid), axes=self.spec.axes)),
+                tile,
+                quantizer,
+                on_device=False,
+            )
 
     def moments(self, luma: Luma, mask: Any, warn: Warn, quantizer: Quantizer | None = None) -> Pooled:
         """Of one plane's maps, which are never all in memory, nor leave the card."""
@@ -123,22 +133,29 @@ class Engine:
     ) -> dict[str, Moments]:
         """The moments of each band of `self.tile(...)`."""
         with self.backend.session(pixels):
-            return self._moments(self.backend.adopt(as_planes(Luma(pixels, valid))), tile, quantizer)
+            return self._moments(
+                self.backend.adopt(as_planes(Luma(pixels, valid), axes=self.spec.axes)), tile, quantizer
+            )
 
     def _fit(
         self, luma: Luma, mask: Any, given: Quantizer | None
     ) -> tuple[Planes, tuple[Quantizer, ...], list[Survey] | None]:
         """The planes, their quantizers, and their surveys unless those can wait until the kernels are on their way."""
-        planes = as_planes(luma, mask)
+        planes = as_planes(luma, mask, self.spec.axes)
         fixed = given or fixed_quantizer(self.spec, luma.pixels.dtype, luma.full_scale)
         if fixed and luma.pixels.dtype.kind != "f":
             return self.backend.adopt(planes, read_once=self._sampling_can_do(planes)), (fixed,), None
         planes = self.backend.adopt(planes)
-        surveys = self.backend.survey(planes)
+        surveys = self._survey(planes)
         if fixed:
             return planes, (fixed,), surveys
         selectors = (lambda ranks, at=at: self.backend.select(planes[at], ranks) for at in range(len(surveys)))
         return planes, tuple(map(partial(fit_quantizer, self.spec), surveys, selectors)), surveys
+
+    def _survey(self, planes: Planes) -> list[Survey]:
+        if self.spec.axes == 2:
+            return self.backend.survey(planes)
+        return [sum(self.backend.survey(planes[index]), Survey()) for index in range(len(planes.pixels))]
 
     def _sampling_can_do(self, planes: Planes) -> bool:
         """With no range to clip, the one question is whether a plane has two levels; a few rows nearly always show."""
@@ -149,10 +166,10 @@ class Engine:
     ) -> None:
         """Warn, once for a batch, about the first plane that its levels do not suit."""
         if surveys is None and self._sampling_can_do(planes):
-            samples = self.backend.survey(planes[:, ::_SAMPLED_ROW_STEP])
+            samples = self._survey(planes[..., ::_SAMPLED_ROW_STEP, :])
             if all(each.count and not quantizers[0].share_a_level(each.least, each.greatest) for each in samples):
                 return
-        surveys = surveys or self.backend.survey(planes)
+        surveys = surveys or self._survey(planes)
         for index, found in enumerate(surveys):
             if reason := poor_fit(quantizers[index % len(quantizers)], found):
                 warn(f"plane {index}: {reason}" if len(surveys) > 1 else reason)
@@ -166,10 +183,7 @@ class Engine:
     def _moments(self, planes: Planes, tile: Tile, quantizer: Quantizer) -> dict[str, Moments]:
         names = band_names(self.spec, quantizer.levels)
         pooled = [Moments()] * len(names)
-        cells = _POOLED_VALUES // len(pooled)
-        pending = list(
-            tile.split(*(cells // max(math.prod(tile.shape[axis + 1 :]), 1) for axis in range(len(tile.shape))))
-        )
+        pending = list(tile.split_by_size(_POOLED_VALUES // len(pooled)))
         while pending:
             part = pending.pop()
             try:
@@ -192,7 +206,12 @@ class Engine:
             all_valid = all(each.count == math.prod(span.size for span in tile.spans) for each in surveys)
         else:
             all_valid = planes.valid is None and planes.pixels.dtype.kind != "f"
-        if len({each.levels for each in quantizers}) == 1:
+        if (part := _around_the_valid(planes, tile)) is not tile:
+            maps = self.backend.empty((*out.shape[:2], *part.shape), is_on_device(out))
+            self._compute(planes[:, *part.source_in(tile)], part, quantizers, maps)
+            out.fill(math.nan)
+            out[:, :, *part.cells_in(tile)] = maps
+        elif len({each.levels for each in quantizers}) == 1:
             self.backend.compute(planes, tile, quantizers, out, all_valid=all_valid)
         else:
             for index, quantizer in enumerate(quantizers):
@@ -206,6 +225,19 @@ class Engine:
             own = [index for index, band in enumerate(bands(self.spec, levels)) if band.window_number == number]
             for run, rim in product(own if self.spec.windows else [slice(None)], tile.rims(window)):
                 out[:, run, *rim] = self.spec.fill_value
+
+
+def _around_the_valid(planes: Planes, tile: Tile) -> Tile:
+    """The part of a volume's tile that can have values, if that is small. Most masks of a scan are."""
+    if planes.valid is None or len(tile.spans) < 3:
+        return tile
+    along_rows = planes.valid.any(axis=(0, 3))
+    spans, is_dense = [], all(span.step == 1 for span in tile.spans)
+    for span, kept in zip(tile.spans, (along_rows.any(1), along_rows.any(0), planes.valid.any((0, 1, 2))), strict=True):
+        found = np.flatnonzero(to_host(kept)) + span.source.start
+        start, stop = (int(found[0]), int(found[-1]) + 1) if found.size else (0, 0)
+        spans.append(span.around(start, stop, 0 if is_dense else span.window))
+    return part if 2 * math.prod((part := Tile(tuple(spans))).shape) < math.prod(tile.shape) else tile
 
 
 def _address(on_card: Any) -> int:

@@ -25,7 +25,7 @@ _engine = lru_cache(8)(Engine)  # each process opens its own, and keeps it for t
 def lazy_maps(engine: Engine, image: da.Array, mask: Any, warn: Warn) -> Computed:
     """Nothing is computed here but levels that depend on the data."""
     spec = engine.spec
-    arrays = _chunked_alike(image, mask)
+    arrays = _chunked_alike(image, mask, spec.axes)
     if fixed := fixed_quantizer(spec, image.dtype):
         quantizers = [fixed]
     else:
@@ -37,13 +37,13 @@ def lazy_maps(engine: Engine, image: da.Array, mask: Any, warn: Warn) -> Compute
     return Computed(_graph(spec, options, arrays, quantizers, len(names)), names, tuple(quantizers))
 
 
-def _chunked_alike(image: da.Array, mask: Any) -> list[da.Array]:
+def _chunked_alike(image: da.Array, mask: Any, axes: int) -> list[da.Array]:
     """The image and, if there is one, the mask, in the same chunks, none of them empty."""
     for name, array in ("image", image), ("mask", mask):
         if array is not None and math.isnan(array.size):
             raise ValueError(f"{name} of shape {array.shape} is not allowed: call its compute_chunk_sizes() first")
     stand_in = np.broadcast_to(np.zeros((), image.dtype), image.shape)  # for the Engine's checks, without the values
-    as_planes(Luma(stand_in), None if mask is None else np.broadcast_to(True, mask.shape))
+    as_planes(Luma(stand_in), None if mask is None else np.broadcast_to(True, mask.shape), axes)
     image = image.rechunk(tuple(tuple(filter(None, sizes)) or (0,) for sizes in image.chunks))
     if mask is None:
         return [image]
@@ -59,37 +59,37 @@ def _filled(mask: Any) -> Any:
 
 def _fit(spec: Spec, arrays: list[da.Array]) -> tuple[list[Quantizer], list[Survey]]:
     """The quantizer and survey of each whole plane."""
-    surveys = _sum_over_chunks(lambda *patch: survey(spec, [patch]), arrays)
+    surveys = _sum_over_chunks(lambda *patch: survey(spec, [patch]), arrays, spec.axes)
     quantizers = []
-    for index, found in zip(np.ndindex(arrays[0].shape[:-2]), surveys, strict=True):
+    for index, found in zip(np.ndindex(arrays[0].shape[: -spec.axes]), surveys, strict=True):
         histogram = partial(_histogram, [array[index] for array in arrays])
         quantizers.append(fit_quantizer(spec, found, partial(ranks.select, found=found, histogram_of_all=histogram)))
     return quantizers, surveys
 
 
 def _histogram(plane: list[da.Array], cuts: np.ndarray) -> ranks.BinCounts:
-    return _sum_over_chunks(partial(ranks.histogram, cuts), plane)[0]
+    return _sum_over_chunks(partial(ranks.histogram, cuts), plane, plane[0].ndim)[0]
 
 
-def _sum_over_chunks(measure: Callable[..., Any], arrays: list[da.Array]) -> list[Any]:
+def _sum_over_chunks(measure: Callable[..., Any], arrays: list[da.Array], axes: int) -> list[Any]:
     """For each plane, the sum of `measure(pixels, valid)` over its chunks. This computes."""
     image = arrays[0]
-    chunks = (*image.chunks[:-2], *((1,) * count for count in image.numblocks[-2:]))
+    chunks = (*image.chunks[:-axes], *((1,) * count for count in image.numblocks[-axes:]))
     meta = np.empty((0,) * image.ndim, object)
-    measures = da.map_blocks(partial(_measure_planes, measure), *arrays, chunks=chunks, meta=meta)
-    return measures.sum(axis=(-2, -1), keepdims=True).compute().ravel().tolist()
+    measures = da.map_blocks(partial(_measure_planes, measure, axes), *arrays, chunks=chunks, meta=meta)
+    return measures.sum(axis=tuple(range(-axes, 0)), keepdims=True).compute().ravel().tolist()
 
 
-def _measure_planes(measure: Callable[..., Any], pixels: Any, mask: Any = None) -> np.ndarray:
-    measures = [measure(plane.pixels, plane.valid) for plane in _planes(pixels, mask)]
-    return np.array(measures, object).reshape(*pixels.shape[:-2], 1, 1)
+def _measure_planes(measure: Callable[..., Any], axes: int, pixels: Any, mask: Any = None) -> np.ndarray:
+    measures = [measure(plane.pixels, plane.valid) for plane in _planes(pixels, mask, axes)]
+    return np.array(measures, object).reshape(*pixels.shape[:-axes], *[1] * axes)
 
 
 def _graph(
     spec: Spec, options: dict[str, Any], arrays: list[da.Array], quantizers: Sequence[Quantizer], bands: int
 ) -> da.Array:
     image = arrays[0]
-    axes = len(spec.step)
+    axes = spec.axes
     everything, batch = whole(spec, image.shape[-axes:]), image.shape[:-axes]
     if 0 in (shape := (*batch, bands, *everything.shape)):
         return da.empty(shape, dtype=np.float32, chunks=-1)
@@ -129,12 +129,12 @@ def _maps_of_chunk(
     spec: Spec, options: dict[str, Any], tiles: np.ndarray, quantizers: np.ndarray, pixels: Any, mask: Any = None
 ) -> np.ndarray:
     engine = _engine(spec, **options)
-    planes = zip(_planes(pixels, mask), quantizers.flat, strict=True)
+    planes = zip(_planes(pixels, mask, spec.axes), quantizers.flat, strict=True)
     maps = [engine.tile(plane.pixels, plane.valid, tiles.item(), quantizer) for plane, quantizer in planes]
-    return (maps[0] if len(maps) == 1 else np.stack(maps)).reshape(*pixels.shape[:-2], *maps[0].shape)
+    return (maps[0] if len(maps) == 1 else np.stack(maps)).reshape(*pixels.shape[: -spec.axes], *maps[0].shape)
 
 
-def _planes(pixels: Any, mask: Any) -> list[Planes]:
+def _planes(pixels: Any, mask: Any, axes: int) -> list[Planes]:
     """The planes of one chunk, in host memory."""
-    stack = as_planes(Luma(pixels), mask).on_host()
+    stack = as_planes(Luma(pixels), mask, axes).on_host()
     return [stack[index] for index in range(len(stack.pixels))]

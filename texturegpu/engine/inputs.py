@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -10,16 +11,18 @@ import numpy as np
 from texturegpu.arrays import Planes, is_on_device, moved_beside
 from texturegpu.errors import WrongArgument
 from texturegpu.luma import Luma
+from texturegpu.spec import Spec
 
 
-def as_planes(luma: Luma, mask: Any = None) -> Planes:
-    """The image as a stack of planes, with one boolean stack for all that marks pixels invalid."""
+def as_planes(luma: Luma, mask: Any = None, axes: int = 2) -> Planes:
+    """The image as a stack of planes or volumes, with one boolean stack for all that marks pixels invalid."""
     pixels, given = luma.pixels, luma.pixels.shape
     if pixels.dtype.kind not in "biuf":
         raise ValueError(f"image of type {pixels.dtype} is not allowed: give booleans, integers or real floats")
-    if len(given) < 2:
-        raise ValueError(f"image of shape {given} is not allowed: give (H, W), or (..., H, W) for a batch")
-    if 0 in given[-2:]:
+    if len(given) < axes:
+        sides, why = ("H, W", "") if axes == 2 else ("D, H, W", "under a window of three sides, ")
+        raise ValueError(f"image of shape {given} is not allowed: {why}give ({sides}), or (..., {sides}) for a batch")
+    if 0 in given[-axes:]:
         raise ValueError(f"image of shape {given} is not allowed: give a plane with at least one pixel")
     masks = [each for each in (luma.valid, mask) if each is not None]
     if isinstance(pixels, np.ma.MaskedArray):
@@ -27,7 +30,7 @@ def as_planes(luma: Luma, mask: Any = None) -> Planes:
         pixels = np.asarray(pixels.data)
     if pixels.itemsize > 8:  # levels are found in float64
         pixels = pixels.astype(np.float64)
-    shape = (math.prod(given[:-2]), *given[-2:])
+    shape = (math.prod(given[:-axes]), *given[-axes:])
     if not masks:
         return Planes(pixels.reshape(shape))
     valid = reduce(operator.and_, (_as_mask(each, pixels) for each in masks))
@@ -45,6 +48,17 @@ def _as_mask(mask: Any, pixels: Any) -> Any:
     if mask.dtype.kind != "b":
         mask = (mask != 0) & ~np.isnan(mask) if mask.dtype.kind == "f" else mask != 0
     return moved_beside(pixels, mask)
+
+
+def uneven_spacing(spec: Spec, spacing: Sequence[float] | None) -> str | None:
+    """A warning, if a window spans axes whose spacings differ over twofold."""
+    spanned = list(spacing or [1])[-2 if spec.axes == 2 or max(spec.all_windows)[0] == 1 else -3 :]
+    if max(spanned) <= 2 * min(spanned):
+        return None
+    return (
+        f"the window spans axes whose spacings are {' × '.join(f'{each:g}' for each in spanned)}, so its offsets "
+        "differ much in length; resample with spacing (--spacing), or give a window of two sides"
+    )
 
 
 def check_out(out: Any, shape: tuple[int, ...], pixels: Any, mask: Any) -> None:

@@ -4,17 +4,15 @@ import math
 from collections.abc import Sequence
 
 from .expressions import Int, Real, atan2, if_positive, minimum, sqrt, variable
-from .family import Family, Feature, Offsets, offsets_at
+from .family import ANGLES, Family, Feature, Offsets, offsets_at
 from .pairs import Pairs
-
-ANGLES = (0, 45, 90, 135)
 
 
 class _Directional(Family):
     """Its formulas see the four directions pooled in one window, and take them apart by the variable "offset"."""
 
     def offsets(self, asked: Offsets, distances: Sequence[int]) -> Offsets:
-        return offsets_at(distances[:1], ANGLES)
+        return offsets_at(distances[:1], ANGLES, len(asked[0]))
 
     def combine(self, asked: str) -> str:
         return "merged"

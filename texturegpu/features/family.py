@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import product
 
 from .expressions import Number
 from .pairs import Pairs
 
 MAX_LEVELS = 65536
+ANGLES = (0, 45, 90, 135)
 Offsets = tuple[tuple[int, ...], ...]
 _UNIT_OFFSETS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))  # at 0°, 45°, ... 315°
 
@@ -47,7 +49,8 @@ class Family:
         return (None,)
 
 
-def offsets_at(distances: Iterable[int], angles: Iterable[int]) -> Offsets:
-    """The (dy, dx) of every angle at each distance."""
-    units = [_UNIT_OFFSETS[angle // 45 % 8] for angle in angles]
-    return tuple((dy * distance, dx * distance) for distance in distances for dy, dx in units)
+def offsets_at(distances: Iterable[int], angles: Iterable[int], axes: int = 2, across_slices: bool = False) -> Offsets:
+    """The ([dz,] dy, dx) of every angle at each distance, and then perhaps of the nine directions to the next slice."""
+    units = [(0, *_UNIT_OFFSETS[angle // 45 % 8])[-axes:] for angle in angles]
+    units += product([1], (-1, 0, 1), (-1, 0, 1)) if across_slices else ()
+    return tuple(tuple(part * distance for part in unit) for distance in distances for unit in units)

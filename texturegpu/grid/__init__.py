@@ -3,6 +3,7 @@
 Threads, card memory, streamed files and Dask all split their work with this.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -29,6 +30,14 @@ class Tile:
     @cached_property
     def _hash(self) -> int:
         return hash(self.spans)
+
+    def stacked(self, count: int = 1) -> "Tile":
+        """A plane's tile in each of so many planes, as a volume's."""
+        return Tile((Span(count, 0, count, 1, 1, self.rows.reflect), *self.spans))
+
+    @property
+    def slices(self) -> Span:
+        return self.spans[-3]
 
     @property
     def rows(self) -> Span:
@@ -57,6 +66,10 @@ class Tile:
     def split(self, *most: int) -> Iterator["Tile"]:
         """Tiles of at most this many cells along each axis that cover this one, in C order."""
         return map(Tile, product(*(span.split(max(size, 1)) for span, size in zip(self.spans, most, strict=True))))
+
+    def split_by_size(self, cells: int) -> Iterator["Tile"]:
+        """Tiles of at most so many cells, which are whole along as many of the last axes as can be."""
+        return self.split(*(cells // max(math.prod(self.shape[axis + 1 :]), 1) for axis in range(len(self.shape))))
 
     def cells_in(self, outer: "Tile") -> Slices:
         """`cells`, counted from the corner of a tile that holds this one."""

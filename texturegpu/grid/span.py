@@ -65,6 +65,11 @@ class Span:
         first = min(max(-(first_pixel // self.step), 0), self.count)
         return slice(first, min(max((self.size - window - first_pixel) // self.step + 1, first), self.count))
 
+    def around(self, start: int, stop: int, margin: int) -> "Span":
+        """The cells within `margin` of these pixels; one at least."""
+        first = min(max((start - margin) // self.step, self.start), self.stop - 1)
+        return self.part(first, max(min(-(-(stop + margin) // self.step), self.stop), first + 1))
+
     def part(self, start: int, stop: int) -> "Span":
         return Span(self.size, start, stop, self.step, self.window, self.reflect)
 

@@ -14,11 +14,18 @@ _MOST_COLOURS, _MOST_USUAL_BANDS = 4, 16
 _LEAST_SCENE = 50  # below this side, as many planes as rows is too often chance
 
 
-def doubt_about(shape: tuple[int, ...]) -> str | None:
-    """Why the last two axes are probably not the plane, if so. A single colour image is refused."""
+def doubt_about(shape: tuple[int, ...], axes: int = 2) -> str | None:
+    """Why the last axes are probably not the plane or volume, if so. A single colour image is refused."""
     if len(shape) < 3:
         return None
     *_, height, width, last = shape
+    if axes == 3:
+        is_odd = 0 < last <= _MOST_COLOURS and min(height, width) >= _LEAST_SCENE // 2
+        return (
+            f"image of shape {shape} looks channels-last, but its last axis is taken for x; {_REMEDY}"
+            if is_odd
+            else None
+        )
     if len(shape) == 3 and last in (3, 4):
         allowed = f"{_REMEDY}; for a batch of narrow planes, give channel_axis=0"
         raise ValueError(f"image of shape {shape} is not allowed, as it looks like colour: {allowed}")
@@ -43,21 +50,25 @@ def channels_last(shape: tuple[int, ...]) -> str:
     )
 
 
-def checked_axis(channel_axis: Any, ndim: int) -> int:
-    if not (ndim > 2 and is_integer(channel_axis) and -ndim <= channel_axis < ndim):
-        allowed = f"give a whole number from {-ndim} to {ndim - 1}" if ndim > 2 else "the image is a single plane"
+def checked_axis(channel_axis: Any, ndim: int, axes: int) -> int:
+    if not (ndim > axes and is_integer(channel_axis) and -ndim <= channel_axis < ndim):
+        allowed = (
+            f"give a whole number from {-ndim} to {ndim - 1}"
+            if ndim > axes
+            else "the image is a single plane or volume"
+        )
         raise WrongArgument("channel_axis", channel_axis, allowed)
     return int(channel_axis)
 
 
-def channels_before_plane(luma: Luma, mask: Any, channel_axis: Any) -> tuple[Luma, Any]:
+def channels_before_plane(luma: Luma, mask: Any, channel_axis: Any, axes: int) -> tuple[Luma, Any]:
     """With that axis as the last of the batch. A mask that lacks it serves every channel."""
     ndim = luma.pixels.ndim
-    axis = checked_axis(channel_axis, ndim)
+    axis = checked_axis(channel_axis, ndim, axes)
 
     def moved(array: Any) -> Any:
-        if array is None or not 2 < array.ndim <= ndim:
+        if array is None or not axes < array.ndim <= ndim:
             return array
-        return np.moveaxis(array, axis, -3) if array.ndim == ndim else array[..., None, :, :]
+        return np.moveaxis(array, axis, -axes - 1) if array.ndim == ndim else array[..., None, *[slice(None)] * axes]
 
     return replace(luma, pixels=moved(luma.pixels), valid=moved(luma.valid)), moved(mask)

@@ -30,16 +30,18 @@ class Labels:
     coords: Any
 
 
-def with_plane_last(image: Any, channel_axis: Any) -> tuple[Any, bool]:
-    """The DataArray with its plane as the last two dimensions, and whether a name or `channel_axis` told which."""
-    channel = () if channel_axis is None else (image.dims[checked_axis(channel_axis, image.ndim)],)
+def with_plane_last(image: Any, channel_axis: Any, axes: int) -> tuple[Any, bool]:
+    """The DataArray with its plane or volume last, and whether a name or `channel_axis` told which that is."""
+    channel = () if channel_axis is None else (image.dims[checked_axis(channel_axis, image.ndim, axes)],)
     others = [dim for dim in image.dims if dim not in channel]
     by_name = {str(dim).lower(): dim for dim in others}
     named = next(([by_name[y], by_name[x]] for y, x in _PLANES if y in by_name and x in by_name), None)
+    if named and axes == 3:  # the depth is z, or else the last of the other dimensions
+        named = [*([by_name["z"]] if "z" in by_name else [dim for dim in others if dim not in named][-1:]), *named]
     is_by_bands = image.ndim > 2 and str(image.dims[-1]).lower().removesuffix("s") in _CHANNELS
-    if is_by_bands and not (named or channel or doubt_about(image.shape)):  # a doubtful shape is warned of later
+    if is_by_bands and not (named or channel or doubt_about(image.shape, axes)):  # a doubtful shape is warned of later
         warn(channels_last(image.shape))
-    return image.transpose(..., *channel, *(named or others[-2:])), bool(named or channel)
+    return image.transpose(..., *channel, *(named or others[-axes:])), bool(named or channel)
 
 
 def pixels_of(image: Any) -> Any:
@@ -69,7 +71,7 @@ def _not_nodata(array: Any) -> Any:
     return reduce(operator.and_, [array.data != value for value in set(values)]) if values else None
 
 
-def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...]) -> Any:
+def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...], axes: int) -> Any:
     """The mask, in the axis order of the DataArray `image`, whose dimensions came as `given_dims`."""
     import xarray
 
@@ -77,7 +79,7 @@ def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...]) -> Any:
         if mask is None or isinstance(mask, Luma) or given_dims == image.dims:
             return mask
         mask = as_mask(mask, may_stay_lazy=True)
-        dims = [dim for dim in given_dims if mask.ndim != 2 or dim in image.dims[-2:]]
+        dims = [dim for dim in given_dims if mask.ndim != axes or dim in image.dims[-axes:]]
         if mask.shape != tuple(image.sizes[dim] for dim in dims):
             raise ValueError(f"mask of shape {mask.shape} is not allowed: give the image's shape, or its plane's")
         return mask.transpose([dims.index(dim) for dim in image.dims if dim in dims])
@@ -90,16 +92,16 @@ def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...]) -> Any:
 
 def labels_of_cells(image: Any, spec: Spec) -> Labels:
     """Each cell has the coordinates of the pixel whose window it is."""
-    axes = zip(image.dims[-2:], image.shape[-2:], spec.step, strict=True)
+    axes = zip(image.dims[::-1], image.shape[::-1], spec.step[::-1], strict=False)
     cells = image.isel({dim: slice(step // 2, size // step * step, step) for dim, size, step in axes})
     if _BAND in cells.dims or _BAND in cells.coords:
         cells = cells.rename({_BAND: f"input_{_BAND}"})
     return Labels(cells.dims, cells.coords.to_dataset().coords)  # without a reference to the pixels
 
 
-def to_xarray(array: Any, names: list[str], labels: Labels | None, attrs: dict[str, Any]) -> Any:
+def to_xarray(array: Any, names: list[str], labels: Labels | None, attrs: dict[str, Any], axes: int) -> Any:
     xarray = import_extra("xarray", "xarray", "to_xarray")
-    labels = labels or Labels((*(f"dim_{axis}" for axis in range(array.ndim - 3)), "y", "x"), {})
-    dims = (*labels.dims[:-2], _BAND, *labels.dims[-2:])
+    labels = labels or Labels((*(f"dim_{axis}" for axis in range(array.ndim - axes - 1)), *"zyx"[-axes:]), {})
+    dims = (*labels.dims[:-axes], _BAND, *labels.dims[-axes:])
     data = as_numpy(array) if tensors.is_tensor(array) else array
     return xarray.DataArray(data, labels.coords, dims, "texture", attrs).assign_coords({_BAND: names})

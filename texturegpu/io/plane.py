@@ -60,7 +60,7 @@ class Plane:
                 labels, labels_valid = self._converted(samples, *spans, as_mask=True)
                 inverted = self.conversion.looks_inverted(distinct_labels(labels))
                 as_mask = MaskReading(self.lossy, (labels, labels_valid), zlib.crc32(pixels.data), inverted)
-        return Luma(pixels, valid, self.full_scale, self.georeference, as_mask)
+        return Luma(pixels, valid, self.full_scale, self.georeference, _as_mask=as_mask)
 
     def _has_faint(self, samples: np.ndarray, pixels: np.ndarray) -> bool:
         """Whether a colour such as (0, 0, 1) has been rounded to no luma."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,12 +10,13 @@ from texturegpu.errors import WrongArgument, suggestion, warn
 from texturegpu.features import by_family, level_limit
 from texturegpu.features.cooccurrence import DEFAULT_FEATURES
 from texturegpu.features.directional import DIRECTIONAL
-from texturegpu.features.family import Offsets, offsets_at
+from texturegpu.features.family import ANGLES, Offsets, offsets_at
 from . import settings as normal
 from .idle import idle_settings
 from .settings import MAX_OFFSETS, Setting, Shape
 
 MAX_BANDS = 2**17
+MAX_PAIRS = 2**28  # in one matrix
 Size = int | Sequence[int]
 
 
@@ -23,14 +24,14 @@ Size = int | Sequence[int]
 class Spec:
     """The features to compute, and the windows, levels and directions to compute them on.
 
-    Values are stored in a normal form: names in lower case, sequences as tuples, sizes as (height, width).
+    Values are stored in a normal form: names in lower case, sequences as tuples, sizes with a number for each axis.
 
     Parameters
     ----------
     features : str or sequence of str
         Feature names, in any letter case. ``"all"`` stands for the 28 co-occurrence features.
-    window : int or (int, int)
-        Side, or (height, width), from 2 to 1024.
+    window : int or sequence of int
+        Side, or (height, width), from 2 to 1024. (depth, height, width) makes the last three axes one volume.
     windows : sequence of windows, optional
         Several windows, in place of `window`.
     levels : int
@@ -43,8 +44,9 @@ class Spec:
         Levels of this width, in place of `levels`.
     distances, angles : sequence of int
         The offsets are every angle at each distance. Angles are multiples of 45°, counter-clockwise on screen.
-    offsets : sequence of (int, int), optional
-        Up to 256 (dy, dx) pairs, in place of `distances` and `angles`.
+        A volume has 13 directions at each distance, and takes no other angles.
+    offsets : sequence of sequences of int, optional
+        Up to 256 of (dy, dx), or in a volume (dz, dy, dx), in place of `distances` and `angles`.
     symmetric : bool
         Count each pair both ways.
     combine : {"mean", "max", "min", "range", "merged", "none"}
@@ -53,7 +55,7 @@ class Spec:
         Cut the window to the image, mirror the image, or write `fill_value` where the window leaves it.
     fill_value : float
         The value for ``border="fill"``.
-    step : int or (int, int)
+    step : int or sequence of int
         The distance between cells. A step equal to the window gives blocks.
     convention : {"skimage", "ibsi"}
         Natural logarithms and levels from 0, or base 2 and levels from 1.
@@ -82,7 +84,7 @@ class Spec:
     quantize: Setting[str, str] = Setting("linear", normal.as_choice)
     bin_width: Setting[float | None, float | None] = Setting(None, normal.as_bin_width)
     distances: Setting[int | Iterable[int], tuple[int, ...]] = Setting((1,), normal.as_distances)
-    angles: Setting[int | Iterable[int], tuple[int, ...]] = Setting((0, 45, 90, 135), normal.as_angles)
+    angles: Setting[int | Iterable[int], tuple[int, ...]] = Setting(ANGLES, normal.as_angles)
     offsets: Setting[Iterable[Size] | None, Offsets | None] = Setting(None, normal.as_offsets)
     symmetric: Setting[bool, bool] = Setting(True, normal.as_flag)
     combine: Setting[str, str] = Setting("mean", normal.as_choice)
@@ -98,13 +100,14 @@ class Spec:
         return spec
 
     def __post_init__(self) -> None:
+        self._settle_axes()
         if self.bin_width is not None and self.quantize == "equal":
             raise WrongArgument("bin_width", self.bin_width, "it cannot go with quantize='equal'")
         most_levels, feature = level_limit(self.features)
         if self.bin_width is None and self.levels > most_levels:
             raise WrongArgument("levels", self.levels, f"{feature} takes at most {most_levels} levels")
         if len(self.all_offsets) > MAX_OFFSETS:
-            allowed = f"with {len(self.angles)} angles they give over {MAX_OFFSETS} offsets, which is the most"
+            allowed = f"they give {len(self.all_offsets)} offsets, and {MAX_OFFSETS} is the most"
             raise WrongArgument("distances", self.distances, allowed)
         band_count = 0
         for family, features in by_family(self.features).items():
@@ -117,6 +120,20 @@ class Spec:
         for idle in idle_settings(self, vars(self).pop("_given")):
             warn(str(idle))
 
+    def _settle_axes(self) -> None:
+        if len(self.step) == 1 or max(self.step) == 1:
+            vars(self)["step"] = self.step[:1] * self.axes
+        for name, parts in ("step", self.step), ("offsets", self.all_offsets[0]):
+            if len(parts) != self.axes:
+                allowed = f"give a number for each side of the window {self.all_windows[0]}"
+                raise WrongArgument(name, getattr(self, name), allowed)
+        if self.axes == 3 and self.angles != ANGLES and not self.offsets:
+            raise WrongArgument("angles", self.angles, "in a volume, give other directions as offsets (dz, dy, dx)")
+        pooled = max(len(self.all_offsets) * (self.combine == "merged"), len(ANGLES))
+        if (most := MAX_PAIRS // pooled) < max(map(math.prod, self.all_windows)):
+            name = "windows" if self.windows else "window"
+            raise WrongArgument(name, getattr(self, name), f"a window holds at most {most:,} voxels here")
+
     def _check_fit(self, name: str, offsets: Offsets) -> None:
         smallest = tuple(map(min, zip(*self.all_windows, strict=True)))
         for offset in offsets:
@@ -126,13 +143,19 @@ class Spec:
 
     @property
     def all_windows(self) -> tuple[Shape, ...]:
-        """The (height, width) of each window in use."""
+        """The sides of each window in use."""
         return self.windows or (self.window,)
+
+    @property
+    def axes(self) -> int:
+        """2 for planes, and 3 for volumes."""
+        return len(self.all_windows[0])
 
     @cached_property
     def all_offsets(self) -> Offsets:
-        """The (dy, dx) of each offset in use, in band order."""
-        return self.offsets or offsets_at(self.distances, self.angles)
+        """The ([dz,] dy, dx) of each offset in use, in band order."""
+        is_deep = self.axes == 3 and max(self.all_windows)[0] > 1
+        return self.offsets or offsets_at(self.distances, self.angles, self.axes, is_deep)
 
     @property
     def directional_offsets(self) -> Offsets:
@@ -171,9 +194,19 @@ class Spec:
         return self._hash
 
     def __repr__(self) -> str:
-        defaults = Spec().to_dict()
+        defaults = Spec().to_dict() | {"step": (1,) * self.axes}
         changed = (f"{name}={value!r}" for name, value in self.to_dict().items() if value != defaults[name])
         return f"Spec({', '.join(changed)})"
 
 
 SETTING_NAMES = tuple(field.name for field in fields(Spec))
+
+
+def for_volumes(spec: Spec) -> Spec:
+    """A Spec of planes as one of volumes, whose windows are one slice deep."""
+    if spec.axes == 3:
+        return spec
+    windows = [(1, *window) for window in spec.all_windows]
+    offsets = [(0, *offset) for offset in spec.all_offsets] if spec.offsets or spec.angles != ANGLES else None
+    sized: dict[str, Any] = {"windows": windows} if spec.windows else {"window": windows[0]}
+    return replace(spec, **sized, step=(1, *spec.step), offsets=offsets)

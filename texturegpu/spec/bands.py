@@ -31,7 +31,7 @@ def bands(spec: Spec, levels: int) -> tuple[Band, ...]:
         for index, (number, window), offset in product(family.bins(levels), enumerate(spec.all_windows), apart):
             name = feature if index is None else f"{feature}_{index}"
             if spec.windows:
-                name += "_w" + "x".join(map(str, window if len(set(window)) > 1 else window[:1]))
+                name += "_w" + "x".join(map(str, window[:1] if window == window[:1] * 2 else window))
             name += "".join(f"_d{axis}{part}" for axis, part in zip("zyx"[-len(offset) :], offset, strict=False))
             taken[name] += 1
             if taken[name] > 1:  # a window or offset was given twice

@@ -127,14 +127,14 @@ def _number(text: str) -> Any:
     return text
 
 
-def _numbers(text: str, between: str, count: int) -> Any:
-    """Exactly `count` numbers, or else the text as it is."""
+def _numbers(text: str, between: str, most: int) -> Any:
+    """From two to `most` numbers, or else the text as it is."""
     numbers = tuple(map(_number, re.split(between, text)))
-    return numbers if len(numbers) == count and not any(isinstance(each, str) for each in numbers) else text
+    return numbers if 2 <= len(numbers) <= most and not any(isinstance(each, str) for each in numbers) else text
 
 
 def _size(text: str) -> Any:
-    return _numbers(text, "[xX×]", 2) if re.search("[xX×]", text) else _number(text)
+    return _numbers(text, "[xX×]", 3) if re.search("[xX×]", text) else _number(text)
 
 
 def _window(text: str) -> Any:
@@ -167,5 +167,5 @@ _LISTS: dict[str, Callable[[str], list[Any]]] = {
     "windows": lambda text: [_size(member) for member in _members(_closed_up(text, "[xX×]"))],
     "distances": lambda text: [_number(member) for member in _members(text)],
     "angles": lambda text: [_number(member) for member in _members(text)],
-    "offsets": lambda text: [_numbers(member, ",", 2) for member in _members(_closed_up(text, ","), r"[;\s]+")],
+    "offsets": lambda text: [_numbers(member, ",", 3) for member in _members(_closed_up(text, ","), r"[;\s]+")],
 }

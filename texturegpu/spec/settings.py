@@ -93,25 +93,35 @@ def as_features(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chosen))
 
 
-def _size(name: str, value: Any, low: int, high: int) -> Shape:
-    sides = _items(value, 2) if isinstance(_plain(value), Iterable) else [_plain(value)] * 2
-    if len(sides) != 2 or not all(_is_whole(side, low, high) for side in sides):
-        raise WrongArgument(name, value, f"give a whole number, or (height, width), from {low} to {high}")
-    return int(sides[0]), int(sides[1])
+def _sides(value: Any, high: int) -> Shape:
+    """One number, or one for each axis; empty if they are not all whole, from 1 to `high`."""
+    sides = _items(value, 3)
+    is_lone = not isinstance(_plain(value), Iterable)
+    return tuple(map(int, sides)) if (len(sides) == 1) == is_lone and all(_is_whole(n, 1, high) for n in sides) else ()
 
 
 def as_window(name: str, value: Any) -> Shape:
-    return _size(name, value, 2, MAX_WINDOW)
+    sides = _sides(value, MAX_WINDOW)
+    if min(sides[-2:], default=0) < 2:
+        allowed = f"give a whole number, or (height, width), from 2 to {MAX_WINDOW}; or (depth, height, width)"
+        raise WrongArgument(name, value, allowed)
+    return sides * 2 if len(sides) == 1 else sides
 
 
 def as_step(name: str, value: Any) -> Shape:
-    return _size(name, value, 1, MAX_STEP)
+    """A lone number stays alone, until the Spec knows its axes."""
+    if not (sides := _sides(value, MAX_STEP)):
+        raise WrongArgument(name, value, f"give a whole number, or one for each axis, from 1 to {MAX_STEP}")
+    return sides
 
 
 def as_windows(name: str, value: Any) -> tuple[Shape, ...]:
     if not (members := _items(value, MAX_WINDOWS)):
         raise WrongArgument(name, value, f"give 1 to {MAX_WINDOWS} windows")
-    return tuple(as_window(name, member) for member in members)
+    windows = tuple(as_window(name, member) for member in members)
+    if len(set(map(len, windows))) > 1:
+        raise WrongArgument(name, value, "give windows that all have two sides, or all three")
+    return windows
 
 
 def as_levels(name: str, value: Any) -> int:
@@ -156,12 +166,13 @@ def as_angles(name: str, value: Any) -> tuple[int, ...]:
 
 def as_offsets(name: str, value: Any) -> tuple[Shape, ...]:
     members = _items(value, MAX_OFFSETS)
-    pairs = [members] if all(map(_is_number, members)) else [_items(member, 2) for member in members]
-    for pair in pairs:
-        if len(pair) != 2 or not all(_is_whole(part, 1 - MAX_WINDOW, MAX_WINDOW - 1) for part in pair) or not any(pair):
-            allowed = f"give 1 to {MAX_OFFSETS} pairs (dy, dx) of whole numbers that fit the window, none (0, 0)"
-            raise WrongArgument(name, value, allowed)
-    return tuple((int(dy), int(dx)) for dy, dx in pairs)
+    offsets = [members] if all(map(_is_number, members)) else [_items(member, 3) for member in members]
+    for parts in offsets:
+        fits = all(_is_whole(part, 1 - MAX_WINDOW, MAX_WINDOW - 1) for part in parts)
+        if not (fits and any(parts) and len(parts) == len(offsets[0]) > 1):
+            allowed = f"give 1 to {MAX_OFFSETS} pairs (dy, dx), or (dz, dy, dx), of whole numbers that fit the window"
+            raise WrongArgument(name, value, f"{allowed}, none (0, 0)")
+    return tuple(tuple(map(int, parts)) for parts in offsets)
 
 
 def as_flag(name: str, value: Any) -> bool:

@@ -10,7 +10,7 @@ from kernel_families import KERNEL_FAMILIES
 
 from texturegpu.arrays import Planes
 from texturegpu.backends.cuda.levels import survey
-from texturegpu.backends.cuda.pipeline import Pipeline, band_moments
+from texturegpu.backends.cuda.pipeline import Pipeline, Stack, band_moments
 from texturegpu.backends.cuda.tuning import Limits, tuning_for
 from texturegpu.grid import whole
 from texturegpu.quantize import Quantizer
@@ -73,7 +73,8 @@ def test_the_kernels_compile(architecture):
         edges = (0.5,) * (spec.levels - 1) if spec.quantize == "equal" else None
         survey(device, planes, None)
         quantizer = Quantizer(spec.levels, 0, 1, edges=edges)
-        Pipeline(device, spec, spec.levels).run(planes, whole(spec, (60, 60)), [quantizer], out, all_valid=False)
+        tile = whole(spec, (60, 60)).stacked() if spec.axes == 2 else whole(spec, (1, 60, 60))
+        Pipeline(device, spec, spec.levels).run(Stack(planes, tile, [quantizer], out), all_valid=False)
     band_moments(device, out[0])
 
     assert {code.name for code in device.codes} == KERNELS

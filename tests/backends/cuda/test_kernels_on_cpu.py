@@ -24,7 +24,7 @@ def test_agrees_with_the_reference(shim, case):
 
 @pytest.mark.parametrize("family", KERNEL_FAMILIES)
 def test_each_kernel_family_agrees_with_the_reference(shim, family):
-    image = real("gravel", 33, 131)
+    image = real("gravel", 33, 131).reshape((3, -1, 131)[-KERNEL_FAMILIES[family].axes :])
     reply = shim.run(KERNEL_FAMILIES[family], image)
     counter = dict(zip(("histograms", "matching", "block"), COUNTERS, strict=True))
     assert counter.get(family.split("-")[0], "sums_in_registers") in reply.kernels

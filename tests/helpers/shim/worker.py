@@ -9,7 +9,7 @@ from shim.device import ShimDevice
 from texturegpu.arrays import Planes
 from texturegpu.backends.base import Backend
 from texturegpu.backends.cuda.levels import readable_type, survey
-from texturegpu.backends.cuda.pipeline import Pipeline, band_moments
+from texturegpu.backends.cuda.pipeline import Pipeline, band_moments, stacks
 from texturegpu.engine import Engine
 from texturegpu.luma import Luma
 from texturegpu.plan import maps_of
@@ -37,7 +37,8 @@ class ShimBackend(Backend):
         return band_moments(self.device, maps)
 
     def compute(self, planes, tile, quantizers, out, *, all_valid=False):
-        Pipeline(self.device, self.spec, quantizers[0].levels).run(planes, tile, quantizers, out, all_valid)
+        for stack in stacks(planes, tile, quantizers, out):
+            Pipeline(self.device, self.spec, quantizers[0].levels).run(stack, all_valid)
 
 
 def serve(method, spec, image, mask, limits, tuning, planted, set_up):

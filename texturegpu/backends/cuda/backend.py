@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, lru_cache
-from itertools import product
 from typing import Any
 
 import cupy as cp
@@ -24,7 +23,7 @@ from .card import require
 from .device import MOST_GRID_ROWS, pitch_for
 from .driver import current_card, on_card
 from .levels import survey
-from .pipeline import Part, Pipeline, band_moments
+from .pipeline import Part, Pipeline, Stack, band_moments, stacks
 from .runtime import CUDA_ERRORS, CupyDevice
 from .transfer import Downloads, readable, to_device
 
@@ -88,8 +87,8 @@ class CudaBackend(Backend):
         """Host planes that are read once, or would crowd the card, stay where they are and go up a part at a time."""
         planes = Planes(readable(planes.pixels), planes.valid)
         if not is_on_device(planes.pixels) and planes.pixels.size and not read_once:
-            count, rows, columns = planes.pixels.shape
-            size = count * rows * pitch_for(columns * planes.pixels.itemsize) * (1 if planes.valid is None else 2)
+            *others, columns = planes.pixels.shape
+            size = math.prod(others) * pitch_for(columns * planes.pixels.itemsize) * (1 if planes.valid is None else 2)
             if size <= _SMALL_INPUT_BYTES or size <= self._card.device.free_bytes() // 4:
                 with suppress(OutOfMemoryError):
                     planes = self._uploaded(planes)
@@ -139,50 +138,50 @@ class CudaBackend(Backend):
         card = self._card
         if is_on_device(out) and (out.data.ptr % 4 or out.data.device_id != card.device.index):
             raise ValueError("out is not allowed: give an aligned array on the image's device")
-        pipeline = card.pipeline(quantizers[0].levels)
-        staged_bands = 0 if is_on_device(out) else out.shape[1]
-        uploaded_bytes = 0 if is_on_device(planes.pixels) else planes.pixels.itemsize + 1
-        budget = pipeline.usual_budget
+        for stack in stacks(planes, tile, quantizers, out):
+            self._compute_stack(card.pipeline(quantizers[0].levels), stack, all_valid)
+
+    def _compute_stack(self, pipeline: Pipeline, stack: Stack, all_valid: bool) -> None:
+        card, budget = self._card, pipeline.usual_budget
+        staged_bands = 0 if is_on_device(stack.out) else stack.out.shape[1]
+        uploaded_bytes = 0 if is_on_device(stack.slices.pixels) else stack.slices.pixels.itemsize + 1
 
         def compute_in_parts(size: Part) -> None:
-            if size.cells == tile.shape and size.planes == len(out) and not (staged_bands or uploaded_bytes):
-                pipeline.run(planes, tile, quantizers, out, all_valid)
+            if size.cells == stack.tile.shape and not (staged_bands or uploaded_bytes):
+                pipeline.run(stack, all_valid)
                 return
-            for first, part in product(range(0, len(out), size.planes), tile.split(*size.cells)):
-                run = slice(first, first + size.planes)
-                source, target = self._uploaded(planes[run, *part.source_in(tile)]), out[run, :, *part.cells_in(tile)]
-                staged = (
-                    cp.ndarray(target.shape, np.float32, card.device.allocate(target.nbytes))
-                    if staged_bands
-                    else target
-                )
-                pipeline.run(source, part, quantizers if len(quantizers) == 1 else quantizers[run], staged, all_valid)
+            for part in map(stack.part, stack.tile.split(*size.cells)):
+                out = card.downloads.room_for(part.out) if staged_bands else part.out
+                pipeline.run(part._replace(slices=self._uploaded(part.slices), out=out), all_valid)
                 if staged_bands:
-                    card.downloads.start(staged, target)
+                    card.downloads.start(out, part.out)
             card.downloads.wait()
 
         while True:
-            size = card.part_size(pipeline, tile, len(out), staged_bands, uploaded_bytes, budget)
+            size = card.part_size(pipeline, stack.tile, staged_bands, uploaded_bytes, budget)
             try:
                 return compute_in_parts(size)
             except OutOfMemoryError as error:
                 card.downloads.wait()
-                if size.planes == 1 and max(size.cells) == 1:
+                if max(size.cells) == 1:
                     raise BackendError(f"even the smallest tile needs {self._shortfall(size.needed_bytes)}") from error
             budget = min(size.needed_bytes, card.device.free_bytes()) // 2
 
     def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
-        card, pipeline, shape = self._card, self._card.pipeline(quantizer.levels), maps.shape
-        stack, device = maps.reshape(len(planes.pixels), -1, *tile.shape), card.device
-        in_one_part = card.part_size(pipeline, tile, len(stack), 0, 0, pipeline.usual_budget)[:2] == (
-            len(stack),
-            tile.shape,
+        device, pipeline, shape, size = (
+            self._card.device,
+            self._card.pipeline(quantizer.levels),
+            maps.shape,
+            maps.nbytes,
         )
-        if not in_one_part or maps.data.ptr % 16:
+        stack, *others = stacks(planes, tile, [quantizer], maps.reshape(len(planes.pixels), -1, *tile.shape))
+        in_one_part = self._card.part_size(pipeline, stack.tile, 0, 0, pipeline.usual_budget).cells == stack.tile.shape
+        if others or not in_one_part or maps.data.ptr % 16:
             return None
-        launch, size = pipeline.launcher(planes, tile, [quantizer], stack, all_valid=True), maps.nbytes
-        flags = cp.cuda.alloc_pinned_memory(4 * len(stack))
-        varied = np.frombuffer(flags, np.int32, len(stack))
+        launch, count = pipeline.launcher(stack, all_valid=True), len(stack.tile.slices.padded)
+        flags = cp.cuda.alloc_pinned_memory(4 * count)
+        varied = np.frombuffer(flags, np.int32, count)
+        enough = all if len(tile.spans) == 2 else any
 
         def repeat(pixels: Any, out: Any) -> tuple[Any, bool] | None:
             data = pixels.data
@@ -198,7 +197,7 @@ class CudaBackend(Backend):
                     return None
                 finally:
                     device.wait()
-                return out, 0 not in varied.tolist()
+                return out, enough(varied.tolist())
 
         return repeat
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,15 +103,17 @@ def rule_table(quantizers: Sequence[Quantizer]) -> tuple[np.ndarray, RuleLayout]
 class LevelPlanes:
     """The padded levels of a tile, in a schedule's scratch memory."""
 
-    def __init__(self, schedule: Schedule, tile: Tile, planes: int, level_count: int, all_valid: bool) -> None:
-        self.schedule, self.tile, self.planes = schedule, tile, planes
+    def __init__(self, schedule: Schedule, tile: Tile, level_count: int, all_valid: bool) -> None:
+        self.schedule, self.tile, self.planes = schedule, tile, tile.slices.count
         self._level_count, self._all_valid = level_count, all_valid
         self._type = level_type(level_bits(level_count))
         self._shape = (
             len(tile.rows.padded) + _SLACK_ROWS,
             round_up(len(tile.columns.padded) + SLACK_COLUMNS, _QUANTIZE_COLUMNS),
         )
-        self._memory = schedule.pitched("levels", planes, self._shape[0], self._shape[1] * self._type.itemsize)
+        self._memory = schedule.pitched(
+            "levels", len(tile.slices.padded), self._shape[0], self._shape[1] * self._type.itemsize
+        )
 
     def add_quantize(self, image: ImageLayout, rules: RuleLayout) -> None:
         device, tile, (rows, columns) = self.schedule.device, self.tile, self._shape
@@ -120,16 +123,17 @@ class LevelPlanes:
         constants |= {"Level": c_type(self._type), "ROWS": own_rows, "COLUMNS": _QUANTIZE_COLUMNS, "IS_BYTE": is_byte}
         text = source("quantize.cu", constants | {"BY_EDGES": rules.by_edges, "REFLECT": tile.rows.reflect})
         kernel = device.load(KernelCode(text, "quantize", (threads,), 256 * self._type.itemsize))
-        across = ceil_div(columns, threads * _QUANTIZE_COLUMNS)
+        across, depth = ceil_div(columns, threads * _QUANTIZE_COLUMNS), len(tile.slices.padded)
         down = min(
             ceil_div(rows, own_rows),
-            max(device.tuning.quantize_waves * kernel.resident_blocks // (across * self.planes), 1),
+            max(device.tuning.quantize_waves * kernel.resident_blocks // (across * depth), 1),
             MOST_GRID_ROWS,
         )
         self.schedule.add(
             kernel,
-            (across, down, self.planes),
+            (across, down, depth),
             image=image.fields,
+            slices=_axis(tile.slices),
             rows=_axis(tile.rows),
             columns=_axis(tile.columns),
             rules=Address("rules"),
@@ -142,14 +146,13 @@ class LevelPlanes:
 
     def fields(self, window: Shape) -> Fields:
         """`Levels` in window.cuh."""
-        top, left = self.tile.rows.origin(window[0]), self.tile.columns.origin(window[1])
-        return {"planes": self._memory, "top": top, "left": left}
+        front, top, left = map(Span.origin, self.tile.spans, window)
+        return {"planes": self._memory, "front": front, "top": top, "left": left}
 
-    def valid_rectangle(self, window: Shape) -> Fields:
+    def valid_box(self, window: Shape) -> Fields:
         """A part with no invalid pixel, from the corner of the first window."""
-        runs = map(_valid_run, self.tile.spans, window) if self._all_valid else [(0, 0), (0, 0)]
-        (top, bottom), (left, right) = runs
-        return {"top": top, "bottom": bottom, "left": left, "right": right}
+        runs = map(_valid_run, self.tile.spans, window) if self._all_valid else [(0, 0)] * 3
+        return dict(zip(("front", "back", "top", "bottom", "left", "right"), chain(*runs), strict=True))
 
 
 def _valid_run(span: Span, window: int) -> Shape:

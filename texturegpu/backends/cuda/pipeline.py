@@ -25,9 +25,31 @@ _Layouts = tuple[ImageLayout, RuleLayout, tuple[int, ...], int]  # then the stri
 class Part(NamedTuple):
     """How much is computed at a time."""
 
-    planes: int
     cells: Shape
     needed_bytes: int
+
+
+class Stack(NamedTuple):
+    """What the kernels work on: a volume, or a batch of planes as one whose windows are a slice deep."""
+
+    slices: Planes
+    tile: Tile
+    quantizers: Sequence[Quantizer]  # one for all the slices, or one for each
+    out: Any  # (slices, bands, rows, columns)
+
+    def part(self, tile: Tile) -> "Stack":
+        slices, rows, columns = tile.cells_in(self.tile)
+        quantizers = self.quantizers if len(self.quantizers) == 1 else self.quantizers[slices]
+        return Stack(self.slices[tile.source_in(self.tile)], tile, quantizers, self.out[slices, :, rows, columns])
+
+
+def stacks(planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any) -> list[Stack]:
+    """From the arguments of `Backend.compute`."""
+    if len(tile.spans) == 2:
+        return [Stack(planes, tile.stacked(len(out)), quantizers, out)]
+    return [
+        Stack(planes[at], tile, [quantizers[at % len(quantizers)]], out[at].swapaxes(0, 1)) for at in range(len(out))
+    ]
 
 
 class Pipeline:
@@ -45,23 +67,20 @@ class Pipeline:
         self._schedule = lru_cache(maxsize=32)(self._make_schedule)
         self._rules = lru_cache(maxsize=2)(self._upload_rules)
 
-    def run(self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, all_valid: bool) -> None:
-        """Queue the work. `planes` and `out` are on the device, and the rows of `out` are contiguous."""
-        self.launcher(planes, tile, quantizers, out, all_valid)(
-            out=self._device.address(out), varied=0, **image_addresses(self._device, planes)
-        )
+    def run(self, stack: Stack, all_valid: bool) -> None:
+        """Queue the work. The stack is on the device, and the rows of its `out` are contiguous."""
+        addresses = image_addresses(self._device, stack.slices)
+        self.launcher(stack, all_valid)(out=self._device.address(stack.out), varied=0, **addresses)
 
-    def launcher(
-        self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, all_valid: bool
-    ) -> Callable[..., None]:
+    def launcher(self, stack: Stack, all_valid: bool) -> Callable[..., None]:
         """`run`, for any arrays laid out like these. It takes the addresses of pixels, mask, out and varied."""
-        rules, rule_layout = self._rules(tuple(quantizers))
-        layouts = ImageLayout.of(planes), rule_layout, out.strides, self._device.address(out) % 16
-        schedule = self._schedule(tile, len(out), all_valid, layouts)
+        rules, rule_layout = self._rules(tuple(stack.quantizers))
+        layouts = ImageLayout.of(stack.slices), rule_layout, stack.out.strides, self._device.address(stack.out) % 16
+        schedule = self._schedule(stack.tile, all_valid, layouts)
         return lambda **addresses: schedule.run(rules=rules.ptr, **addresses)
 
-    def _make_schedule(self, tile: Tile, planes: int, all_valid: bool, buffers: _Layouts) -> Schedule:
-        levels = LevelPlanes(Schedule(self._device), tile, planes, self._level_count, all_valid)
+    def _make_schedule(self, tile: Tile, all_valid: bool, buffers: _Layouts) -> Schedule:
+        levels = LevelPlanes(Schedule(self._device), tile, self._level_count, all_valid)
         image, rules, out_strides, out_address = buffers
         levels.add_quantize(image, rules)
         self._add_jobs(levels, out_strides, out_address)
@@ -79,7 +98,7 @@ class Pipeline:
                 "counts": {"planes": levels.schedule.pitched("counts", 0, 0, 0)},
                 "tables": {"weights": weights.ptr, "xlogx": xlogx.ptr, "first_bin": placed.first_bin},
                 "bands": {"first": [Address("out", 4 * band * first) for first in placed.first_bands], **strides},
-                "cells": extent(*levels.tile.shape),
+                "cells": extent(*levels.tile.shape[1:]),
             }
             self._strategies[placed.job].add_launches(levels, arguments)
 
@@ -87,42 +106,43 @@ class Pipeline:
         table, layout = rule_table(quantizers)
         return self._device.upload(table), layout
 
-    def _scratch_bytes(self, tile: Tile, planes: int) -> int:
-        levels = LevelPlanes(Schedule(self._device), tile, planes, self._level_count, all_valid=False)
+    def _scratch_bytes(self, tile: Tile) -> int:
+        levels = LevelPlanes(Schedule(self._device), tile, self._level_count, all_valid=False)
         self._add_jobs(levels, (0, 0, 0), 0)
         return sum(levels.schedule.scratch.values())
 
-    def _can_launch(self, tile: Tile, planes: int) -> bool:
+    def _can_launch(self, tile: Tile) -> bool:
         """Whether the grids and the 32-bit coordinates hold this much, and each launch is short."""
-        layers, spans = planes * self._most_offsets, tile.spans
-        pixels = math.prod(span.count * min(span.step, span.window) for span in spans)
-        short = layers * pixels <= self._device.tuning.pairs_per_launch * self._device.limits.multiprocessors
-        return (
-            short and max(layers, tile.rows.count) <= MOST_GRID_ROWS and max(len(span.padded) for span in spans) < 2**28
-        )
+        slices, *in_plane = tile.spans
+        layers = slices.count * self._most_offsets
+        pixels = slices.window * math.prod(span.count * min(span.step, span.window) for span in in_plane)
+        is_short = layers * pixels <= self._device.tuning.pairs_per_launch * self._device.limits.multiprocessors
+        is_in_reach = max(len(span.padded) for span in in_plane) < 2**28
+        return is_short and is_in_reach and max(layers, len(slices.padded), tile.rows.count) <= MOST_GRID_ROWS
 
     @cached_property
     def usual_budget(self) -> int:
         """Bytes of scratch for a part. Where one cell needs most of the tuned amount, smaller parts would not help."""
         one_cell = whole(self._spec, self._spec.step)
-        return max(self._device.tuning.most_scratch_bytes, 2 * self._scratch_bytes(one_cell, 1))
+        needed = self._scratch_bytes(one_cell.stacked() if self._spec.axes == 2 else one_cell)
+        return max(self._device.tuning.most_scratch_bytes, 2 * needed)
 
-    def part_size(self, tile: Tile, planes: int, staged_bands: int, uploaded_bytes: int, budget: int) -> Part:
+    def part_size(self, tile: Tile, staged_bands: int, uploaded_bytes: int, budget: int) -> Part:
         """Halve the work until it fits in `budget` bytes and in one set of launches.
 
         `staged_bands` is how many bands go back to the host, and `uploaded_bytes` how much comes up for each pixel.
         """
         while True:
-            staged = 4 * planes * staged_bands * math.prod(tile.shape)
-            uploaded = planes * len(tile.rows.padded) * len(tile.columns.padded) * uploaded_bytes
-            is_one_cell = planes == 1 and tile.shape == (1, 1)
+            staged = 4 * staged_bands * math.prod(tile.shape)
+            uploaded = uploaded_bytes * math.prod(len(span.padded) for span in tile.spans)
+            is_one_cell = max(tile.shape) == 1
             # A small part downloads while the next is computed, but that alone is no reason to cut a thin one.
-            downloads_well = staged <= self._device.tuning.download_bytes or (planes == 1 and _is_thin(tile))
-            if is_one_cell or (downloads_well and self._can_launch(tile, planes)):
-                needed = self._scratch_bytes(tile, planes) + 2 * staged + uploaded
+            downloads_well = staged <= self._device.tuning.download_bytes or (tile.slices.count == 1 and _is_thin(tile))
+            if is_one_cell or (downloads_well and self._can_launch(tile)):
+                needed = self._scratch_bytes(tile) + 2 * staged + uploaded
                 if is_one_cell or needed <= budget:
-                    return Part(planes, tile.shape, needed)
-            planes, tile = (ceil_div(planes, 2), tile) if planes > 1 else (1, _first_half(tile))
+                    return Part(tile.shape, needed)
+            tile = _first_half(tile)
 
 
 def _is_thin(tile: Tile) -> bool:
@@ -131,11 +151,11 @@ def _is_thin(tile: Tile) -> bool:
 
 
 def _first_half(tile: Tile) -> Tile:
-    """Whole rows copy best, so cut across them unless the tile is thin and wide."""
-    rows, columns = tile.shape
-    if rows > 1 and (rows > columns or not _is_thin(tile)):
-        return next(tile.split(ceil_div(rows, 2), columns))
-    return next(tile.split(rows, ceil_div(columns, 2)))
+    """Whole slices copy best, and then whole rows: so cut across those unless the tile is thin and wide."""
+    slices, rows, columns = shape = list(tile.shape)
+    axis = 0 if slices > 1 else 1 if rows > 1 and (rows > columns or not _is_thin(tile)) else 2
+    shape[axis] = ceil_div(shape[axis], 2)
+    return next(tile.split(*shape))
 
 
 def band_moments(device: Device, maps: Any) -> list[Moments]:

@@ -60,10 +60,9 @@ def job_constants(job: Job) -> Constants:
     window = job.program.window
     return {
         "Level": c_type(level_type(job.level_bits)),
-        "WINDOW_H": job.window[0],
-        "WINDOW_W": job.window[1],
-        "STEP_Y": job.step[0],
-        "STEP_X": job.step[1],
+        **dict(
+            zip(("WINDOW_D", "WINDOW_H", "WINDOW_W", "STEP_Z", "STEP_Y", "STEP_X"), job.window + job.step, strict=True)
+        ),
         "GROUPS": len(job.groups),
         "MEMBERS": len(job.groups[0]),
         "OFFSET_LIST": c_list(map(c_list, job.offsets)),

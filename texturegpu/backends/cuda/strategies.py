@@ -15,7 +15,7 @@ def strategy_for(device: Device, job: Job) -> Strategy:
     if not countings:
         return sums_for(device, job)
     is_simple = len(countings) == len(countings[0].keys) == len(job.groups[0]) == 1 and countings[0].gain_bytes == 4
-    is_tiny = is_simple and job.most_pairs <= device.tuning.most_pairs_counted_afresh
+    is_tiny = is_simple and job.window[0] == 1 and job.most_pairs <= device.tuning.most_pairs_counted_afresh
     return (is_tiny and sums_in_registers(device, job, counts_itself=True)) or CountThenSum(device, job)
 
 
@@ -29,7 +29,7 @@ class CountThenSum:
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
         job, tile = self.job, levels.tile
         # `sums_in_registers` loads totals up to four at a time, so whole fours are counted.
-        rows, columns = tile.rows.count, round_up(tile.columns.count, 4 if job.step[1] == 1 else 1)
+        rows, columns = tile.rows.count, round_up(tile.columns.count, 4 if job.step[2] == 1 else 1)
         layers = levels.planes * len(job.groups) * job.program.slots
         counts = {"planes": levels.schedule.pitched("counts", layers, rows, 4 * columns)}
         arguments = {"counts": counts, "xlogx_table": job_arguments["tables"]["xlogx"], "cells": extent(rows, columns)}

@@ -10,7 +10,7 @@ from .device import WARP, Device, KernelCode, ceil_div, strip_count
 from .levels import SLACK_COLUMNS, LevelPlanes
 from .source import Constants, c_list, feature_constants, histogram_constants, source
 
-_MOST_UNROLLED_OFFSETS = 12
+_MOST_UNROLLED_OFFSETS = 13
 _REGISTERS_PER_LANE = 65536 // WARP  # on a multiprocessor
 _OTHER_REGISTERS = 36  # beyond those that hold a lane's sums, pairs, totals and results
 _MOST_REGISTERS = 230
@@ -41,7 +41,7 @@ class SumsInRegisters:
         self.device, self.job = device, job
         # Reading totals makes the kernel wait on memory, and then whole 32-byte sectors are worth a few idle lanes.
         multiple = 8 if job.program.slots and not counts_itself and columns > 1 else columns
-        self.cells_per_warp = (WARP * columns - (job.window[1] - 1)) // multiple * multiple
+        self.cells_per_warp = (WARP * columns - (job.window[2] - 1)) // multiple * multiple
         table, table_bytes = _term_table(job.program, device.tuning.most_term_table_bytes)
         resident_warps = min(_REGISTERS_PER_LANE // registers // 4 * 4, device.limits.blocks_per_multiprocessor)
         own: Constants = {"COLUMNS": columns, "CELLS_PER_WARP": self.cells_per_warp, "RESIDENT_WARPS": resident_warps}
@@ -51,11 +51,11 @@ class SumsInRegisters:
         self.code = KernelCode(text, "sums_in_registers", (WARP,), table_bytes)
 
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
-        kernel, (height, width) = self.device.load(self.code), levels.tile.shape
-        across = ceil_div((width - 1) * self.job.step[1] + 1, self.cells_per_warp)
-        warm_up = (1.2 + self.job.window[0] / 6) / self.job.step[0]  # rows that only add terms are cheap
+        kernel, (height, width) = self.device.load(self.code), levels.tile.shape[1:]
+        across = ceil_div((width - 1) * self.job.step[2] + 1, self.cells_per_warp)
+        warm_up = (1.2 + self.job.window[1] / 6) / self.job.step[1]  # rows that only add terms are cheap
         strips = strip_count(self.device, height, across * levels.planes, kernel.resident_blocks, warm_up)
-        all_valid = levels.valid_rectangle(self.job.window)
+        all_valid = levels.valid_box(self.job.window)
         levels.schedule.add(kernel, (across, strips, levels.planes), **job_arguments, all_valid=all_valid)
 
 
@@ -67,12 +67,12 @@ class SumsByPrefix:
         self.codes = [KernelCode(text, name, (self.threads,)) for name in ("sum_columns", "scan_rows", "finish_cells")]
 
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
-        job, schedule, (height, columns) = self.job, levels.schedule, levels.tile.shape
+        job, schedule, (height, columns) = self.job, levels.schedule, levels.tile.shape[1:]
         sum_columns, scan_rows, finish_cells = map(self.device.load, self.codes)
-        offsets, width = levels.planes * len(job.offsets), (columns - 1) * job.step[1] + job.window[1]
+        offsets, width = levels.planes * len(job.offsets), (columns - 1) * job.step[2] + job.window[2]
         layers = offsets * job.program.words
         sums = schedule.pitched("sums", layers, height, width * job.program.word_bits // 8)
-        across, warm_up = ceil_div(width, self.threads), max(job.window[0] / job.step[0] - 1, 0.1) / 2
+        across, warm_up = ceil_div(width, self.threads), max(job.window[1] / job.step[1] - 1, 0.1) / 2
         strips = strip_count(self.device, height, across * offsets, sum_columns.resident_blocks, warm_up)
         arguments = job_arguments | {"sums": {"planes": sums}, "width": width, "planes": levels.planes}
         schedule.add(sum_columns, (across, strips, offsets), **arguments)
@@ -86,8 +86,8 @@ def sums_for(device: Device, job: Job) -> Strategy:
 
 def sums_in_registers(device: Device, job: Job, counts_itself: bool = False) -> Strategy | None:
     """None where the sums do not fit in registers."""
-    program, tuning, width = job.program, device.tuning, job.window[1]
-    is_dense = all(step <= 2 * side for step, side in zip(job.step, job.window, strict=True))
+    program, tuning, width = job.program, device.tuning, job.window[2]
+    is_dense = all(step <= 2 * side for step, side in zip(job.step[1:], job.window[1:], strict=True))
     if is_dense and len(job.offsets) <= _MOST_UNROLLED_OFFSETS and width + 4 <= SLACK_COLUMNS:
         results = len(job.features) * (2 if job.combine == "range" else 1) * program.real_bits // 32
         sums_and_pairs = len(job.offsets) * (program.words * program.word_bits // 32 + 2)

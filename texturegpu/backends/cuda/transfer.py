@@ -25,9 +25,12 @@ def readable(array: Any) -> Any:
 
 
 def to_device(device: CupyDevice, array: Any) -> Any:
-    """A stack of host planes as a view of pitched device memory. Anything else is returned as it is."""
+    """A stack of host planes or volumes as a view of pitched device memory. Anything else is returned as it is."""
     if not isinstance(array, np.ndarray):
         return array
+    if array.ndim == 4:
+        slices = to_device(device, array.reshape(-1, *array.shape[2:]))
+        return cp.ndarray(array.shape, array.dtype, slices.data, (array.shape[1] * slices.strides[0], *slices.strides))
     count, rows, columns = array.shape
     row_bytes = columns * array.itemsize
     plane_stride, row_stride, column_stride = array.strides
@@ -59,17 +62,23 @@ class Downloads:
         self._stream = cp.cuda.Stream(non_blocking=True)
         self._pending: deque[tuple[cp.cuda.Event, cp.ndarray]] = deque()
 
+    def room_for(self, out: np.ndarray) -> cp.ndarray:
+        """Device memory for this (slices, bands, rows, columns) part of a host array, in the same order."""
+        if out.strides[0] < out.strides[1]:
+            return self.room_for(out.swapaxes(0, 1)).swapaxes(0, 1)
+        return cp.ndarray(out.shape, np.float32, self._device.allocate(out.nbytes))
+
     def start(self, maps: cp.ndarray, out: np.ndarray) -> None:
-        """`maps` is contiguous; `out` is the same (planes, bands, rows, columns) part of a contiguous array."""
+        """`maps` is from `room_for(out)`."""
         self._stream.wait_event(cp.cuda.get_current_stream().record())
-        planes, bands, rows, columns = maps.shape
-        if out[0, 0].flags.c_contiguous:  # then one copy takes each band as a row
-            size, pitch = 4 * rows * columns, out.strides[1] if bands > 1 else out.strides[0]
-            _copy_rows(self._stream, out.ctypes.data, max(pitch, size), maps.data.ptr, size, size, planes * bands)
-        else:
-            size, pitch = 4 * columns, out.strides[2]
-            for index in np.ndindex(planes, bands):
-                _copy_rows(self._stream, out[index].ctypes.data, pitch, maps[index].data.ptr, size, size, rows)
+        if out.strides[0] < out.strides[1]:
+            maps, out = maps.swapaxes(0, 1), out.swapaxes(0, 1)
+        # Each copy takes the longest contiguous runs as its rows.
+        axis = next(axis for axis in range(3) if out[(0,) * (axis + 1)].flags.c_contiguous)
+        size = 4 * math.prod(out.shape[axis + 1 :])
+        for index in np.ndindex(out.shape[:axis]):
+            to, pitch = out[index].ctypes.data, max(out.strides[axis], size)
+            _copy_rows(self._stream, to, pitch, maps[index].data.ptr, size, size, out.shape[axis])
         self._pending.append((self._stream.record(), maps))
         self.wait(leave=1)
 

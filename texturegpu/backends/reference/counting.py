@@ -1,4 +1,4 @@
-"""A window's co-occurrence matrices: from scikit-image, or by sorting where they would be too large."""
+"""A window's co-occurrence matrices: from scikit-image, or by sorting in a volume and where they would be too large."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ def count(window: np.ndarray, offsets: Sequence[Shape], symmetric: bool, merged:
     rows = np.unique(window[window != INVALID]).astype(np.int64)
     if rows[-1] - rows[0] < _MOST_ROWS_WITH_EMPTY_ONES:
         rows = np.arange(rows[0], rows[-1] + 1)
-    if len(rows) <= _MOST_ROWS:
+    if len(rows) <= _MOST_ROWS and window.ndim == 2:
         yield _count_with_skimage(window, rows, offsets, symmetric, merged)
         return
     for group in [offsets] if merged else [[offset] for offset in offsets]:

@@ -16,7 +16,7 @@ class Counter(ABC):
 
     def __init__(self, device: Device, job: Job, counting: Counting) -> None:
         self.device, self.tuning, self.job, self.counting = device, device.tuning, job, counting
-        self.streams = len(job.groups[0]) * len(counting.keys)
+        self.streams = len(job.groups[0]) * len(counting.keys) * job.window[0]
         self.most_count = job.most_count(counting)
         self.bin_bytes = 4 if counting.bins < 2**32 else 8
         self.entries = (1 + counting.is_mirrored) * self.most_count + 2 if counting.peak else 0

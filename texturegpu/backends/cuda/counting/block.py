@@ -17,7 +17,7 @@ class BlockHistogram(Counter):
 
     def __init__(self, device: Device, job: Job, counting: Counting) -> None:
         super().__init__(device, job, counting)
-        (height, width), step = job.window, job.step[0]
+        (height, width), step = job.window[1:], job.step[1]
         self.run_cells = max(max(height, 16) // step, 1) if step < height else 1
         run_rows = height + (self.run_cells - 1) * step
         self.updates_per_run = self.streams * width * (2 * run_rows - height)
@@ -43,7 +43,7 @@ class BlockHistogram(Counter):
 
     def code(self) -> KernelCode:
         constants: Constants = {
-            "THREADS_ACROSS": min(2 ** (self.job.window[1] - 1).bit_length(), self.threads),
+            "THREADS_ACROSS": min(2 ** (self.job.window[2] - 1).bit_length(), self.threads),
             "RUN_CELLS": self.run_cells,
             "TURNS_PER_CELL": self.turns_per_cell,
             "HASHED": self.hashed,
@@ -75,7 +75,7 @@ class BlockHistogram(Counter):
         last = cells * self.turns_per_cell
         if not self.spans_launches:
             return [(0, last)]
-        (height, width), filled = self.job.window, self.turns_per_cell
-        rows = self.tuning.updates_per_launch // (len(self.counting.keys) * width)
-        starts = *range(0, filled, max(rows // height, 1)), *range(filled, last, max(rows // (2 * self.job.step[0]), 1))
+        (depth, height, width), filled = self.job.window, self.turns_per_cell
+        rows = self.tuning.updates_per_launch // (len(self.counting.keys) * depth * width)
+        starts = *range(0, filled, max(rows // height, 1)), *range(filled, last, max(rows // (2 * self.job.step[1]), 1))
         return list(pairwise([*starts, last]))

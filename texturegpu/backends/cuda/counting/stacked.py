@@ -29,7 +29,7 @@ class _OnCodes(Counter):
 
     def __init__(self, device: Device, job: Job, counting: Counting) -> None:
         super().__init__(device, job, counting)
-        self.widths = sorted({max(job.pair_grid(offset)[1] for offset in group) for group in job.groups})
+        self.widths = sorted({max(job.pair_grid(offset)[2] for offset in group) for group in job.groups})
         self.code_bytes = 2 if counting.bins <= 2**16 else self.bin_bytes
         self.stack = 4 if self.most_count <= 2**8 else 2 if self.most_count <= 2**16 else 1
         self.gains = min(self.most_count, self.tuning.most_gains_bytes // counting.gain_bytes) if counting.logs else 0
@@ -37,7 +37,7 @@ class _OnCodes(Counter):
         most_gain = max((math.log(self.most_count) + 1) * 2**counting.log_bits, 8 * self.most_count)
         is_narrow = max(len(counting.logs), len(counting.squares)) < 2
         self.change_bytes = (
-            4 if self.streams * job.window[1] * (8 * self.most_count if is_narrow else most_gain) < 2**31 else 8
+            4 if self.streams * job.window[2] * (8 * self.most_count if is_narrow else most_gain) < 2**31 else 8
         )
 
     @abstractmethod
@@ -56,7 +56,7 @@ class _OnCodes(Counter):
             "CODE_MARGIN": self.margin,
             "HALF_CODES": int(self.half_codes),
         }
-        width = round_up((round_up(columns, 4) - 1) * job.step[1] + self.past_last_window, _ENCODE_BYTES)
+        width = round_up((round_up(columns, 4) - 1) * job.step[2] + self.past_last_window, _ENCODE_BYTES)
         codes = self._add_encode(levels, layout, self.margin + width)
         constants: Constants = layout | {
             "STACK": self.stack,
@@ -70,17 +70,17 @@ class _OnCodes(Counter):
         )
         across, layers = math.ceil(columns / self.cells_per_block), levels.planes * len(job.groups)
         strips = strip_count(
-            self.device, rows, across * layers, kernel.resident_blocks, (job.window[0] + 4) / job.step[0]
+            self.device, rows, across * layers, kernel.resident_blocks, (job.window[1] + 4) / job.step[1]
         )
         levels.schedule.add(kernel, (across, strips, layers), **arguments, codes=codes, width=width)
 
     def _add_encode(self, levels: LevelPlanes, layout: Constants, width: int) -> Fields:
         job, threads, own_columns = self.job, self.tuning.threads(128), _ENCODE_BYTES // self.code_bytes
-        rows, columns = (run.stop - run.start for run in map(Span.under, levels.tile.spans, job.window))
-        planes = levels.planes * len(job.groups) * self.streams
+        depth, rows, columns = (run.stop - run.start for run in map(Span.under, levels.tile.spans, job.window))
+        planes = depth * len(job.offsets) * len(self.counting.keys)
         codes = {"planes": levels.schedule.pitched("codes", planes, rows, width * self.code_bytes)}
         kernel = self.device.load(self._code("encode", threads, 0, layout | {"COLUMNS": own_columns}))
-        grid = ceil_div(width, threads * own_columns), min(rows, MOST_GRID_ROWS), levels.planes
+        grid = ceil_div(width, threads * own_columns), min(rows, MOST_GRID_ROWS), depth
         source = {"levels": levels.fields(job.window), "pixels": extent(rows, columns)}
         levels.schedule.add(kernel, grid, **source, codes=codes, width=width)
         return codes
@@ -91,7 +91,7 @@ class Histograms(_OnCodes):
 
     def __init__(self, device: Device, job: Job, counting: Counting, lanes: int) -> None:
         super().__init__(device, job, counting)
-        (height, width), (step_y, step_x), teams = job.window, job.step, WARP // lanes
+        (height, width), (step_y, step_x), teams = job.window[1:], job.step[1:], WARP // lanes
         self.lanes = lanes
         span = width + (self.stack - 1) * step_x
         vectors = [size for size in (4, 2, 1) if self.stack * step_x % size == 0 and size * self.code_bytes <= 16]
@@ -106,7 +106,7 @@ class Histograms(_OnCodes):
         self.shared_bytes, self.cells_per_block = self.gains_bytes + warps * warp_bytes, warps * teams * self.stack
         self.ahead = max(min(self.tuning.most_turns_ahead, 48 // self.own), 1)
         is_short = self.own <= 32 and len(self.widths) * self.ahead * self.own * self.stack <= _MOST_UNROLLED
-        is_dense = step_y <= 2 * height and self.streams <= 64
+        is_dense = step_y <= 2 * height and self.streams <= 512
         self.fits = self.resident_warps > 0 and is_short and is_dense
 
     def cycles(self) -> float:
@@ -115,7 +115,7 @@ class Histograms(_OnCodes):
         wavefronts = self.own * self.lanes**0.7 * 2 + gains * 1.3
         turn = max(instructions / min(0.35 * self.resident_warps, 2.6), wavefronts)
         waits = 1 if self.resident_warps >= 12 else min(1 + 0.04 * self.lanes, 1.4)  # for shuffles, with few warps
-        return turn * waits * self.streams * job.step[0] / (WARP // self.lanes * self.stack)
+        return turn * waits * self.streams * job.step[1] / (WARP // self.lanes * self.stack)
 
     def own_constants(self) -> Constants:
         return {
@@ -123,7 +123,7 @@ class Histograms(_OnCodes):
             "VECTOR": self.vector,
             "AHEAD": self.ahead,
             "BINS": self.counting.bins,
-            "NARROWEST": min(self.job.pair_grid(offset)[1] for offset in self.job.offsets),
+            "NARROWEST": min(self.job.pair_grid(offset)[2] for offset in self.job.offsets),
         }
 
 
@@ -132,8 +132,8 @@ class Matching(_OnCodes):
 
     def __init__(self, device: Device, job: Job, counting: Counting) -> None:
         super().__init__(device, job, counting)
-        width = job.window[1]
-        self.widths = sorted({job.pair_grid(offset)[1] for offset in job.offsets})
+        width = job.window[2]
+        self.widths = sorted({job.pair_grid(offset)[2] for offset in job.offsets})
         self.half_codes = counting.bins <= _MOST_HALF_CODES
         self.columns = (
             4 if width <= self.tuning.widest_matched_by_fours and self.code_bytes <= 4 and not counting.peak else 2
@@ -144,16 +144,16 @@ class Matching(_OnCodes):
         overlap = ceil_div(width - 1, self.columns)
         self.margin = round_up(width, _ENCODE_BYTES)
         self.past_last_window = width + self.margin + self.columns
-        self.cells_per_block = (self.threads - overlap) * self.columns / job.step[1]
+        self.cells_per_block = (self.threads - overlap) * self.columns / job.step[2]
         posted = 4 * self.change_bytes * self.columns * (overlap + self.threads)
         reached = 4 * (self.entries + 1) * (self.threads * self.columns // self.stack if counting.peak else 1)
         self.shared_bytes = round_up(posted + self.gains_bytes + reached, 8)
-        is_small = width <= min(64, self.threads) and job.window[0] < 512 and 4 * self.most_count < 2**16
+        is_small = width <= min(64, self.threads) and job.window[1] < 512 and 4 * self.most_count < 2**16
         is_short = 2 * sum(self.widths) * self.columns <= _MOST_UNROLLED
         self.fits = self.streams <= 64 and is_small and is_short and self.resident_blocks(self.shared_bytes) > 0
 
     def cycles(self) -> float:
-        (height, width), step = self.job.window, math.prod(self.job.step)
+        (height, width), step = self.job.window[1:], math.prod(self.job.step[1:])
         instructions = self.streams * (
             self.streams * 2 * width * height * (2 if self.half_codes else 3) + 8 * width + 20
         )
@@ -164,7 +164,7 @@ class Matching(_OnCodes):
             * step
             * self.threads
             * self.columns
-            / (self.cells_per_block * self.job.step[1])
+            / (self.cells_per_block * self.job.step[2])
         )
 
     def own_constants(self) -> Constants:

@@ -68,10 +68,10 @@ template <int WIDTH> struct Thread {
   const int x = (blockIdx.x * (THREADS - OVERLAP) + threadIdx.x) * COLUMNS;
   Total totals[SUMMED][COLUMNS] = {};
 
-  INLINE Offset offset(int stream) const { return OFFSETS[layer % GROUPS * MEMBERS + stream / KEY_COUNT]; }
+  INLINE Offset offset(int stream) const { return Stream{layer, stream}.offset(); }
 
   INLINE Row load(int stream, int y) const {
-    const Code* own = in.codes.row(layer, stream, max(y, top)) + min(x, in.width - CODE_MARGIN - COLUMNS);
+    const Code* own = in.codes.row({layer, stream}, max(y, top)) + min(x, in.width - CODE_MARGIN - COLUMNS);
     return *reinterpret_cast<const Row*>(own - REACH * COLUMNS);
   }
 
@@ -119,6 +119,7 @@ template <int WIDTH> struct Thread {
     for_each<COLUMNS, WIDTH>([&](int c, int k) { places[c][k] = 0x00020002; });
 #pragma unroll 1
     for (int other = 0; other < STREAMS; ++other) {
+      if (!Stream{layer, other}.exists()) continue;
       const auto match_other = [&](auto width) { match<width.value>(stream, own, other, bottom, places); };
       if constexpr (MEMBERS == 1) match_other(Constant<WIDTH>{});
       else with_width(offset(other).pair_columns(), match_other);
@@ -176,7 +177,7 @@ template <int WIDTH> struct Thread {
     for (int bottom = top; bottom < (cells.stop - 1) * STEP_Y + WINDOW_H; ++bottom) {
 #pragma unroll 1
       for (int stream = 0; stream < STREAMS; ++stream) {
-        if (bottom - offset(stream).height() >= top) match_and_post(stream, bottom);
+        if (Stream{layer, stream}.exists() && bottom - offset(stream).height() >= top) match_and_post(stream, bottom);
       }
       __syncthreads();
       collect(bottom);

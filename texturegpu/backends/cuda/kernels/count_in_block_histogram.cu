@@ -78,9 +78,11 @@ template <int SIGN> INLINE void update(const Arguments& in, const Run& run, int 
   for (int member = first_member; member < first_member + MEMBERS_PER_TURN; ++member) {
     const Offset offset = OFFSETS[run.group * MEMBERS + member];
     const Range rows = (SIGN > 0 ? rows_entering : rows_leaving)(cell, run.top, offset.pair_rows());
-    for (int y = rows.start + threadIdx.x / THREADS_ACROSS; y < rows.stop; y += THREADS / THREADS_ACROSS) {
+    const int slices = offset.pair_slices(), lines = (rows.stop - rows.start) * slices;
+    for (int line = threadIdx.x / THREADS_ACROSS; line < lines; line += THREADS / THREADS_ACROSS) {
+      const int z = run.plane * STEP_Z + line % slices, y = rows.start + line / slices;
       for (int column = threadIdx.x % THREADS_ACROSS; column < offset.pair_columns(); column += THREADS_ACROSS) {
-        const Pair pair = in.levels.pair(run.plane, y, run.x * STEP_X + column, offset);
+        const Pair pair = in.levels.pair(z, y, run.x * STEP_X + column, offset);
         static_for<KEY_COUNT>([&](auto key) {
           const Bin bin = bin_of(pair, KEYS[key.value]);
           const u32 found = atomicAdd(table.counter(bin), u32(SIGN));

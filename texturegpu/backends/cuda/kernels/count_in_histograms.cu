@@ -71,12 +71,13 @@ template <int WIDTH> struct Lane {
 
   // A turn is one stream's part in moving the windows' bottom down to a row.
   INLINE Row load(int turn) const {
-    const int stream = turn % STREAMS, bottom = turn / STREAMS;
-    const Offset offset = OFFSETS[layer % GROUPS * MEMBERS + stream / KEY_COUNT];
+    const Stream stream = {layer, turn % STREAMS};
+    const Offset offset = stream.offset();
+    const int bottom = turn / STREAMS;
     const int y = min(bottom, rows - 1) - (leaves ? WINDOW_H : offset.height());
     const int left = min(x, (in.cells.columns - 1) / STACK * STACK) * STEP_X;
-    const Code* codes = in.codes.row(layer, stream, cells.start * STEP_Y + max(y, 0)) + left;
-    Row row = {{}, y < 0 || bottom >= rows ? 0 : leaves ? -1 : 1, offset.pair_columns()};
+    const Code* codes = in.codes.row(stream, cells.start * STEP_Y + max(y, 0)) + left;
+    Row row = {{}, y < 0 || bottom >= rows || !stream.exists() ? 0 : leaves ? -1 : 1, offset.pair_columns()};
 #pragma unroll
     for (int load = 0; load < LOADS; ++load)
       row.codes[load] = *reinterpret_cast<const Vector<Code, VECTOR>*>(codes + column(load * VECTOR, part));

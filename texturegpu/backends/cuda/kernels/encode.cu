@@ -1,4 +1,4 @@
-// The bin of each pair, by the top left corner of its box; 0 where there is no pair.
+// The bin of each pair, by the first corner of its box; 0 where there is no pair.
 // Given: THREADS, COLUMNS (for each thread).
 #include "codes.cuh"
 
@@ -17,7 +17,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) encode(const Arguments in)
     for (int index = 0; index < OFFSET_COUNT; ++index) {
       const Offset offset = OFFSETS[index];
       Vector<Code, COLUMNS> codes[KEY_COUNT] = {};
-      if (x >= 0 && x + offset.width() < in.pixels.columns && y + offset.height() < in.pixels.rows) {
+      if (x >= 0 && x + offset.width() < in.pixels.columns && y + offset.height() < in.pixels.rows &&
+          blockIdx.z + offset.depth() < gridDim.z) {
 #pragma unroll
         for (int c = 0; c < COLUMNS; ++c) {
           const Pair pair = in.levels.pair(blockIdx.z, y, x + c, offset);
@@ -26,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) encode(const Arguments in)
       }
 #pragma unroll
       for (int key = 0; key < KEY_COUNT; ++key) {
-        Code* row = in.codes.row(blockIdx.z * GROUPS, index * KEY_COUNT + key, y);
+        Code* row = in.codes.row(blockIdx.z, index * KEY_COUNT + key, y);
         *reinterpret_cast<Vector<Code, COLUMNS>*>(row + x) = codes[key];
       }
     }

@@ -96,5 +96,6 @@ struct JobArguments {
 };
 
 INLINE bool centre_valid(const Levels& levels, int plane, int y, int x) {
-  return STEP_Y > 1 || STEP_X > 1 || levels.at(plane, y + WINDOW_H / 2, x + WINDOW_W / 2) >= 0;
+  if (STEP_Z > 1 || STEP_Y > 1 || STEP_X > 1) return true;
+  return *levels.address(plane + WINDOW_D / 2, y + WINDOW_H / 2, x + WINDOW_W / 2) >= 0;
 }

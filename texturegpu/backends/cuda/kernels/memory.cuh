@@ -25,6 +25,6 @@ struct Extent {
   int rows, columns;
 };
 
-struct Rectangle {
-  int top, bottom, left, right;
+struct Box {
+  int front, back, top, bottom, left, right;
 };

@@ -45,13 +45,13 @@ INLINE Level level_of(f64 value, const f64* rule, int level_count) {
 
 struct Arguments {
   Image image;
-  Axis rows, columns;
+  Axis slices, rows, columns;
   const f64* rules;
   i64 rule_stride;
   Pitched<Level> levels;
   Extent padded;
   int level_count;
-  int* varied;  // null, or a flag for each plane in host memory, which is set if two of its levels are seen to differ
+  int* varied;  // null, or a flag for each slice in host memory, which is set if two of its levels are seen to differ
 };
 
 typedef Level LevelOfByte[256];
@@ -63,7 +63,7 @@ INLINE Level level_at(const Arguments& in, const f64* rule, Pixel pixel, bool va
 }
 
 // One thread's ROWS x COLUMNS levels. INSIDE: they are known to lie in the image.
-template <bool INSIDE> INLINE void quantize_patch(const Arguments& in, const f64* rule, int top, int left) {
+template <bool INSIDE> INLINE void quantize_patch(const Arguments& in, const f64* rule, i64 z, int top, int left) {
   // All the loads come first, so that they wait together. Outside the image they read its edge, to no effect.
   Pixel pixels[ROWS][COLUMNS];
   bool valid[ROWS][COLUMNS];
@@ -72,8 +72,9 @@ template <bool INSIDE> INLINE void quantize_patch(const Arguments& in, const f64
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) {
       const i64 y = in.rows.source_index<INSIDE>(top, r), x = in.columns.source_index<INSIDE>(left, c);
-      if (INSIDE) valid[r][c] = in.image.read(blockIdx.z, y, x, pixels[r][c]);
-      else valid[r][c] = in.image.read(blockIdx.z, max(y, i64(0)), max(x, i64(0)), pixels[r][c]) && y >= 0 && x >= 0;
+      if (INSIDE) valid[r][c] = in.image.read(z, y, x, pixels[r][c]);
+      else
+        valid[r][c] = in.image.read(max(z, i64(0)), max(y, i64(0)), max(x, i64(0)), pixels[r][c]) && (z | y | x) >= 0;
     }
   }
   Vector<Level, COLUMNS> levels;
@@ -101,8 +102,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) quantize(const Arguments i
   }
   const int left = (blockIdx.x * THREADS + threadIdx.x) * COLUMNS;
   if (left >= in.padded.columns) return;
+  const i64 z = in.slices.source_index<false>(blockIdx.z, 0);
   for (int top = blockIdx.y * ROWS; top < in.padded.rows; top += gridDim.y * ROWS) {
-    if (in.columns.inside(left, COLUMNS) && in.rows.inside(top, ROWS)) quantize_patch<true>(in, rule, top, left);
-    else quantize_patch<false>(in, rule, top, left);
+    if (z >= 0 && in.columns.inside(left, COLUMNS) && in.rows.inside(top, ROWS))
+      quantize_patch<true>(in, rule, z, top, left);
+    else quantize_patch<false>(in, rule, z, top, left);
   }
 }

@@ -29,14 +29,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_columns(const Argument
   const auto terms_of = [&](Pair pair, Word(&terms)[WORDS]) { pair_terms(pair, index % MEMBERS, in.tables, terms); };
   Word sums[WORDS] = {};
   for (int cell = top; cell < bottom; ++cell) {
-    if (has_pairs) {
+    for (int z = plane * STEP_Z; has_pairs && z < plane * STEP_Z + offset.pair_slices(); ++z) {
       const Range leaving = rows_leaving(cell, top, offset.pair_rows());
       const Range entering = rows_entering(cell, top, offset.pair_rows());
       for (int y = leaving.start; y < leaving.stop; ++y) {
-        add_pair<-1, true>(in.levels.pair(plane, y, x, offset), terms_of, sums);
+        add_pair<-1, true>(in.levels.pair(z, y, x, offset), terms_of, sums);
       }
       for (int y = entering.start; y < entering.stop; ++y) {
-        add_pair<1, true>(in.levels.pair(plane, y, x, offset), terms_of, sums);
+        add_pair<1, true>(in.levels.pair(z, y, x, offset), terms_of, sums);
       }
     }
 #pragma unroll

@@ -1,7 +1,7 @@
 // Sums and features in one pass, for a narrow window and a few offsets.
 //
 // A block is one warp, which slides down a strip. Each lane keeps the running sums of COLUMNS adjacent columns of pairs
-// in registers, adding the row that enters and dropping the row that leaves; shuffles add the columns up across each
+// in registers, adding the face that enters and dropping the one that leaves; shuffles add the columns up across each
 // window. It moves by single pixels whatever the step, so x and y here count pixels.
 //
 // Given: COLUMNS, CELLS_PER_WARP, RESIDENT_WARPS (on a multiprocessor, which bounds the registers), and COUNTS_ITSELF.
@@ -12,7 +12,7 @@
 #endif
 
 struct Arguments : JobArguments {
-  Rectangle all_valid;  // a part of `levels` that has no invalid pixel
+  Box all_valid;  // a part of `levels` that has no invalid pixel
 };
 
 // The sum of `value` over this lane and the LANES - 1 after it, by doubling.
@@ -61,8 +61,9 @@ template <bool CHECKED> struct Strip {
 
   INLINE void slide(int top, int bottom) {
     static_for<GROUPS>([&](auto group) { load_totals(group.value, top / STEP_Y); });
-    const Level* corner = in.levels.address(plane, top, x);
-    fill(corner);
+    const Level* corner = in.levels.address(plane * STEP_Z, top, x);
+#pragma unroll 1
+    for (int slice = 0; slice < WINDOW_D; ++slice) fill(corner, slice);
 #if COUNTS_ITSELF
     const u32 gain = log_gain(in.tables.xlogx, threadIdx.x);
 #endif
@@ -73,14 +74,23 @@ template <bool CHECKED> struct Strip {
         count_afresh<group.value, CHECKED>(corner, in.levels.pitch(), gain, totals[group.value]);
       });
 #endif
-      const Rows leaving = load_rows(corner, [](Offset) { return 0; });
-      const Rows entering = load_rows(corner, [](Offset offset) { return offset.pair_rows(); });
-      if (y % STEP_Y == 0) write_row(y / STEP_Y, min(y + STEP_Y, bottom - 1) / STEP_Y);
-      static_for<OFFSET_COUNT>([&](auto index) {
-        add_row<-1>(index.value, leaving);
-        add_row<1>(index.value, entering);
+      move_down(corner, 0, [&] {
+        if (y % STEP_Y == 0) write_row(y / STEP_Y, min(y + STEP_Y, bottom - 1) / STEP_Y);
       });
+#pragma unroll 1
+      for (int slice = 1; slice < WINDOW_D; ++slice) move_down(corner, slice, [] {});
     }
+  }
+
+  template <class Meanwhile> INLINE void move_down(const Level* corner, int slice, Meanwhile meanwhile) {
+    const Rows leaving = load_rows(corner, slice, [](Offset) { return 0; });
+    const Rows entering = load_rows(corner, slice, [](Offset offset) { return offset.pair_rows(); });
+    meanwhile();
+    static_for<OFFSET_COUNT>([&](auto index) {
+      if (slice >= OFFSETS[index.value].pair_slices()) return;
+      add_row<-1>(index.value, leaving);
+      add_row<1>(index.value, entering);
+    });
   }
 
   // One row of pairs for each offset. Offsets share most of their pixels, which the compiler loads once.
@@ -88,13 +98,13 @@ template <bool CHECKED> struct Strip {
     Pair pairs[OFFSET_COUNT][COLUMNS];
   };
 
-  template <class RowOf> INLINE Rows load_rows(const Level* corner, RowOf row_of) const {
+  template <class RowOf> INLINE Rows load_rows(const Level* corner, int slice, RowOf row_of) const {
     Rows rows;
     static_for<OFFSET_COUNT>([&](auto index) {
       constexpr Offset offset = OFFSETS[index.value];
+      const Level* own = corner + min(slice, offset.pair_slices() - 1) * in.levels.slice_pitch();
 #pragma unroll
-      for (int c = 0; c < COLUMNS; ++c)
-        rows.pairs[index.value][c] = PairColumn{corner + c, in.levels.pitch(), offset}[row_of(offset)];
+      for (int c = 0; c < COLUMNS; ++c) rows.pairs[index.value][c] = in.levels.column(own + c, offset)[row_of(offset)];
     });
     return rows;
   }
@@ -109,9 +119,9 @@ template <bool CHECKED> struct Strip {
   }
 
   // Offsets with fewer rows of pairs than the window has rows sit out the last turns.
-  INLINE void fill(const Level* corner) {
+  INLINE void fill(const Level* corner, int slice) {
     const auto load = [&](int row) {
-      return load_rows(corner, [&](Offset offset) { return min(row, offset.pair_rows() - 1); });
+      return load_rows(corner, slice, [&](Offset offset) { return min(row, offset.pair_rows() - 1); });
     };
     Rows next = load(0);
 #pragma unroll 1
@@ -119,7 +129,8 @@ template <bool CHECKED> struct Strip {
       const Rows rows = next;
       next = load(row + 1);
       static_for<OFFSET_COUNT>([&](auto index) {
-        if (row < OFFSETS[index.value].pair_rows()) add_row<1>(index.value, rows);
+        constexpr Offset offset = OFFSETS[index.value];
+        if (row < offset.pair_rows() && slice < offset.pair_slices()) add_row<1>(index.value, rows);
       });
     }
   }
@@ -207,8 +218,10 @@ extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS) sums_in_regis
   const int outputs = min(left + CELLS_PER_WARP, width) - own_x;
 
   shared_memory<TermTable>().fill(in.tables);
-  const Rectangle& valid = in.all_valid;
-  const bool all_valid = top >= valid.top && bottom + WINDOW_H <= valid.bottom && left >= valid.left &&
+  const Box& valid = in.all_valid;
+  const int front = blockIdx.z * STEP_Z;
+  const bool all_valid = front >= valid.front && front + WINDOW_D <= valid.back && top >= valid.top &&
+                         bottom + WINDOW_H <= valid.bottom && left >= valid.left &&
                          left + WARP * COLUMNS + WINDOW_W - 1 <= valid.right;
   if (all_valid) Strip<false>{in, int(blockIdx.z), x, cell_x, outputs}.slide(top, bottom);
   else Strip<true>{in, int(blockIdx.z), x, cell_x, outputs}.slide(top, bottom);

@@ -12,7 +12,7 @@ INLINE void count_afresh(const Level* corner, u32 pitch, u32 gain, Vector<u32, C
     u32 logs = 0, squares = 0, peak = 0;
 #pragma unroll
     for (int own = 0; own < PAIRS; ++own) {
-      const Pair pair = PairColumn{corner + c + own % WIDTH, pitch, offset}[own / WIDTH];
+      const Pair pair = PairColumn{corner + c + own % WIDTH, pitch, 0, offset}[own / WIDTH];
       __builtin_assume(CHECKED || pair.valid());
       bins[own] = bin_of(pair, KEYS[0]);
       u32 count = 0;

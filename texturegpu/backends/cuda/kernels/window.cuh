@@ -1,12 +1,16 @@
 // The geometry of a job's windows and pairs.
-// Given: Level, WINDOW_H, WINDOW_W, STEP_Y, STEP_X, GROUPS, MEMBERS (offsets in each group), OFFSET_LIST, SLOTS.
+// Given: Level, WINDOW_D, WINDOW_H, WINDOW_W, STEP_Z, STEP_Y, STEP_X, GROUPS, MEMBERS (offsets in each group),
+// OFFSET_LIST, SLOTS.
+// A "plane" is one slice of cells, whose windows start at slice plane * STEP_Z.
 
-// A pair is addressed by the top left corner of the box around its two pixels.
+// A pair is addressed by the first corner of the box around its two pixels.
 struct Offset {
-  int dy, dx;
+  int dz, dy, dx;
 
+  __device__ constexpr int depth() const { return dz < 0 ? -dz : dz; }
   __device__ constexpr int height() const { return dy < 0 ? -dy : dy; }
   __device__ constexpr int width() const { return dx < 0 ? -dx : dx; }
+  __device__ constexpr int pair_slices() const { return WINDOW_D > 1 ? WINDOW_D - depth() : 1; }
   __device__ constexpr int pair_rows() const { return WINDOW_H - height(); }
   __device__ constexpr int pair_columns() const { return WINDOW_W - width(); }
 };
@@ -18,7 +22,7 @@ __device__ constexpr Offset OFFSETS[OFFSET_COUNT] = OFFSET_LIST;
 __device__ constexpr u32 pairs_in_group(int group) {
   u32 pairs = 0;
   for (int index = group * MEMBERS; index < (group + 1) * MEMBERS; ++index) {
-    pairs += OFFSETS[index].pair_rows() * OFFSETS[index].pair_columns();
+    pairs += OFFSETS[index].pair_slices() * OFFSETS[index].pair_rows() * OFFSETS[index].pair_columns();
   }
   return pairs;
 }
@@ -33,27 +37,29 @@ struct Pair {
 struct PairColumn {
   const Level* corner;
   u32 pitch;  // in levels
+  i64 slice_pitch;
   Offset offset;
 
-  INLINE int at(u32 y, int x) const { return (corner + u64(y) * pitch)[x]; }
-
-  INLINE Pair operator[](u32 y) const {
-    return {at(y + max(-offset.dy, 0), max(-offset.dx, 0)), at(y + max(offset.dy, 0), max(offset.dx, 0))};
+  // The first pixel is at -offset from the corner, where that is positive; the second at +offset.
+  INLINE int at(u32 y, int sign) const {
+    const Level* slice = WINDOW_D > 1 ? corner + max(sign * offset.dz, 0) * slice_pitch : corner;
+    return (slice + u64(y + max(sign * offset.dy, 0)) * pitch)[max(sign * offset.dx, 0)];
   }
+  INLINE Pair operator[](u32 y) const { return {at(y, -1), at(y, 1)}; }
 };
 
-// The padded levels. Cell (y, x) has its window's corner at (top + y * STEP_Y, left + x * STEP_X).
+// The padded levels. Cell (z, y, x) has its window's corner at (front + z * STEP_Z, top + y * STEP_Y, ...).
 struct Levels {
   Pitched<const Level> planes;
-  int top, left;
+  int front, top, left;
 
   INLINE u32 pitch() const { return planes.row_pitch / sizeof(Level); }
-  INLINE const Level* address(int plane, int y, int x) const { return planes.row(plane, top + y) + left + x; }
-  INLINE int at(int plane, int y, int x) const { return *address(plane, y, x); }
-  INLINE PairColumn column(int plane, int y, int x, Offset offset) const {
-    return {address(plane, y, x), pitch(), offset};
+  INLINE i64 slice_pitch() const { return planes.plane_pitch / i64(sizeof(Level)); }
+  INLINE const Level* address(int z, int y, int x) const { return planes.row(front + z, top + y) + left + x; }
+  INLINE PairColumn column(const Level* corner, Offset offset) const {
+    return {corner, pitch(), slice_pitch(), offset};
   }
-  INLINE Pair pair(int plane, int y, int x, Offset offset) const { return column(plane, y, x, offset)[0]; }
+  INLINE Pair pair(int z, int y, int x, Offset offset) const { return column(address(z, y, x), offset)[0]; }
 };
 
 // The histogram totals of each cell: the counting kernels write them, and the formulas read them.
