@@ -22,7 +22,7 @@ from texturegpu.spec.bands import band_names
         ({"window": 1025}, "window=1025 .*2 to 1024"),
         ({"window": 100001}, "window=100001 .*2 to 1024"),
         ({"window": (5, 0)}, r"window=\(5, 0\)"),
-        ({"window": (5, 5, 5, 5)}, r"window=\(5, 5, 5\)"),
+        ({"window": (5, 5, 5, 5)}, r"window=\(5, 5, 5, 5\)"),
         ({"window": 7.5}, r"window=7\.5"),
         ({"window": "7"}, "window='7'"),
         ({"window": None}, "window=None"),

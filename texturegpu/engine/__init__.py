@@ -83,9 +83,11 @@ class Engine:
             direct = out is not None and (self.backend.writes_to_card or not is_on_device(out))
             result = out.reshape(stack) if direct else self.backend.empty(stack, is_on_device(luma.pixels))
             self._compute(_source_of(tile, planes), tile, quantizers, result, surveys)
-            self._check_fit(planes, quantizers, surveys, warn)
+            is_varied = self._check_fit(planes, quantizers, surveys, warn)
             maps = out if direct else moved_beside(pixels, result.reshape(shape), out)
-            needs_no_survey = surveys is None and not explicit_range(self.spec) and self.spec.border != "fill"
+            needs_no_survey = (
+                is_varied and surveys is None and not explicit_range(self.spec) and self.spec.border != "fill"
+            )
             is_as_given = is_plain and is_on_device(planes.pixels) and _address(planes.pixels) == _address(pixels)
             if (
                 is_as_given
@@ -106,6 +108,7 @@ class Engine:
             return None
         maps, is_varied = done
         if not is_varied:
+            self._known.clear()  # the long way surveys while it computes, and more flat planes may follow
             with self.backend.session(luma.pixels):
                 self._check_fit(*self._fit(luma, None, None), warn)
         return Computed(maps, list(known.names), known.quantizers)
@@ -163,17 +166,22 @@ class Engine:
 
     def _check_fit(
         self, planes: Planes, quantizers: Sequence[Quantizer], surveys: list[Survey] | None, warn: Warn
-    ) -> None:
-        """Warn, once for a batch, about the first plane that its levels do not suit."""
+    ) -> bool:
+        """Warn, once for a batch, about the first plane that its levels do not suit. True if each has two levels."""
+
+        def is_varied(found: Survey) -> bool:
+            return bool(found.count) and not quantizers[0].share_a_level(found.least, found.greatest)
+
         if surveys is None and self._sampling_can_do(planes):
             samples = self._survey(planes[..., ::_SAMPLED_ROW_STEP, :])
-            if all(each.count and not quantizers[0].share_a_level(each.least, each.greatest) for each in samples):
-                return
+            if all(map(is_varied, samples)):
+                return True
         surveys = surveys or self._survey(planes)
         for index, found in enumerate(surveys):
             if reason := poor_fit(quantizers[index % len(quantizers)], found):
                 warn(f"plane {index}: {reason}" if len(surveys) > 1 else reason)
-                return
+                return False
+        return all(map(is_varied, surveys))
 
     def _tile(self, planes: Planes, tile: Tile, quantizer: Quantizer, on_device: bool) -> Any:
         out = self.backend.empty((1, len(bands(self.spec, quantizer.levels)), *tile.shape), on_device)

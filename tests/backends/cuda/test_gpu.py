@@ -50,7 +50,7 @@ def on_card(spec, image, mask=None):
 
 @each_family
 def test_the_first_run_the_hundredth_and_one_on_garbage_have_the_same_bits(cp, spec):
-    plan, image = tg.Plan(spec, "cuda"), cp.asarray(real("mosaic", 131, 517))
+    plan, image = tg.Plan(spec, "cuda"), cp.asarray(real("mosaic", 135, 509).reshape((5, -1, 509)[-spec.axes :]))
     first = plan(image).array.get()
     for _ in range(99):
         last = plan(image).array
@@ -82,6 +82,22 @@ def test_views_equal_their_contiguous_copies(cp, dtype):
     assert_same_bits(plan(repeated).array.get(), plan(repeated.get()).array)
 
 
+def test_a_volume_has_the_same_bits_from_the_host_in_parts_and_on_the_card(cp, retune):
+    spec, volume, lesion = (
+        tg.Spec(window=(5, 5, 5)),
+        noise((12, 40, 70)),
+        np.pad(holes((4, 9, 20)), ((3, 5), (1, 30), (25, 25))),
+    )
+    plan = tg.Plan(spec, "cuda")
+    for mask in None, lesion:
+        expected = on_card(spec, volume, mask)
+        for _ in range(2):  # the second call takes the short cut
+            assert_same_bits(plan(cp.asarray(volume.T.copy()).T, mask).array.get(), expected)
+        for size in 2**19, 2**15, 2**10:
+            retune(download_bytes=size)
+            assert_same_bits(on_card(spec, volume, mask), expected)
+
+
 @pytest.mark.parametrize("floats", [0, 1, 2, 3])
 def test_out_can_start_at_any_float_and_nothing_around_it_is_touched(cp, floats):
     image = cp.asarray(noise((20, 132)))
@@ -108,7 +124,7 @@ def test_a_smaller_card_gives_the_same_bits(retune, case):
 
 @each_family
 def test_work_split_into_short_launches_has_the_same_bits(cp, retune, spec):
-    images, mask = noise((3, 70, 300), 0, 4000, np.uint16), holes((70, 300))
+    images, mask = noise((3, 2, 35, 300), 0, 4000, np.uint16), holes((35, 300))
     expected = on_card(spec, images, mask)
     retune(pairs_per_launch=16, updates_per_launch=1000)
     assert_same_bits(on_card(spec, images, mask), expected)

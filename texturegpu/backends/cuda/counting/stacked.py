@@ -114,7 +114,7 @@ class Histograms(_OnCodes):
         instructions = 40 + 10 * math.log2(self.lanes) + self.own * 6 + gains * 3.5
         wavefronts = self.own * self.lanes**0.7 * 2 + gains * 1.3
         turn = max(instructions / min(0.35 * self.resident_warps, 2.6), wavefronts)
-        waits = 1 if self.resident_warps >= 12 else min(1 + 0.04 * self.lanes, 1.4)  # for shuffles, with few warps
+        waits = 1 if self.resident_warps >= 12 else min(0.95 + 0.05 * self.lanes, 1.4)  # for shuffles, with few warps
         return turn * waits * self.streams * job.step[1] / (WARP // self.lanes * self.stack)
 
     def own_constants(self) -> Constants:

@@ -55,6 +55,7 @@ template <int WIDTH> struct Lane {
   const bool leaves = member >= SIDE;
   const int x = ((blockIdx.x * THREADS + threadIdx.x) / WARP * TEAMS + team) * STACK;
   const int rows = (cells.stop - 1 - cells.start) * STEP_Y + WINDOW_H;
+  const int streams = MEMBERS == 1 ? KEY_COUNT * Stream{layer, 0}.offset().pair_slices() : STREAMS;
   Change changes[SUMMED * STACK] = {};
   Total totals[SHARE] = {};
 
@@ -70,14 +71,28 @@ template <int WIDTH> struct Lane {
   }
 
   // A turn is one stream's part in moving the windows' bottom down to a row.
-  INLINE Row load(int turn) const {
-    const Stream stream = {layer, turn % STREAMS};
+  struct Turn {
+    int bottom = 0, stream = 0;
+  };
+  INLINE bool advance(Turn& turn) const {
+    const bool ends_row = STREAMS == 1 || turn.stream == streams - 1;
+    turn = {turn.bottom + ends_row, ends_row ? 0 : turn.stream + 1};
+    return ends_row;
+  }
+
+  INLINE Row load(Turn& turn) const {
+    const Stream stream = {layer, turn.stream};
     const Offset offset = stream.offset();
-    const int bottom = turn / STREAMS;
+    const int bottom = turn.bottom;
+    advance(turn);
     const int y = min(bottom, rows - 1) - (leaves ? WINDOW_H : offset.height());
     const int left = min(x, (in.cells.columns - 1) / STACK * STACK) * STEP_X;
     const Code* codes = in.codes.row(stream, cells.start * STEP_Y + max(y, 0)) + left;
-    Row row = {{}, y < 0 || bottom >= rows || !stream.exists() ? 0 : leaves ? -1 : 1, offset.pair_columns()};
+    Row row = {{},
+               y < 0 || bottom >= rows || (MEMBERS > 1 && !stream.exists()) ? 0
+               : leaves                                                     ? -1
+                                                                            : 1,
+               offset.pair_columns()};
 #pragma unroll
     for (int load = 0; load < LOADS; ++load)
       row.codes[load] = *reinterpret_cast<const Vector<Code, VECTOR>*>(codes + column(load * VECTOR, part));
@@ -142,16 +157,16 @@ template <int WIDTH> struct Lane {
   // Few warps fit beside their histograms, so each hides its own waits: it loads some turns ahead, and counts one
   // ahead.
   INLINE void slide() {
-    Counted last = count(load(0));
+    Turn loading, adding;
+    Counted last = count(load(loading));
     Row ahead[AHEAD];
-    static_for<AHEAD>([&](auto slot) { ahead[slot.value] = load(1 + slot.value); });
-    for (int first = 0; first < rows * STREAMS; first += AHEAD) {
+    static_for<AHEAD>([&](auto slot) { ahead[slot.value] = load(loading); });
+    while (adding.bottom < rows) {
       static_for<AHEAD>([&](auto slot) {
-        const int turn = first + slot.value;
         const Counted next = count(ahead[slot.value]);
-        ahead[slot.value] = load(turn + 1 + AHEAD);
+        ahead[slot.value] = load(loading);
         add_gains(last);
-        if ((turn + 1) % STREAMS == 0) finish_row(turn / STREAMS);
+        if (advance(adding)) finish_row(adding.bottom - 1);
         last = next;
       });
     }
