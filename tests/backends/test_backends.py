@@ -109,6 +109,7 @@ print(texturegpu.texture_maps(stripes, features="contrast", backend="cpu")["cont
 def test_cpu_kernels_stay_inside_their_arrays_with_narrow_vectors_too():
     settings = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     chosen = "size- or reflect-2x3 or window-17 or step-in-one or step-past-window or 257-levels or far-offsets-masked"
+    chosen += " or runs-volume"
     tests = [f"{__file__}::test_agrees_with_the_reference", "-k", f"cpu and ({chosen})"]
     run = subprocess.run([sys.executable, "-m", "pytest", *tests], env=os.environ | settings, capture_output=True)
     assert run.returncode == 0, run.stdout.decode()

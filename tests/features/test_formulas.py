@@ -37,7 +37,7 @@ def compute(request):
 
 def compiles(text, levels):
     try:
-        return program_for((feature_of(text),), HEIGHT * WIDTH, levels, symmetric=True, ibsi=False)
+        return program_for((feature_of(text),), HEIGHT * WIDTH, levels, symmetric=True, convention="skimage")
     except FormulaError as error:
         assert "bits" in str(error)  # all that can be wrong with a random one is its width
         return None
@@ -64,7 +64,7 @@ def test_random_formulas_agree_with_numpy(compute, seed):
 
 
 def test_signed_terms_and_reals_in_float32(compute):
-    assert program_for(tuple(map(feature_of, ONCE_WRONG)), 12, 32, symmetric=True, ibsi=False).real_bits == 32
+    assert program_for(tuple(map(feature_of, ONCE_WRONG)), 12, 32, symmetric=True, convention="skimage").real_bits == 32
     assert_right(compute, ONCE_WRONG, noise((4, 9), 0, 32), 32)
 
 
@@ -96,7 +96,7 @@ def test_dividing_by_zero_gives_nan_which_max_passes_over(compute):
 )
 def test_what_cannot_be_computed_is_refused_in_words(text, cause):
     with pytest.raises(FormulaError, match=f"the formula of made_up cannot be compiled: .*{cause}"):
-        program_for((feature_of(text),), 42, 32, symmetric=True, ibsi=False)
+        program_for((feature_of(text),), 42, 32, symmetric=True, convention="skimage")
 
 
 def test_a_program_depends_on_bounds_alone():

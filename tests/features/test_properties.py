@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 import texturegpu as tg
 from texturegpu.checks.verify import check_maps, expect
-from texturegpu.features import FEATURES
+from texturegpu.features import FEATURES, can_be_mapped
 from texturegpu.spec.settings import CHOICES
 
 pytestmark = pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")
@@ -26,7 +26,7 @@ def specs(draw):
     windows = draw(st.lists(st.tuples(side, side), min_size=1, max_size=2))
     height, width = map(min, zip(*windows, strict=True))
     offset = st.tuples(st.integers(1 - height, height - 1), st.integers(1 - width, width - 1)).filter(any)
-    features = draw(st.lists(st.sampled_from(list(FEATURES)), min_size=1, max_size=8))
+    features = draw(st.lists(st.sampled_from(list(filter(can_be_mapped, FEATURES))), min_size=1, max_size=8))
     level_counts = [2, 3, 8, 32, 100, 256] + ([] if "difference_histogram" in features else [257, 4096, 65536])
     return tg.Spec(
         features=features,

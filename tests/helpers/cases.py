@@ -8,6 +8,7 @@ import imageio.v3 as iio
 import numpy as np
 
 from texturegpu.checks.verify import expect
+from texturegpu.features import FEATURES, can_be_mapped
 from texturegpu.spec import Spec
 
 SAMPLES = Path(__file__).resolve().parents[2] / "samples"
@@ -15,6 +16,7 @@ DIRECTIONAL = ("orientation", "anisotropy")
 ADDITIVE = ("contrast", "dissimilarity", "homogeneity", "mean", "variance", "correlation")
 COUNTED = ("asm", "entropy", "max_probability")
 CANCELLING = ("variance", "correlation", "sum_variance", "difference_variance", "cluster_shade", "cluster_prominence")
+OF_LEVELS = tuple(name for name in FEATURES if name.startswith("histogram_") and can_be_mapped(name))
 MOST_OFFSETS = [(dy, dx) for dy in range(-8, 8) for dx in range(-8, 9) if dy or dx][:256]
 
 
@@ -223,6 +225,21 @@ def _volumes():
     yield Case("volume-large-window", noise((16, 8, 32), 0, 65536, np.uint16), deep, heavy=True)
 
 
+def _runs_and_histograms():
+    image, both = real("brick", 40, 37), ("glrlm", *OF_LEVELS)
+    yield Case("runs-and-histogram", image, Spec(features=(*both, "contrast")), holes(image.shape), samples=100)
+    far = {"offsets": [(0, -2), (2, 1), (-1, 3), (0, 1)], "border": "reflect", "convention": "pyradiomics"}
+    yield Case(
+        "runs-far-steps", image, Spec(features=both, window=(6, 9), step=(2, 3), combine="none", **far), samples=60
+    )
+    wide = sixteen_bit(features=both, window=(20, 13), combine="merged", convention="ibsi")
+    yield Case("runs-65536-levels", patchwork(100, 35, 65535, np.uint16), wide, samples=40)
+    volume = np.stack([image, image, image[::-1], image])[:, :16, :11]
+    in_depth = Spec(features=both, window=(3, 4, 3), step=(1, 5, 1), combine="range")
+    yield Case("runs-volume", volume, in_depth, holes(volume.shape), samples=40)
+    yield Case("runs-block-300", speck((300, 300)), sixteen_bit(features=both, window=300, step=300), heavy=True)
+
+
 def _wide_sums():
     shape = (20, 40)
     images = {"bright": bright(shape), "extremes": extremes(shape), "patchwork": patchwork(*shape, 65535, np.uint16)}
@@ -283,6 +300,7 @@ CASES = [
     *_features_and_offsets(),
     *_steps(),
     *_volumes(),
+    *_runs_and_histograms(),
     *_wide_sums(),
     *_largest_windows(),
 ]

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from table_cases import TABLE_CASES
 
 from texturegpu.engine import Engine
 from texturegpu.luma import Luma
@@ -24,6 +25,8 @@ KERNEL_FAMILIES = {
     "histograms-volume": Spec(window=(3, 4, 5), step=(2, 1, 1)),
     "matching-volume": Spec(features=_WITH_PEAK, window=(3, 3, 3), levels=256, offsets=[(-1, 0, 1), (0, 1, 0)]),
     "block-volume": Spec(features=_WITH_PEAK, window=(2, 3, 66), step=(1, 7, 5), combine="merged", border="reflect"),
+    "runs": Spec(features=("glrlm", "histogram_range", "histogram_entropy")),
+    "runs-hashed-volume": Spec(features="glrlm", window=(2, 9, 12), levels=4096, step=(1, 3, 2), combine="merged"),
     "directional": Spec(features=("orientation", "anisotropy", "difference_histogram"), levels=20, window=(4, 9)),
 }
 
@@ -41,6 +44,9 @@ def run_at_awkward_sizes():
         strided = cupy.asarray(random.uniform(0, 4000, (4, 70, 131)[-spec.axes :]).astype(np.float32))[..., ::-1, ::2]
         engine.moments(Luma(strided), random.random(strided.shape) > 0.2, warnings.warn)
         print(name, "ran", flush=True)
+    for case in TABLE_CASES:
+        case.table("cuda")
+    print("tables ran", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer, Survey, survey, valid_values
 from texturegpu.spec import Spec
 from .moments import Moments, moments_of
+from .rows import Request, Rows
 
 _SURVEY_PIXELS = 2**20  # at a time, so that temporaries stay small
 
@@ -21,7 +22,7 @@ Repeater = Callable[[Any, Any], tuple[Any, bool] | None]
 
 
 class Backend(ABC):
-    """Computes the maps of one Spec. Only `compute` is required; the rest works on the host by default."""
+    """Computes one Spec. Only `compute` and `rows` are required; the rest works on the host by default."""
 
     name: str
     writes_to_card = False
@@ -39,6 +40,10 @@ class Backend(ABC):
         `planes` holds the tile's source pixels. There is one quantizer for all the planes, or one for each; they
         have the same level count. `all_valid` promises that no pixel is masked or other than finite.
         """
+
+    @abstractmethod
+    def rows(self, request: Request, volume: Planes, labels: Any) -> Rows:
+        """A row for each label above 0. `volume` and `labels` are (D, H, W), on the host or the card."""
 
     def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
         """A short cut to the maps of further images on the card that lie in memory as these valid planes did."""

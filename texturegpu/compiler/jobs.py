@@ -30,7 +30,8 @@ class Job:
     combine: str  # mean, max, min, range, or none: a band for each group
     level_bits: int
     symmetric: bool
-    ibsi: bool
+    convention: str
+    counts: str  # see `Family`
 
     @property
     def offsets(self) -> Offsets:
@@ -42,7 +43,9 @@ class Job:
 
     @cached_property
     def most_pairs(self) -> int:
-        """In any one group."""
+        """In any one group. Each pixel can be a run."""
+        if self.counts == "runs":
+            return math.prod(self.window) * len(self.groups[0])
         return max(sum(math.prod(self.pair_grid(offset)) for offset in group) for group in self.groups)
 
     def most_count(self, counting: Counting) -> int:
@@ -57,8 +60,9 @@ class Job:
             self.most_pairs,
             2**self.level_bits,
             symmetric=self.symmetric,
-            ibsi=self.ibsi,
+            convention=self.convention,
             doubles=doubles,
+            sizes=max(self.window) if self.counts == "runs" else 0,
         )
 
 
@@ -77,8 +81,9 @@ def jobs_for(spec: Spec, levels: int) -> tuple[PlacedJob, ...]:
     first_bands: dict[tuple[Feature, int | None, int], int] = {}
     for index, band in enumerate(bands(spec, levels)):
         first_bands.setdefault((band.feature, band.bin, band.window_number), index)
-    placed, counting = [], (level_bits(levels), spec.symmetric, spec.convention == "ibsi")
+    placed = []
     for family, features in by_family(spec.features).items():
+        counting = level_bits(levels), spec.symmetric and family.counts == "pairs", spec.convention, family.counts
         offsets, combine = family.offsets(spec.all_offsets, spec.distances), family.combine(spec.combine)
         offsets = tuple((0, *offset)[-3:] for offset in offsets)
         groups = (offsets,) if combine == "merged" else tuple((offset,) for offset in offsets)

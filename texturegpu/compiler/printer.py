@@ -76,7 +76,7 @@ class Printer:
                     else f"{cast}({shifted})"
                 )
             case "truncate", (value,):
-                return f"{cast}(i32({self.real(value)}))"
+                return f"{cast}({'i32' if node.high < 2**31 else 'i64'}({self.real(value)}))"
             case "lookup", (index,):
                 return f"{cast}(weights[{self.wrapped(index, 32)}])"
             case "xlogx", (count,):

@@ -11,7 +11,8 @@ from itertools import accumulate
 import numpy as np
 
 from texturegpu.features.expressions import ONE, WINDOW, ZERO, FormulaError, Int, Real, integer, nodes, real, variable
-from texturegpu.features.family import Feature
+from texturegpu.features.family import MAX_LEVELS, Feature
+from texturegpu.features.items import MOST_IN_A_REGION, Items, RegionItems
 from texturegpu.features.pairs import Pairs, Weight
 from .printer import Listing, Printer
 
@@ -54,12 +55,13 @@ class Program:
     window: Pairs
     word_bits: int
     real_bits: int
-    terms: Listing  # of i, j, offset, first_bin and weights; one result for each word
+    terms: Listing  # of i, j, offset, first_bin, levels and weights; one result for each word
     words_of_k: tuple[int, ...]  # those that depend on k alone
     pairs: str  # of the summed words sum0, sum1, ...; the number of valid pairs
-    formulas: Listing  # of those words, pairs, absent, xlogx_table and the slots count0, ...; one result a band
+    formulas: Listing  # of those words, pairs, absent, pixels, xlogx_table and the slots count0, ...
     countings: tuple[Counting, ...]
     slots: int
+    extremes_slot: int | None  # of the window's least level, with its greatest in the upper half
     weights: tuple[Weight, ...] = field(repr=False)  # what is printed is the same in every process
 
     @property
@@ -88,12 +90,31 @@ def level_bits(levels: int) -> int:
 
 
 def program_for(
-    features: tuple[Feature, ...], pairs: int, levels: int, *, symmetric: bool, ibsi: bool, doubles: bool = False
+    features: tuple[Feature, ...],
+    pairs: int,
+    levels: int,
+    *,
+    symmetric: bool,
+    convention: str,
+    doubles: bool = False,
+    sizes: int = 0,
 ) -> Program:
-    """The program for anything of at most so many pairs and levels. A repeated feature stands for its next bin."""
+    """The program for anything of at most so many pairs and levels; or with `sizes`, items of at most that size.
+
+    A repeated feature stands for its next bin.
+    """
     # Bounds are rounded up to a whole number of bits, so that near Specs share compiled code.
     bounds = 2 ** max(pairs.bit_length(), 6) - 1, 2 ** level_bits(levels) - 1
-    return _compile(features, Pairs(*bounds, symmetric, ibsi, any(each.precise_logs for each in features)), doubles)
+    settings = symmetric, convention, any(each.precise_logs for each in features)
+    window = Items(*bounds, *settings, top_j=2 ** level_bits(sizes) - 1) if sizes else Pairs(*bounds, *settings)
+    return _compile(features, window, doubles)
+
+
+def region_program(features: tuple[Feature, ...], *, symmetric: bool, convention: str, sized: bool) -> Program:
+    """One program serves every region, so that a row's bits do not depend on the other rows."""
+    top_j = (MOST_IN_A_REGION if sized else MAX_LEVELS) - 1
+    window = RegionItems(MOST_IN_A_REGION, MAX_LEVELS - 1, symmetric, convention, True, top_j=top_j)
+    return _compile(features, window, doubles=True)
 
 
 @lru_cache(maxsize=256)
@@ -104,14 +125,17 @@ def _compile(features: tuple[Feature, ...], window: Pairs, doubles: bool) -> Pro
         doubles |= can_cancel and window.most_pairs > feature.float32_pairs
     word_bits, words, fields = _pack([*(node.args[0] for node in _find("sum", values)), ONE], window.most_pairs)
     countings, totals, slots = _place_totals(window, values)
+    extremes_slot = slots if _find("extremes", values) else None
     weights = [node.args[0] for node in _find("weight", values)]
 
     def resolve(node: Int) -> Int:
         if node is window.k:
             return abs(window.i - window.j)
         match node.op:
-            case "pairs" | "absent":
+            case "pairs" | "absent" | "pixels":
                 return variable(node.op, node.high)
+            case "extremes":
+                return variable(f"count{extremes_slot}", node.high)
             case "sum":
                 return fields[node.args[0]]
             case "counted":
@@ -132,7 +156,8 @@ def _compile(features: tuple[Feature, ...], window: Pairs, doubles: bool) -> Pro
         f"u32({pairs_word.args[0]} >> {first_bit}) & u32({2**bit_count - 1})",
         finish.listing([finish.real(value) for value in values]),
         countings,
-        slots,
+        slots + (extremes_slot is not None),
+        extremes_slot,
         tuple(weights),
     )
 
@@ -140,6 +165,7 @@ def _compile(features: tuple[Feature, ...], window: Pairs, doubles: bool) -> Pro
 def trace(feature: Feature, window: Pairs) -> Real:
     """The record of a feature's formula; or a `FormulaError` that says why it would not be computed rightly."""
     try:
+        assert feature.formula
         value = real(feature.formula(window))
         if value.reads - WINDOW:
             raise FormulaError("it reads one pair's levels outside a sum over the pairs, such as w.mean")

@@ -13,6 +13,7 @@ from texturegpu.backends import open_backend
 from texturegpu.backends.base import Backend, Repeater
 from texturegpu.backends.moments import Moments
 from texturegpu.errors import WrongArgument
+from texturegpu.features import can_be_mapped
 from texturegpu.grid import Tile, whole
 from texturegpu.luma import Luma
 from texturegpu.quantize import Quantizer, Survey, explicit_range, fit_quantizer, fixed_quantizer, poor_fit
@@ -55,6 +56,11 @@ class Engine:
     ):
         if not isinstance(spec, Spec):
             raise WrongArgument("spec", spec, "give a texturegpu.Spec")
+        if others := [name for name in spec.features if not can_be_mapped(name)]:
+            allowed = (
+                "it has no map; ask texturegpu.region_table, or `texturegpu regions`, for its value in each region"
+            )
+            raise WrongArgument("features", others[0], allowed)
         self.spec = spec
         self.options: dict[str, Any] = {"backend": backend, "device": device, "threads": threads}
         self.backend = backend if isinstance(backend, Backend) else open_backend(spec, backend, device, threads)

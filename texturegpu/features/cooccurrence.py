@@ -79,7 +79,9 @@ _FEATURES = (
         lambda w: w.mean_weight(lambda k, levels: 1 / (1 + (k / levels) ** 2)),
     ),
     Feature(
-        "inverse_variance", "Σ p / k² over k ≥ 1", lambda w: w.mean_weight(lambda k, levels: (k > 0) / k.clip(1) ** 2)
+        "inverse_variance",
+        "Σ p / k² over k ≥ 1",
+        lambda w: w.mean_weight(lambda k, levels: (k > 0) / (k**2 + (k == 0))),
     ),
     Feature("imc1", "(entropy − HX − HY) / max(HX, HY); 0 where that maximum is 0", _imc1, precise_logs=True),
     Feature("imc2", "√(1 − exp(−2·(HX + HY − entropy)))", _imc2, precise_logs=True, compared_squared=True),

@@ -58,4 +58,4 @@ _FEATURES = (
     Feature("orientation", _ORIENTATION, _orientation, float32_pairs=math.inf, period=180),
     Feature("anisotropy", _ANISOTROPY, _anisotropy, float32_pairs=math.inf),
 )
-DIRECTIONAL = _Directional("directional", _FEATURES)
+DIRECTIONAL = _Directional("directional", _FEATURES, by_slice=False)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import product
+from typing import Any
 
 from .expressions import Number
-from .pairs import Pairs
 
 MAX_LEVELS = 65536
 ANGLES = (0, 45, 90, 135)
@@ -17,8 +17,9 @@ _UNIT_OFFSETS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (
 class Feature:
     name: str
     definition: str  # as `texturegpu features` prints it
-    formula: Callable[[Pairs], Number]
+    formula: Callable[[Any], Number] | None = None  # of `Pairs` or `Items`, to be compiled
     _: KW_ONLY
+    statistic: Callable[[Any], Any] | None = None  # of arrays, for region tables; there it goes before the formula
     # A sum or difference of reals can cancel, so a formula with one runs in float64; but not up to so many pairs.
     float32_pairs: float = 0
     precise_logs: bool = False  # it subtracts entropies, so they need more bits
@@ -35,6 +36,8 @@ class Family:
     name: str
     features: tuple[Feature, ...]
     most_levels: int = MAX_LEVELS
+    counts: str = "pairs"  # or values, levels, runs, zones, distances, dependences or tones
+    by_slice: bool = True  # under aggregate="2d"; otherwise it is of the whole region
 
     def offsets(self, asked: Offsets, distances: Sequence[int]) -> Offsets:
         """The offsets whose pairs it counts."""
@@ -47,6 +50,16 @@ class Family:
     def bins(self, levels: int) -> Sequence[int | None]:
         """A feature has a band for each. Its formula sees which as `Pairs.bin`."""
         return (None,)
+
+
+class Undirected(Family):
+    """A family with no offsets. To the back ends, it pairs each pixel with itself."""
+
+    def offsets(self, asked: Offsets, distances: Sequence[int]) -> Offsets:
+        return ((0,) * len(asked[0]),)
+
+    def combine(self, asked: str) -> str:
+        return "merged"
 
 
 def offsets_at(distances: Iterable[int], angles: Iterable[int], axes: int = 2, across_slices: bool = False) -> Offsets:

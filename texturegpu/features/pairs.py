@@ -18,7 +18,7 @@ from .expressions import (
     whole,
 )
 
-Weight = Callable[[Any, int], Any]  # (array of differences k, level count) -> weights from 0 to 1
+Weight = Callable[[Any, int], Any]  # (differences k, level count) -> weights from 0 to 1, of arrays or symbols
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Pairs:
     most_pairs: int
     top_level: int
     symmetric: bool
-    ibsi: bool
+    convention: str
     precise_logs: bool
     bin_place: int = 0  # of the band being traced, in a run of bins
 
@@ -58,12 +58,18 @@ class Pairs:
     @property
     def first_level(self) -> int:
         """The number that the convention gives to the lowest level."""
-        return int(self.ibsi)
+        return int(self.convention != "skimage")
 
     @property
     def n(self) -> Int:
         """The number of valid pairs."""
         return integer("pairs", (), 0, self.most_pairs, WINDOW)
+
+    @property
+    def extremes(self) -> tuple[Int, Int]:
+        """The least and the greatest level of the window's pixels."""
+        both = integer("extremes", (), 0, 2**32 - 1, WINDOW)
+        return both.bits(0, 16), both.bits(16, 16)
 
     # Sums over pairs
 
@@ -213,7 +219,7 @@ class Pairs:
         return self.per_total(self.information(histogram), histogram) * self.log_unit(histogram)
 
     def log_unit(self, histogram: str = "joint") -> float:
-        return 2.0 ** -self.log_bits(histogram) / (math.log(2) if self.ibsi else 1)
+        return 2.0 ** -self.log_bits(histogram) / (math.log(2) if self.first_level else 1)
 
     def log_bits(self, histogram: str = "joint") -> int:
         """The fraction bits of count · ln count. An entropy is off by less than 2 ** -log_bits.

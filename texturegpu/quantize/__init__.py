@@ -32,7 +32,7 @@ class Quantizer:
     @property
     def linear_terms(self) -> tuple[float, float, float]:
         """(shrink, times, over), for level = floor((v·shrink − lo·shrink) · times / over)."""
-        shrink = _shrink(self.lo, self.hi)
+        shrink = shrink_for(self.lo, self.hi)
         if self.bin_width is not None:
             return shrink, 1.0, self.bin_width * shrink
         return (shrink, self.levels, self.hi * shrink - self.lo * shrink) if self.hi > self.lo else (shrink, 0.0, 1.0)
@@ -70,11 +70,14 @@ class Quantizer:
         if self.edges is not None:
             levels = np.searchsorted(self.edge_array, values)
         else:
-            shrink, times, over = self.linear_terms
-            with np.errstate(invalid="ignore"):
-                scaled = (values.clip(self.lo, self.hi) * shrink - self.lo * shrink) * times / over
-                levels = np.minimum(np.floor(scaled), self.levels - 1)
+            levels = linear_levels(values, self.levels, self.lo, self.hi, *self.linear_terms)
         return np.where(np.isfinite(values), levels, INVALID).astype(np.int32)
+
+
+def linear_levels(values: Any, levels: Any, lo: Any, hi: Any, shrink: Any, times: Any, over: Any) -> Any:
+    """Of float64 values. The other arguments are numbers, or arrays with a number for each value."""
+    with np.errstate(invalid="ignore"):
+        return np.minimum(np.floor((values.clip(lo, hi) * shrink - lo * shrink) * times / over), levels - 1)
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Survey:
         return Survey(self.count + other.count, least, greatest, self.clipped + other.clipped)
 
 
-def _shrink(*values: float) -> float:
+def shrink_for(*values: float) -> float:
     """A power of two, which changes no result, that keeps values near the limit of float64 from overflowing."""
     return 2.0**-32 if max(map(abs, values)) > 1e290 else 1.0
 
@@ -144,12 +147,22 @@ def fit_quantizer(spec: Spec, found: Survey, select: Select) -> Quantizer:
         lo, hi = explicit_range(spec) or (found.least, found.greatest)
     if spec.bin_width is None:
         return Quantizer(spec.levels, lo, hi)
-    top = (min(max(found.greatest, lo), hi) - lo) / spec.bin_width
-    most, _ = level_limit(spec.features)
-    if top >= most:
-        allowed = f"values from {lo:g} to {hi:g} would take over {most} levels; widen the bins or narrow value_range"
+    (levels,), (lo,) = (each.tolist() for each in fit_bins(spec, *np.array([[lo], [hi], [found.greatest]])))
+    return Quantizer(levels, lo, hi, bin_width=spec.bin_width)
+
+
+def fit_bins(spec: Spec, lo: Any, hi: Any, greatest: Any) -> tuple[Any, Any]:
+    """The level counts that `bin_width` gives to arrays of ranges, and where their first bins start."""
+    with np.errstate(over="ignore"):
+        if spec.convention == "pyradiomics" and not explicit_range(spec):
+            lo = np.minimum(np.floor(lo / spec.bin_width) * spec.bin_width, lo)
+        top = (greatest.clip(lo, hi) - lo) / spec.bin_width
+    most, widest = level_limit(spec.features)[0], int(top.argmax())
+    if top[widest] >= most:
+        values = f"values from {float(lo[widest]):g} to {float(hi[widest]):g}"
+        allowed = f"{values} would take over {most} levels; widen the bins or narrow value_range"
         raise WrongArgument("bin_width", spec.bin_width, allowed)
-    return Quantizer(math.floor(top) + 1, lo, hi, bin_width=spec.bin_width)
+    return np.floor(top).astype(np.int64) + 1, lo
 
 
 def _percentile_range(wanted: Range, count: int, select: Select) -> Range:
@@ -157,7 +170,7 @@ def _percentile_range(wanted: Range, count: int, select: Select) -> Range:
     positions = np.array(wanted) / 100 * (count - 1)
     ranks, order = np.unique([np.floor(positions), np.ceil(positions)], return_inverse=True)
     below, above = select(ranks.astype(np.int64)).astype(np.float64)[order.reshape(2, 2)]
-    shrink = _shrink(*below, *above)
+    shrink = shrink_for(*below, *above)
     lo, hi = (
         float(np.quantile([below[end] * shrink, above[end] * shrink], positions[end] % 1) / shrink) for end in (0, 1)
     )

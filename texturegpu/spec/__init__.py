@@ -29,7 +29,8 @@ class Spec:
     Parameters
     ----------
     features : str or sequence of str
-        Feature names, in any letter case. ``"all"`` stands for the 28 co-occurrence features.
+        Feature names, in any letter case. ``"all"`` stands for the 28 co-occurrence features, and a family's name,
+        such as ``"glrlm"``, for all of its own.
     window : int or sequence of int
         Side, or (height, width), from 2 to 1024. (depth, height, width) makes the last three axes one volume.
     windows : sequence of windows, optional
@@ -57,8 +58,9 @@ class Spec:
         The value for ``border="fill"``.
     step : int or sequence of int
         The distance between cells. A step equal to the window gives blocks.
-    convention : {"skimage", "ibsi"}
-        Natural logarithms and levels from 0, or base 2 and levels from 1.
+    convention : {"skimage", "ibsi", "pyradiomics"}
+        Natural logarithms and levels from 0; or base 2 and levels from 1; or that, with bins of a width that start at
+        a multiple of it, and kurtosis that is not the excess.
 
     Raises
     ------

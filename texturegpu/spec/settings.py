@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Generic, TypeVar
 
 from texturegpu.errors import WrongArgument, suggestion
-from texturegpu.features import FEATURES
+from texturegpu.features import FAMILIES, FEATURES
 from texturegpu.features.cooccurrence import ALL_FEATURES
 from texturegpu.features.family import MAX_LEVELS
 
@@ -23,7 +23,7 @@ CHOICES = {
     "quantize": ("linear", "equal"),
     "combine": ("mean", "max", "min", "range", "merged", "none"),
     "border": ("clip", "reflect", "fill"),
-    "convention": ("skimage", "ibsi"),
+    "convention": ("skimage", "ibsi", "pyradiomics"),
 }
 _PERCENTILES = re.compile(r"p([0-9]{1,3}(?:\.[0-9]{1,12})?):p([0-9]{1,3}(?:\.[0-9]{1,12})?)")
 
@@ -85,11 +85,13 @@ def as_features(name: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, Set):  # its order changes from one process to the next
         words.sort()
     chosen: list[str] = []
+    groups = {"all": [*ALL_FEATURES]} | {family.name: [each.name for each in family.features] for family in FAMILIES}
     for word in words:
         feature = word.strip().lower()
-        if feature != "all" and feature not in FEATURES:
-            raise WrongArgument(name, word, f"{suggestion(word, FEATURES)}The features: all, {', '.join(FEATURES)}")
-        chosen += ALL_FEATURES if feature == "all" else [feature]
+        if feature not in groups and feature not in FEATURES:
+            known = f"The features: {', '.join(ALL_FEATURES)}, and others that `texturegpu features` lists"
+            raise WrongArgument(name, word, f"{suggestion(word, [*FEATURES, *groups])}{known}; or {', '.join(groups)}")
+        chosen += groups.get(feature, [feature])
     return tuple(dict.fromkeys(chosen))
 
 

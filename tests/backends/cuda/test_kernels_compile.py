@@ -11,9 +11,13 @@ from kernel_families import KERNEL_FAMILIES
 from texturegpu.arrays import Planes
 from texturegpu.backends.cuda.levels import survey
 from texturegpu.backends.cuda.pipeline import Pipeline, Stack, band_moments
+from texturegpu.backends.cuda.regions import CudaKernels
 from texturegpu.backends.cuda.tuning import Limits, tuning_for
+from texturegpu.backends.regions import tabulate
+from texturegpu.backends.rows import Request
 from texturegpu.grid import whole
 from texturegpu.quantize import Quantizer
+from texturegpu.spec.regions import RegionSpec
 
 # The shared memory that a block can have, in KiB.
 ARCHITECTURES = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
@@ -29,9 +33,11 @@ KERNELS = {
     "scan_rows",
     "finish_cells",
     "moments",
+    *("measure_runs", "slide_runs", "finish_runs", "extremes_down", "extremes_across"),
+    *("pair_ends", "reduce_segments", "add_items", "region_features"),  # the other items share the first one's source
 }
 # Between them these use every kernel; the other families differ only in constants, and are compiled for one card.
-ON_EVERY_CARD = ("histograms", "matching", "block-hashed")
+ON_EVERY_CARD = ("histograms", "matching", "block-hashed", "runs")
 
 
 class Recorder:
@@ -76,6 +82,10 @@ def test_the_kernels_compile(architecture):
         tile = whole(spec, (60, 60)).stacked() if spec.axes == 2 else whole(spec, (1, 60, 60))
         Pipeline(device, spec, spec.levels).run(Stack(planes, tile, [quantizer], out), all_valid=False)
     band_moments(device, out[0])
+    request = Request(RegionSpec.of(2, {"features": "all"}).counting, Quantizer(32, 0, 1), 2, by_slice=False)
+    tabulate(kernels := CudaKernels(device, np), request, Planes(out[0]), out[0] == 0)
+    for reduction in "add", "fmax":
+        kernels.arrays.reduce(reduction, np.zeros(1), np.arange(2))
 
     assert {code.name for code in device.codes} == KERNELS
     assert max(code.shared_bytes for code in device.codes) <= device.limits.shared_per_block

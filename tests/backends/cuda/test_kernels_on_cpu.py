@@ -26,7 +26,7 @@ def test_agrees_with_the_reference(shim, case):
 def test_each_kernel_family_agrees_with_the_reference(shim, family):
     image = real("gravel", 33, 131).reshape((3, -1, 131)[-KERNEL_FAMILIES[family].axes :])
     reply = shim.run(KERNEL_FAMILIES[family], image)
-    counter = dict(zip(("histograms", "matching", "block"), COUNTERS, strict=True))
+    counter = dict(zip(("histograms", "matching", "block"), COUNTERS, strict=True)) | {"runs": "slide_runs"}
     assert counter.get(family.split("-")[0], "sums_in_registers") in reply.kernels
     report = check_maps(reply.result, image, samples=40)
     assert report.passed, str(report)

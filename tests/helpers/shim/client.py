@@ -53,11 +53,11 @@ class Shim:
         )
 
     def run(self, spec, image, mask=None, *, method="maps", tuning=DEFAULT, planted=("", ""), set_up=int):
-        """`set_up` is called in the worker first."""
+        """`set_up` is called in the worker first. For a table, `image` is (pixels, labels)."""
         if self._process is None:
             self._start()
         try:
-            pickle.dump((method, spec.to_dict(), image, mask, LIMITS, tuning, planted, set_up), self._process.stdin)
+            pickle.dump((method, spec, image, mask, LIMITS, tuning, planted, set_up), self._process.stdin)
             self._process.stdin.flush()
             return Reply(*pickle.load(self._process.stdout))
         except (EOFError, BrokenPipeError):

@@ -37,6 +37,8 @@ template <class T> T atomicCAS(T* place, T expected, T value) {
   return found;
 }
 
+template <class T> T atomicMax(T* place, T value) { return atomicCAS(place, *place, *place < value ? value : *place); }
+
 template <class T> T __ldg(const T* place) { return *place; }
 template <class T> T min(T a, T b) { return b < a || a != a ? b : a; }
 template <class T> T max(T a, T b) { return b > a || a != a ? b : a; }

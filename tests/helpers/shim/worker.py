@@ -10,11 +10,13 @@ from texturegpu.arrays import Planes
 from texturegpu.backends.base import Backend
 from texturegpu.backends.cuda.levels import readable_type, survey
 from texturegpu.backends.cuda.pipeline import Pipeline, band_moments, stacks
+from texturegpu.backends.cuda.regions import CudaKernels
+from texturegpu.backends.regions import tabulate
 from texturegpu.engine import Engine
+from texturegpu.engine.tables import TableEngine
 from texturegpu.luma import Luma
 from texturegpu.plan import maps_of
 from texturegpu.quantize import explicit_range
-from texturegpu.spec import Spec
 
 
 class ShimBackend(Backend):
@@ -40,13 +42,17 @@ class ShimBackend(Backend):
         for stack in stacks(planes, tile, quantizers, out):
             Pipeline(self.device, self.spec, quantizers[0].levels).run(stack, all_valid)
 
+    def rows(self, request, volume, labels):
+        return tabulate(CudaKernels(self.device, np), request, volume, labels)
+
 
 def serve(method, spec, image, mask, limits, tuning, planted, set_up):
     set_up()
-    spec = Spec.from_dict(spec)
-    device = ShimDevice(limits, tuning, planted)
+    device, warnings = ShimDevice(limits, tuning, planted), []
+    if method == "table":
+        engine = TableEngine(spec, ShimBackend(spec.counting, device))
+        return engine.table(Luma(image[0]), image[1], mask, warnings.append), device.launched, warnings
     engine = Engine(spec, ShimBackend(spec, device))
-    warnings = []
     if method == "moments":
         return engine.moments(Luma(image), mask, warnings.append).moments, device.launched, warnings
     return maps_of(engine, image, mask, warn=warnings.append), device.launched, warnings

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from texturegpu.arrays import Planes
+from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.base import Backend
+from texturegpu.backends.rows import Request, Rows
 from texturegpu.compiler.jobs import Job, jobs_for
 from texturegpu.grid import Tile
 from texturegpu.grid.span import Span
@@ -14,7 +15,7 @@ from texturegpu.quantize import INVALID, Quantizer
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import Shape
 from .pairs import Levels
-from .strategies import count_then_sum
+from .strategies import run_job
 
 _TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost little
 _LEAST_TILE_ROWS = 32
@@ -45,7 +46,7 @@ class CpuBackend(Backend):
             padded = part.padded(quantizer(source.pixels, source.valid), INVALID)
             for placed in jobs:
                 levels = Levels.of(padded[*map(Span.under, part.spans, placed.job.window)], part.shape)
-                count_then_sum(placed, levels, quantizer.levels, out[index], corner)
+                run_job(placed, levels, quantizer.levels, out[index], corner)
 
         # Down each column of tiles first: tiles side by side would fault on the same pages of a new output.
         shape = self._tile_shape([each.job for each in jobs], tile, len(out))
@@ -61,10 +62,18 @@ class CpuBackend(Backend):
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def rows(self, request: Request, volume: Planes, labels: Any) -> Rows:
+        from texturegpu.backends.regions import tabulate
+        from .regions import CpuKernels
+
+        return tabulate(CpuKernels(), request, volume.on_host(), to_host(labels))
+
     def _tile_shape(self, jobs: Sequence[Job], tile: Tile, planes: int) -> Shape:
         slices, rows, columns = tile.spans
         width = _even_share(columns.count, min(_TILE_COLUMNS, _TILE_PIXEL_COLUMNS // columns.step))
-        totals = max(len(job.groups) * job.program.slots for job in jobs)
+        totals = max(
+            len(job.groups) * (job.program.slots + 2 * job.program.words * (job.counts == "runs")) for job in jobs
+        )
         face = 2 * slices.window * columns.window * rows.step
         updates = max(len(job.offsets) * (face * len(job.program.countings) + slices.window) for job in jobs)
         most_rows = min(_COUNT_BYTES // (4 * width * max(totals, 1)), _MOST_UPDATES // (updates * width))  # of cells

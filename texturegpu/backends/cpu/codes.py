@@ -66,13 +66,13 @@ def _encode(
                 for x in loop(0, width, LANES):
                     i, j = (levels.by(LANES)[z, y, x + end] for end in (first, second))
                     for number, key in enumerate(keys):
-                        code = _bin(key, count, *(cast(each, np.promote_types(codes.dtype, "u4")) for each in (i, j)))
+                        code = bin_of(key, count, *(cast(each, np.promote_types(codes.dtype, "u4")) for each in (i, j)))
                         codes.by(LANES)[member * len(keys) + number, z, top + y, side + x] = select(
                             (i | j) >= 0, code + 1, 0
                         )
 
 
-def _bin(key: str, levels: int, i: Value, j: Value) -> Value:
+def bin_of(key: str, levels: Value | int, i: Value, j: Value) -> Value:
     high, low = maximum(i, j), minimum(i, j)
     unordered = select(i == j, i, levels + (high * (high - 1) >> 1) + low)
     return {

@@ -20,13 +20,13 @@ i32, u16, u32, i64, u64, f32, f64 = (
 )
 
 
-def evaluate(program: Program, listing: Listing, **inputs: Any) -> list[Value]:
-    """The listing's results, as vectors."""
-    real = partial(cast, dtype=f"f{program.real_bits // 8}", lanes=LANES)
+def evaluate(program: Program, listing: Listing, lanes: Any = LANES, **inputs: Any) -> list[Value]:
+    """The listing's results, as vectors; or with no lanes, as scalars."""
+    real = partial(cast, dtype=f"f{program.real_bits // 8}", lanes=lanes)
     names = _NAMES | {"real": real, "xlogx": partial(xlogx, program)} | inputs
     for name, expression in listing.lines:
         names[name] = eval(expression, names)
-    return [cast(value, value.dtype, LANES) for value in (eval(result, names) for result in listing.results)]
+    return [cast(value, value.dtype, lanes) for value in (eval(result, names) for result in listing.results)]
 
 
 def xlogx(program: Program, table: Array, count: Value) -> Value:

@@ -6,23 +6,29 @@ import numpy as np
 
 from texturegpu.compiler.jobs import Job, PlacedJob
 from texturegpu.compiler.program import Counting, Program
-from . import histograms, matching
+from . import histograms, matching, runs, sweep
+from .bands import band_arguments
+from .extremes import find_extremes
 from .pairs import SLACK, Levels
-from .sweep import write_bands
 from .vectors import VECTOR_BYTES
 
 _weight_table = lru_cache(maxsize=16)(Program.weight_table)
 
 
-def count_then_sum(placed: PlacedJob, levels: Levels, level_count: int, maps: np.ndarray, corner: list[int]) -> None:
+def run_job(placed: PlacedJob, levels: Levels, level_count: int, maps: np.ndarray, corner: list[int]) -> None:
     job, program, (depth, height, width) = placed.job, placed.job.program, levels.cells
     counts = np.empty((len(job.groups), program.slots, depth, height, width + SLACK), np.uint32)
+    arguments = band_arguments(placed, levels, maps, corner) | {"counts": counts}
+    if job.counts == "runs":
+        return runs.write_bands(job, levels, **arguments)
     for counting in program.countings:
         count = matching.count if _matching_is_quicker(job, counting) else histograms.count
         for boxes, totals in zip(levels.boxes(job), counts, strict=True):
             count(job, counting, levels, boxes, totals)
+    if program.extremes_slot is not None:
+        find_extremes(job, levels, counts[0, program.extremes_slot])
     weights = np.pad(_weight_table(program, level_count), (0, SLACK))
-    write_bands(placed, levels, counts, {"weights": weights, "xlogx_table": program.xlogx_table()}, maps, corner)
+    return sweep.write_bands(placed, levels, weights=weights, **arguments)
 
 
 def _matching_is_quicker(job: Job, counting: Counting) -> bool:

@@ -7,7 +7,7 @@ A kernel's Python runs once, to write the machine code. So Python's own `for` an
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -100,6 +100,18 @@ def loop(*bounds: Any) -> Iterator[Value]:
     node = module.add_metadata([module.get_unique_name("loop"), *hints])
     node.operands = (node, *hints)
     last.terminator.set_metadata("llvm.loop", node)
+
+
+def as_long_as(condition: Callable[[], Value]) -> Iterator[None]:
+    builder = current.builder
+    test, body, end = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    builder.cbranch(condition().llvm, body, end)
+    builder.position_at_end(body)
+    yield
+    builder.branch(test)
+    builder.position_at_end(end)
 
 
 def when(condition: Value) -> Any:

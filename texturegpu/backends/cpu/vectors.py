@@ -55,7 +55,7 @@ class Value:
     __mul__ = __rmul__ = _operator("mul", real="fmul")
     __sub__, __rsub__ = _operator("sub", real="fsub"), _operator("sub", real="fsub", swapped=True)
     __and__, __or__, __truediv__ = _operator("and_"), _operator("or_"), _operator("", real="fdiv")
-    __rshift__ = _operator("ashr", "lshr")
+    __rshift__, __floordiv__ = _operator("ashr", "lshr"), _operator("sdiv", "udiv")
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, ("==", "!=", "<", "<=", ">", ">="))
 
     def __bool__(self) -> bool:
@@ -70,6 +70,9 @@ class Value:
     def each(self, function: Callable[[Value], Value]) -> Value:
         """A scalar function of each lane."""
         return vector([function(self[lane]) for lane in range(self.lanes)]) if self.lanes else function(self)
+
+    def sum(self) -> Value:
+        return sum((self[lane] for lane in range(1, self.lanes)), self[0])
 
     def any(self) -> Value:
         bits = current.builder.bitcast(self.llvm, ir.IntType(self.lanes))

@@ -14,6 +14,8 @@ from cupy.cuda.memory import OutOfMemoryError
 from texturegpu.arrays import Planes, TooLarge, is_on_device
 from texturegpu.backends.base import Backend, Repeater
 from texturegpu.backends.moments import Moments
+from texturegpu.backends.regions import tabulate
+from texturegpu.backends.rows import Request, Rows
 from texturegpu.errors import BackendError, WrongArgument
 from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer, Survey, explicit_range, valid_values
@@ -24,6 +26,7 @@ from .device import MOST_GRID_ROWS, pitch_for
 from .driver import current_card, on_card
 from .levels import survey
 from .pipeline import Part, Pipeline, Stack, band_moments, stacks
+from .regions import CudaKernels
 from .runtime import CUDA_ERRORS, CupyDevice
 from .transfer import Downloads, readable, to_device
 
@@ -34,6 +37,11 @@ _SMALL_INPUT_BYTES = 2**16  # uploaded without asking how much memory is free
 def _survey_stream(device_index: int) -> cp.cuda.Stream:
     """One for each card, not for each Plan: CuPy's pool keeps memory apart for every stream that it has seen."""
     return cp.cuda.Stream(non_blocking=True, priority=-1)
+
+
+@cache
+def _region_kernels(device_index: int) -> CudaKernels:
+    return CudaKernels(CupyDevice(device_index), cp)
 
 
 class _OnCard:
@@ -166,6 +174,10 @@ class CudaBackend(Backend):
                 if max(size.cells) == 1:
                     raise BackendError(f"even the smallest tile needs {self._shortfall(size.needed_bytes)}") from error
             budget = min(size.needed_bytes, card.device.free_bytes()) // 2
+
+    def rows(self, request: Request, volume: Planes, labels: Any) -> Rows:
+        volume = Planes(readable(volume.pixels), volume.valid)
+        return tabulate(_region_kernels(self._card.device.index), request, volume, labels)
 
     def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
         device, pipeline, shape, size = (

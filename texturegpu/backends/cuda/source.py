@@ -13,7 +13,7 @@ import numpy as np
 
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.printer import Listing
-from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting
+from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting, Program
 from .arguments import layout_of
 
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
@@ -55,21 +55,26 @@ def level_type(level_bits: int) -> np.dtype:
     return np.min_scalar_type(-(2**level_bits))
 
 
+def _total_constants(program: Program) -> Constants:
+    """For xlogx.cuh, and the slots of `Counts`."""
+    return {
+        "SLOTS": program.slots,
+        "MOST_TOTAL": program.most_count,
+        "XLOGX_TABLE_SIZE": XLOGX_TABLE_SIZE,
+        "LOG_SCALE": 2.0 ** program.window.log_bits(),
+    }
+
+
 def job_constants(job: Job) -> Constants:
     """For window.cuh and xlogx.cuh."""
-    window = job.program.window
+    sizes = ("WINDOW_D", "WINDOW_H", "WINDOW_W", "STEP_Z", "STEP_Y", "STEP_X")
     return {
         "Level": c_type(level_type(job.level_bits)),
-        **dict(
-            zip(("WINDOW_D", "WINDOW_H", "WINDOW_W", "STEP_Z", "STEP_Y", "STEP_X"), job.window + job.step, strict=True)
-        ),
+        **dict(zip(sizes, job.window + job.step, strict=True)),
         "GROUPS": len(job.groups),
         "MEMBERS": len(job.groups[0]),
         "OFFSET_LIST": c_list(map(c_list, job.offsets)),
-        "SLOTS": job.program.slots,
-        "MOST_TOTAL": job.program.most_count,
-        "XLOGX_TABLE_SIZE": XLOGX_TABLE_SIZE,
-        "LOG_SCALE": 2.0 ** window.log_bits(),
+        **_total_constants(job.program),
     }
 
 
@@ -89,18 +94,32 @@ def histogram_constants(job: Job, counting: Counting) -> Constants:
     }
 
 
+def tally_constants(program: Program) -> Constants:
+    """For tally.cuh."""
+    entries, is_wide = [], False
+    for each in program.countings:
+        keys, places = c_list(f"Key::{key}" for key in each.keys), (each.squares, each.logs, each.peak)
+        slots = c_list(place.start for place in places), c_list(map(len, places))
+        entries.append(c_list([len(each.keys), keys, program.window.log_bits() - each.log_bits, *slots]))
+        is_wide |= max(map(len, places)) > 1
+    return {"HISTOGRAMS": len(entries), "HISTOGRAM_LIST": c_list(entries), "Total": "u64" if is_wide else "u32"}
+
+
 def feature_constants(job: Job) -> Constants:
     """For features.cuh."""
-    program = job.program
+    return job_constants(job) | formula_constants(job.program) | {"COMBINE": f"Combine::{job.combine}"}
+
+
+def formula_constants(program: Program) -> Constants:
+    """For formulas.cuh."""
     sums = [f"[[maybe_unused]] const Word sum{word} = sums[{word}];" for word in range(program.words)]
     counts = [f"const u32 count{slot} = counts[{slot}];" for slot in range(program.slots)]
     return {
-        **job_constants(job),
+        **_total_constants(program),
         "Word": f"u{program.word_bits}",
         "real": f"f{program.real_bits}",
         "WORDS": program.words,
-        "FEATURES": len(job.features),
-        "COMBINE": f"Combine::{job.combine}",
+        "FEATURES": len(program.formulas.results),
         "PAIR_TERMS": _body([], program.terms, "terms"),
         "PAIR_COUNT": " ".join([*sums, f"return {program.pairs};"]),
         "FORMULAS": _body(sums + counts, program.formulas, "values"),

@@ -3,15 +3,21 @@
 from texturegpu.compiler.jobs import Job
 from .arguments import Fields
 from .counting import counter_for
-from .device import Device, round_up
+from .device import Device, KernelCode, ceil_div, round_up
 from .levels import LevelPlanes
+from .runs import Runs
 from .schedule import extent
+from .source import job_constants, source
 from .sums import Strategy, sums_for, sums_in_registers
 
 
 def strategy_for(device: Device, job: Job) -> Strategy:
     """Where little or nothing is counted, a summing kernel does it all."""
     countings = job.program.countings
+    if job.counts == "runs":
+        return Runs(device, job)
+    if job.program.extremes_slot is not None:
+        return CountThenSum(device, job)
     if not countings:
         return sums_for(device, job)
     is_simple = len(countings) == len(countings[0].keys) == len(job.groups[0]) == 1 and countings[0].gain_bytes == 4
@@ -35,4 +41,17 @@ class CountThenSum:
         arguments = {"counts": counts, "xlogx_table": job_arguments["tables"]["xlogx"], "cells": extent(rows, columns)}
         for counter in self._counters:
             counter.add_launches(levels, arguments)
+        if job.program.extremes_slot is not None:
+            _add_extremes(job, levels, counts, columns)
         self._sums.add_launches(levels, job_arguments | {"counts": counts})
+
+
+def _add_extremes(job: Job, levels: LevelPlanes, counts: Fields, columns: int) -> None:
+    schedule, (planes, rows, _), width = levels.schedule, levels.tile.shape, (columns - 1) * job.step[2] + job.window[2]
+    threads = schedule.device.tuning.threads(128)
+    text = source("extremes.cu", job_constants(job) | {"THREADS": threads, "SLOT": job.program.extremes_slot or 0})
+    arguments = {"levels": levels.fields(job.window), "counts": counts, "cells": extent(rows, columns)}
+    for name, across in ("extremes_down", width), ("extremes_across", columns):
+        kernel = schedule.device.load(KernelCode(text, name, (threads,)))
+        grid = ceil_div(across, threads), rows, planes
+        schedule.add(kernel, grid, columns=schedule.pitched("sums", planes, rows, 8 * width), **arguments)

@@ -3,24 +3,29 @@
 It shares no formula with the fast back ends, which are tested against it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import find_objects
 
-from texturegpu.arrays import Planes
+from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.base import Backend
+from texturegpu.backends.rows import Request, Rows
 from texturegpu.features import FAMILY_OF, by_family
 from texturegpu.grid import Tile
-from texturegpu.quantize import INVALID, Quantizer
+from texturegpu.quantize import INVALID, Quantizer, fit_quantizer, survey
 from texturegpu.spec import Spec
-from . import cooccurrence, directional
+from . import cooccurrence, directional, sized, statistics
 
 # For each family, (spec, one window's levels, their count, features) -> each feature's (bins, offsets), or else NaN
 MEASURES: dict[str, Callable[[Spec, np.ndarray, int, list[str]], Mapping[str, Any]]] = {
     "glcm": cooccurrence.measure,
     "differences": cooccurrence.measure,
     "directional": directional.measure,
+    "histogram": statistics.of_levels,
+    "ngtdm": statistics.of_tones,
+    **dict.fromkeys(("glrlm", "glszm", "ngldm"), sized.measure),
 }
 _CELLS_AT_A_TIME = 256
 _REDUCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -44,6 +49,26 @@ class ReferenceBackend(Backend):
                 combined = [combine(self.spec, feature, values) for feature, values in found.items()]
                 maps[:, *part.cells_in(tile)] = np.concatenate(combined)
 
+    def rows(self, request: Request, volume: Planes, labels: Any) -> Rows:
+        volume, labels, spec = volume.on_host(), to_host(labels), self.spec
+        found = np.unique(labels[labels > 0])
+        numbers = np.searchsorted(found, labels, side="right")
+        columns: list[list[Any]] = []
+        for number, box in enumerate(find_objects(numbers), 1):
+            part, inside = volume[box], numbers[box] == number
+            valid = inside & np.isfinite(part.pixels) & (True if part.valid is None else part.valid)
+            values = np.sort(part.pixels[valid])
+            rule = request.quantizer or fit_quantizer(spec, survey(spec, [(values, None)]), values.take)
+            row = list(_row(request, part.pixels, rule(part.pixels, valid), inside, rule.levels)) if values.size else []
+            columns.append([values.size, rule.levels, rule.lo, rule.hi, row])
+        if not (filled := [each for each in columns if each[0]]):
+            return Rows.empty(request, found)
+        *scales, rows = zip(*filled, strict=True)
+        features = np.concatenate([_side_by_side(each) for each in zip(*rows, strict=True)])
+        chosen = [bool(each[0]) for each in columns]
+        labelled = survey(spec, [(volume.pixels, (labels > 0) & (True if volume.valid is None else volume.valid))])
+        return Rows.of_some(request, found, chosen, *map(np.array, scales), features)._replace(survey=labelled)
+
 
 def measure(spec: Spec, plane: Planes, tile: Tile, quantizer: Quantizer) -> dict[str, np.ndarray]:
     """Each feature before its offsets are combined, shaped (bins, windows, offsets, *cells).
@@ -52,11 +77,7 @@ def measure(spec: Spec, plane: Planes, tile: Tile, quantizer: Quantizer) -> dict
     """
     levels, found = _pad(quantizer(plane.pixels, plane.valid), tile, spec.border), {}
     for name in spec.features:
-        family = FAMILY_OF[name]
-        offsets = (
-            1 if family.combine(spec.combine) == "merged" else len(family.offsets(spec.all_offsets, spec.distances))
-        )
-        found[name] = np.full((len(family.bins(quantizer.levels)), len(spec.all_windows), offsets, *tile.shape), np.nan)
+        found[name] = _room(spec, name, quantizer.levels, len(spec.all_windows), tile.shape)
     families = {family.name: [each.name for each in chosen] for family, chosen in by_family(spec.features).items()}
     for cell in np.ndindex(tile.shape):
         centre = [
@@ -72,6 +93,47 @@ def measure(spec: Spec, plane: Planes, tile: Tile, quantizer: Quantizer) -> dict
                 for name in names:
                     found[name][..., *cell][:, number] = values.get(name, np.nan)
     return found
+
+
+def _room(spec: Spec, feature: str, levels: int, windows: int, cells: tuple[int, ...] = ()) -> np.ndarray:
+    family = FAMILY_OF[feature]
+    offsets = 1 if family.combine(spec.combine) == "merged" else len(family.offsets(spec.all_offsets, spec.distances))
+    return np.full((len(family.bins(levels)), windows, offsets, *cells), np.nan)
+
+
+def _side_by_side(regions: Sequence[np.ndarray]) -> np.ndarray:
+    """One feature's (bins, offsets) as (bands, regions). A region with fewer levels has 0 in its further bins."""
+    bins = max(map(len, regions))
+    padded = [np.pad(each, ((0, bins - len(each)), (0, 0))) + 0 * each[0] for each in regions]  # or NaN, with no pair
+    return np.reshape(padded, (len(regions), -1)).T
+
+
+def _row(request: Request, values: np.ndarray, levels: np.ndarray, inside: np.ndarray, count: int) -> Iterator[Any]:
+    """The bands of one region, from its bounding box. Its features are combined over slices as over offsets."""
+    spec, found = request.spec, {}
+    for family, features in by_family(spec.features).items():
+        names = [each.name for each in features]
+        if family.by_slice and request.by_slice:
+            parts = [slice(at, at + 1) for at in np.flatnonzero(levels.max(axis=(1, 2)) != INVALID)]
+        else:
+            parts = [slice(None)] if spec.axes == 3 else [0]
+        found |= {name: _room(spec, name, count, len(parts)) for name in names}
+        for number, part in enumerate(parts):
+            if family.name == "intensity":
+                own: Mapping[str, Any] = statistics.of_values(spec, values[levels != INVALID].astype(np.float64))
+            elif family.name == "gldzm":
+                own = sized.measure(spec, levels[part], count, names, inside[part])
+            else:
+                own = MEASURES[family.name](spec, levels[part], count, names)
+            for name in names:
+                found[name][:, number] = own.get(name, np.nan)
+    for name in spec.features:
+        family, each = FAMILY_OF[name], found[name]
+        asked = spec.combine if family.by_slice and request.by_slice else family.combine(spec.combine)
+        # (bins, offsets that stay apart, all that is combined)
+        each = each.swapaxes(1, 2) if asked == "none" else each.reshape(len(each), 1, -1)
+        with np.errstate(invalid="ignore"):
+            yield _REDUCTIONS.get(asked, _REDUCTIONS["mean"])(each)
 
 
 def combine(spec: Spec, feature: str, values: np.ndarray, how: str | None = None) -> np.ndarray:

@@ -17,7 +17,7 @@ def measure(spec: Spec, window: np.ndarray, levels: int, features: list[str]) ->
     parts: dict[str, list[np.ndarray]] = {feature: [] for feature in features}
     with np.errstate(invalid="ignore", divide="ignore"):  # empty matrices, and the unused side of a `where`
         for entries in count(window, spec.all_offsets, spec.symmetric, spec.combine == "merged"):
-            matrices = Matrices(entries, levels, spec.convention == "ibsi")
+            matrices = Matrices(entries, levels, spec.convention != "skimage")
             for feature, values in parts.items():
                 values.append(np.where(matrices.pairs > 0, matrices.feature(feature), np.nan))
     return {feature: np.concatenate(values, axis=-1) for feature, values in parts.items()}

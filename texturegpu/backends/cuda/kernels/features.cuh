@@ -1,30 +1,9 @@
 // From a window's sums to its bands.
-// Given: Word, WORDS, real, FEATURES, COMBINE, and the printed bodies PAIR_TERMS, PAIR_COUNT and FORMULAS.
+// Given: COMBINE.
+#include "formulas.cuh"
 #include "window.cuh"
-#include "xlogx.cuh"
 
 enum class Combine { none, mean, max, min, range };
-
-struct Tables {
-  const u32* weights;
-  const u64* xlogx;
-  int first_bin;
-};
-
-// What one valid pair adds to each word. `offset` is its offset's place in the group.
-INLINE void pair_terms(Pair pair, int offset, const Tables& tables, Word (&terms)[WORDS]) {
-  [[maybe_unused]] const int i = pair.i, j = pair.j, first_bin = tables.first_bin;
-  [[maybe_unused]] const u32* weights = tables.weights;
-  PAIR_TERMS
-}
-
-INLINE u32 pair_count(const Word (&sums)[WORDS]) { PAIR_COUNT }
-
-INLINE void formulas(const Word (&sums)[WORDS], u32 pairs, [[maybe_unused]] u32 absent, const u32 (&counts)[SLOTS + 1],
-                     const Tables& tables, real (&values)[FEATURES]) {
-  [[maybe_unused]] const u64* xlogx_table = tables.xlogx;
-  FORMULAS
-}
 
 // Adds (SIGN 1) or takes away (SIGN -1) one pair. Unless CHECKED, the pair is known to be valid.
 // `terms_of(pair, terms)` is `pair_terms`, or a quicker way to the same words.
@@ -98,4 +77,28 @@ struct JobArguments {
 INLINE bool centre_valid(const Levels& levels, int plane, int y, int x) {
   if (STEP_Z > 1 || STEP_Y > 1 || STEP_X > 1) return true;
   return *levels.address(plane + WINDOW_D / 2, y + WINDOW_H / 2, x + WINDOW_W / 2) >= 0;
+}
+
+// `add_sums(group, sums)` gives how many invalid pairs the group's histograms have counted.
+template <class AddSums> INLINE void write_cell(const JobArguments& in, int plane, int y, int x, AddSums add_sums) {
+  const bool valid = centre_valid(in.levels, plane, y, x);
+  Combined combined;
+#pragma unroll 1
+  for (int group = 0; group < GROUPS; ++group) {
+    Word sums[WORDS] = {};
+    const u32 absent = add_sums(group, sums);
+    u32 totals[SLOTS + 1];
+#pragma unroll
+    for (int slot = 0; slot < SLOTS; ++slot) totals[slot] = in.counts.row(plane * GROUPS + group, slot, y)[x];
+
+    const u32 pairs = pair_count(sums);
+    real values[FEATURES];
+    formulas(sums, pairs, absent, totals, in.tables, values);
+    if (COMBINE == Combine::none) combined = Combined();
+    combined.add(values, pairs > 0);
+    if (COMBINE == Combine::none || group == GROUPS - 1) {
+#pragma unroll
+      for (int f = 0; f < FEATURES; ++f) in.bands.row(plane, f, group, y)[x] = combined.result<true>(f, valid);
+    }
+  }
 }

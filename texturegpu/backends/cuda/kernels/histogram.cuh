@@ -2,18 +2,13 @@
 // The totals are exact integers, so every way of counting gives the same bits. `Counting` defines them.
 // Given: LEVELS, Bin, Gain, DROPPED_BITS (of xlogx), KEY_COUNT, KEY_LIST, MOST_COUNT, and for each of SQUARES, LOGS and
 // PEAK its first slot (_SLOT) and its number of slots (_SLOTS, 0 where it is not wanted).
+#include "bins.cuh"
 
-enum class Key { ordered, unordered, sum, difference, first, second };
 __device__ constexpr Key KEYS[KEY_COUNT] = KEY_LIST;
 constexpr bool MIRRORED = KEYS[0] == Key::unordered;  // one bin stands for both (i, j) and (j, i)
 
 INLINE Bin bin_of(Pair pair, Key key) {
-  const Bin i = pair.i, j = pair.j, high = max(pair.i, pair.j), low = min(pair.i, pair.j);
-  Bin bin = key == Key::first ? i : j;
-  if (key == Key::ordered) bin = i * LEVELS + j;
-  if (key == Key::unordered) bin = i == j ? i : LEVELS + high * (high - 1) / 2 + low;
-  if (key == Key::sum) bin = i + j;
-  if (key == Key::difference) bin = high - low;
+  const Bin bin = bin_by<Bin>(key, pair, LEVELS);
   return pair.valid() ? bin + 1 : 0;
 }
 

@@ -19,6 +19,12 @@ typedef double f64;
 constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffff;
 
+struct Pair {
+  int i, j;
+
+  INLINE bool valid() const { return (i | j) >= 0; }
+};
+
 template <int N> struct Constant {
   static constexpr int value = N;
 };

@@ -67,12 +67,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan_rows(const Arguments 
 extern "C" __global__ void __launch_bounds__(THREADS) finish_cells(const Arguments in) {
   const int x = blockIdx.x * THREADS + threadIdx.x, y = blockIdx.y, plane = blockIdx.z;
   if (x >= in.cells.columns) return;
-  const bool valid = centre_valid(in.levels, plane, y, x);
   const int left = x * STEP_X;
-  Combined combined;
-#pragma unroll 1
-  for (int group = 0; group < GROUPS; ++group) {
-    Word sums[WORDS] = {};
+  write_cell(in, plane, y, x, [&](int group, Word(&sums)[WORDS]) {
 #pragma unroll 1
     for (int index = group * MEMBERS; index < (group + 1) * MEMBERS; ++index) {
 #pragma unroll
@@ -81,18 +77,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) finish_cells(const Argumen
         sums[word] += prefix[left + OFFSETS[index].pair_columns() - 1] - (left > 0 ? prefix[left - 1] : 0);
       }
     }
-    u32 totals[SLOTS + 1];
-#pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) totals[slot] = in.counts.row(plane * GROUPS + group, slot, y)[x];
-
-    const u32 pairs = pair_count(sums);
-    real values[FEATURES];
-    formulas(sums, pairs, pairs_in_group(group) - pairs, totals, in.tables, values);
-    if (COMBINE == Combine::none) combined = Combined();
-    combined.add(values, pairs > 0);
-    if (COMBINE == Combine::none || group == GROUPS - 1) {
-#pragma unroll
-      for (int f = 0; f < FEATURES; ++f) in.bands.row(plane, f, group, y)[x] = combined.result<true>(f, valid);
-    }
-  }
+    return pairs_in_group(group) - pair_count(sums);
+  });
 }

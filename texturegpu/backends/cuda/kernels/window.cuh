@@ -27,12 +27,6 @@ __device__ constexpr u32 pairs_in_group(int group) {
   return pairs;
 }
 
-struct Pair {
-  int i, j;
-
-  INLINE bool valid() const { return (i | j) >= 0; }
-};
-
 // The pairs of one offset, down the column that starts at `corner`.
 struct PairColumn {
   const Level* corner;

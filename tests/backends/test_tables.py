@@ -1,0 +1,47 @@
+"""Region tables on each fast back end, against the reference and against what must hold between rows."""
+
+import numpy as np
+import pytest
+from cases import OF_LEVELS, holes, noise, real
+from table_cases import FAMILIES, TABLE_CASES, shapes
+
+import texturegpu as tg
+from texturegpu.spec.regions import RegionSpec
+
+each_case = pytest.mark.parametrize("case", TABLE_CASES, ids=lambda case: case.name)
+
+
+@each_case
+def test_agrees_with_the_reference(fast_backend, case):
+    case.check(case.table(fast_backend))
+
+
+@each_case
+def test_the_card_s_kernels_agree_with_the_reference_on_the_cpu(shim, case):
+    spec = RegionSpec.of(case.labels.ndim, case.settings)
+    case.check(shim.run(spec, (case.image, case.labels), case.mask, method="table").result)
+
+
+@pytest.mark.parametrize("settings", [{"bin_width": 3}, {"quantize": "equal"}, {"levels_per": "image"}])
+def test_a_row_keeps_its_bits_among_other_labels(fast_backend, settings):
+    image, labels = noise((30, 41), 0, 900, np.float64) * np.linspace(0.01, 1, 41), shapes(30, 41)
+    together = tg.region_table(image, labels, features=FAMILIES, backend=fast_backend, **settings)
+    for row in 0, 3, -1:
+        only = labels == together["label"][row]
+        alone = tg.region_table(image, only, features=FAMILIES, backend=fast_backend, **settings)
+        np.testing.assert_equal(
+            {name: alone[name][0] for name in alone}, {k: v[row] for k, v in together.items()} | {"label": 1}
+        )
+
+
+@pytest.mark.parametrize("window", [(5, 6), (3, 3, 4)])
+def test_a_cell_of_a_map_is_the_row_of_its_window(backend, window):
+    image = real("brick", 60, 12).reshape((5, -1, 12)[-len(window) :])
+    settings = {"features": ("glcm", "glrlm", *OF_LEVELS), "mask": holes(image.shape), "backend": backend}
+    maps = tg.texture_maps(image, window=window, step=window, **settings)
+    cells = maps.array.shape[1:]
+    labels = np.kron(np.arange(np.prod(cells)).reshape(cells) + 1, np.ones(window, int))
+    table = tg.region_table(image, np.pad(labels, [(0, n) for n in np.subtract(image.shape, labels.shape)]), **settings)
+    for name in maps.names:
+        power = 2 if name == "imc2" else 1
+        np.testing.assert_allclose(maps[name].ravel() ** power, table[name] ** power, 1e-5, 1e-5, err_msg=name)

@@ -1,0 +1,183 @@
+"""Run-length maps, one window at a time. `RunWindows` says how a window's runs are followed."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from texturegpu.compiler.jobs import Job
+from texturegpu.compiler.program import Program
+from texturegpu.compiler.tables import LENGTH_BITS, run_windows
+from .bands import Bands
+from .codes import store
+from .compiling import compiled, traced
+from .pairs import SLACK, Levels, aligned_zeros
+from .primitives import LANES, evaluate, i32, i64
+from .tally import Table, Totals
+from .tracing import Array, Variable, loop, when
+from .vectors import Value, cast, maximum, minimum, select, vector
+
+_LONGEST = 2**LENGTH_BITS - 1
+_MOST_TABULATED = 2**14  # runs
+
+
+class _Settings(NamedTuple):
+    """What the kernel is compiled for."""
+
+    program: Program
+    is_hashed: tuple[bool, ...]
+    is_tabulated: bool
+
+
+def write_bands(job: Job, levels: Levels, /, **arguments: Any) -> None:
+    program, windows, (depth, height, width) = job.program, run_windows(job), levels.cells
+    word, is_tabulated = f"u{program.word_bits // 8}", windows.levels * windows.side <= _MOST_TABULATED
+    is_hashed = tuple(slots < bins for slots, bins in zip(windows.slots, windows.bins, strict=True))
+    sums = np.empty((len(job.groups), program.words, depth, height, width + SLACK), word)
+    codes = np.empty((len(job.groups[0]), 2, *levels.array.shape), np.int32)
+    for group, first in enumerate(range(0, len(windows.steps), len(codes))):
+        steps = windows.steps[first : first + len(codes)]
+        for step, (back, forward) in zip(steps, codes, strict=True):
+            _measure_runs(levels.array.ravel(), -levels.distance(step), back.ravel())
+            _measure_runs(levels.array.ravel(), levels.distance(step), forward.ravel())
+        _slide(
+            _Settings(program, is_hashed, is_tabulated),
+            codes=codes,
+            reach=windows.reach[first : first + len(codes)],
+            rises=np.array([dy for _, dy, _ in steps]),
+            geometry=np.array([*levels.cells, *job.step, job.window[1], windows.strip, windows.side]),
+            firsts=np.array(windows.firsts),
+            counters=np.zeros(windows.firsts[-1] + LANES, np.uint32),
+            keys=np.zeros(windows.firsts[-1] * any(is_hashed) + LANES, np.uint64),
+            gains=aligned_zeros((windows.levels * windows.side * is_tabulated, _lanes(program)), word),
+            xlogx_table=program.xlogx_table(),
+            sums=sums[group],
+            counts=arguments["counts"][group],
+        )
+    _finish(program, job.combine, max(job.step) == 1, sums=sums, **arguments)
+
+
+def _lanes(program: Program) -> int:
+    return 2 ** (program.words - 1).bit_length()
+
+
+@compiled
+def _measure_runs(levels: np.ndarray, step: int, codes: np.ndarray) -> None:
+    """A run may wrap round the tile's edge, since it is cut at the window's first."""
+    size = len(levels)
+    for turn in range(size):
+        place = np.uint64(turn if step < 0 else size - 1 - turn)
+        other = np.uint64(np.int64(place) + step)
+        length = min(codes[other] & _LONGEST, _LONGEST - 1) * (levels[other] == levels[place]) if other < size else 0
+        codes[place] = (levels[place] + 1 << LENGTH_BITS | length + 1) * (levels[place] >= 0)
+
+
+@traced
+def _slide(settings: _Settings, **arguments: Array) -> None:
+    _Window(settings, **arguments).slide()
+
+
+class _Window:
+    codes: Array  # (member, back or forward, z, y, x)
+    reach: Array
+    rises: Array  # each member's dy
+    geometry: Array
+    firsts: Array
+    counters: Array
+    keys: Array
+    gains: Array  # by level and length: what the sums gain as a run grows to that length
+    xlogx_table: Array
+    sums: Array  # (word, z, y, x)
+    counts: Array
+
+    def __init__(self, settings: _Settings, **arguments: Array) -> None:
+        vars(self).update(arguments)
+        self.settings, self.program, self.lanes = settings, settings.program, _lanes(settings.program)
+        *cells_and_step, self.height, self.strip, self.side = self.geometry.fields(9)
+        self.cells, self.step = cells_and_step[:3], cells_and_step[3:]
+        self.words, self.totals = Variable(cast(0, self.sums.dtype, self.lanes)), []
+        for number, (counting, is_hashed) in enumerate(zip(self.program.countings, settings.is_hashed, strict=True)):
+            first = self.firsts[number]
+            table = Table(self.counters, self.keys, first, self.firsts[number + 1] - first, is_hashed)
+            self.totals.append(Totals(self.program, counting, table, self.side, self.xlogx_table))
+
+    def slide(self) -> None:
+        for level in loop(self.program.window.top_level + 1) if self.settings.is_tabulated else ():
+            for j in loop(self.side):
+                self.gains.by(self.lanes)[level * self.side + j, 0] = self._gain(level, j)
+        for z in loop(self.cells[0]):
+            for first in loop(0, self.cells[1], self.strip):
+                for x in loop(self.cells[2]):
+                    self._empty()
+                    for y in loop(first, minimum(first + self.strip, self.cells[1])):
+                        top, moved = y * self.step[1], select(y > first, self.step[1], 0)
+                        bottom = top + self.height
+                        for row in loop(top - moved, top):
+                            for level, j in self._runs_from(z, row, x, 1, bottom - moved - 1 - row):
+                                self._resize(level, j, -1)
+                        for row in loop(select(y > first, bottom - moved, top), bottom):
+                            for level, j in self._runs_from(z, row, x, 0, row - top):
+                                self._resize(level, j, 1)
+                        self._store(z, y, x)
+
+    def _empty(self) -> None:
+        for memory in self.counters, self.keys:
+            for at in loop(0, memory.shape[0] - LANES, LANES):
+                memory.by(LANES)[at] = 0
+        for total in self.words, *(each.squares for each in self.totals), *(each.logs for each in self.totals):
+            total.set(0)
+
+    def _runs_from(self, z: Value, row: Value, x: Value, way: int, rows_left: Value) -> Iterator[tuple[Value, Value]]:
+        """For each valid pixel of a row of the window, and each offset: its level, and its run's length less one."""
+        for member in loop(self.codes.shape[0]):
+            rise = self.rises[member]
+            longest = Variable(i32(select(rise > 0, rows_left + 1, self.side)))
+            with when(rise > 1):
+                longest.set(i32(rows_left // rise + 1))
+            for layer in loop(self.reach.shape[2]):
+                codes, reach = self.codes[member, way, z * self.step[0] + layer, row], self.reach[member, way, layer]
+                for column in loop(self.reach.shape[3]):
+                    code = codes[x * self.step[2] + column]
+                    with when(code != 0):
+                        length = minimum(minimum(code & _LONGEST, longest), reach[column])
+                        yield i64(code >> LENGTH_BITS) - 1, i64(length) - 1
+
+    def _gain(self, level: Value, j: Value) -> Value:
+        longer, shorter = (evaluate(self.program, self.program.terms, 0, i=level, j=k) for k in (j, maximum(j - 1, 0)))
+        gains = [more - select(j > 0, less, 0) for more, less in zip(longer, shorter, strict=True)]
+        return vector(gains + gains[:1] * (self.lanes - len(gains)))
+
+    def _resize(self, level: Value, j: Value, sign: int) -> None:
+        """A run grows to the length j + 1, or shrinks from it."""
+        is_tabulated = self.settings.is_tabulated
+        gain = self.gains.by(self.lanes)[level * self.side + j, 0] if is_tabulated else self._gain(level, j)
+        self.words.set(self.words + gain if sign > 0 else self.words - gain)
+        for totals in self.totals:
+            if totals.counting.keys == ("first",):
+                totals.add(level, j, i64(j == 0) * sign)
+            else:
+                totals.add(level, j, i64(sign))
+                totals.add(level, maximum(j - 1, 0), i64(j > 0) * -sign)
+
+    def _store(self, *cell: Value) -> None:
+        for word in range(self.program.words):
+            self.sums[word, *cell] = self.words[word]
+        for totals in self.totals:
+            store(self.counts, totals.counting.squares, cell, totals.squares)
+            store(self.counts, totals.counting.logs, cell, totals.logs)
+
+
+class _Stored(Bands):
+    sums: Array
+
+    def _sums(self, group: Value, z: Value, y: Value, x: Value) -> tuple[list[Any], None]:
+        return [self.sums.by(LANES)[group, word, z, y, x] for word in self.words], None
+
+
+@traced
+def _finish(*settings: Any, **arguments: Array) -> None:
+    bands = _Stored(*settings, **arguments)
+    for z in loop(bands.cells[0]):
+        for y in loop(bands.cells[1]):
+            for x in loop(0, bands.cells[2], LANES):
+                bands.write_cells(z, y, x)

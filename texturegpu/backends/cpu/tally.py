@@ -1,0 +1,63 @@
+"""Histograms of items in tables, and their totals as the counts change. `cuda/kernels/tally.cuh` is the twin."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from texturegpu.compiler.program import Counting, Program
+from .codes import bin_of
+from .primitives import i64, u64, xlogx
+from .tracing import Array, Variable, as_long_as, when
+from .vectors import Value, cast, maximum, select
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+class Table(NamedTuple):
+    """A part of `counts`: a slot for each bin, or a hash table of fewer."""
+
+    counts: Array
+    keys: Array
+    first: Value
+    slots: Value
+    is_hashed: Value | bool
+
+    def add(self, bin: Value, change: Value) -> Value:
+        """Gives the count before."""
+        slot = Variable(self.first + bin)
+        if self.is_hashed is not False:
+            with when(cast(self.is_hashed, bool)):
+                key = u64(bin) + 1
+                slot.set(self.first + i64((key * _GOLDEN >> 32) * u64(self.slots) >> 32))
+                for _ in as_long_as(lambda: (self.keys[slot] != 0) & (self.keys[slot] != key)):
+                    slot.set(select(slot + 1 == self.first + self.slots, self.first, slot + 1))
+                self.keys[slot] = key
+        before = i64(self.counts[slot])
+        self.counts[slot] = before + change
+        return before
+
+
+class Totals:
+    """Of one histogram, as `Counting` defines them. They wrap."""
+
+    def __init__(self, program: Program, counting: Counting, table: Table, side: Value, xlogx_table: Array) -> None:
+        self.program, self.counting, self.xlogx_table = program, counting, xlogx_table
+        self.table, self.side = table, side
+        self.squares, self.logs, self.peak = (Variable(cast(0, np.int64)) for _ in range(3))
+
+    def add(self, i: Value, j: Value, change: Value) -> None:
+        counting = self.counting
+        weight = select(i == j, 2, 1) if counting.is_mirrored else 1
+        for key in counting.keys:
+            before = self.table.add(bin_of(key, self.side, i, j), change)
+            after = before + change
+            if counting.squares:
+                self.squares += (before + after) * change * weight
+            if counting.logs:
+                self.logs += self._xlogx(after) - self._xlogx(before)
+            if counting.peak:
+                self.peak.set(maximum(self.peak, after * weight))
+
+    def _xlogx(self, count: Value) -> Value:
+        dropped = self.program.window.log_bits() - self.counting.log_bits
+        return i64(xlogx(self.program, self.xlogx_table, count) >> dropped)

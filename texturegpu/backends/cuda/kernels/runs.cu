@@ -1,0 +1,164 @@
+// Run-length maps, with a thread for each window. `RunWindows` says how a window's runs are followed.
+// Given: THREADS, LEVELS, SIDE (the longest run), LENGTH_BITS, STRIP, Counter, TABLE_LIST, TABLE_WORDS (of all of a
+// thread's tables), IN_SHARED, TABULATED. The offsets point the way that pixels come.
+#include "features.cuh"
+#include "tally.cuh"
+
+struct Arguments : JobArguments {
+  Pitched<u32> codes;  // by (slice, offset, way)
+  Pitched<Word> sums;  // by (plane, group, word)
+  const int* reach;    // (offset, way, z, x)
+  u32* scratch;        // for tables that are not in shared memory
+  Extent pixels;       // under the windows
+  int planes;
+};
+
+enum Way { BACK, FORWARD };
+
+// A thread finds how far one pixel's runs go on, each way along each offset.
+extern "C" __global__ void __launch_bounds__(THREADS) measure_runs(const Arguments in) {
+  const int x = blockIdx.x * THREADS + threadIdx.x, z = blockIdx.z;
+  if (x >= in.pixels.columns) return;
+  for (int y = blockIdx.y; y < in.pixels.rows; y += gridDim.y) {
+    const int level = *in.levels.address(z, y, x);
+#pragma unroll(OFFSET_COUNT <= 4 ? 8 : 1)
+    for (int plane = 0; plane < 2 * OFFSET_COUNT; ++plane) {
+      const Offset step = OFFSETS[plane / 2];
+      const auto goes_on = [&](int steps) {
+        const int to_z = z + steps * step.dz, to_y = y + steps * step.dy, to_x = x + steps * step.dx;
+        return u32(to_z) < gridDim.z && u32(to_y) < u32(in.pixels.rows) && u32(to_x) < u32(in.pixels.columns) &&
+               *in.levels.address(to_z, to_y, to_x) == level;
+      };
+      int length = 1;
+      while (level >= 0 && length < SIDE && goes_on(plane % 2 == FORWARD ? length : -length)) ++length;
+      in.codes.row(i64(z) * 2 * OFFSET_COUNT + plane, y)[x] = level < 0 ? 0 : (level + 1) << LENGTH_BITS | length;
+    }
+  }
+}
+
+// What the sums gain as a run grows to the length j + 1.
+struct alignas(WORDS * sizeof(Word) % 16 ? sizeof(Word) : 16) Gain {
+  Word words[WORDS];
+};
+
+INLINE Gain gain_of(int level, int j, const Tables& tables) {
+  Gain gain;
+  Word shorter[WORDS];
+  pair_terms({level, j}, 0, tables, gain.words);
+  pair_terms({level, max(j - 1, 0)}, 0, tables, shorter);
+#pragma unroll
+  for (int word = 0; word < WORDS; ++word) gain.words[word] -= j > 0 ? shorter[word] : 0;
+  return gain;
+}
+
+struct Shared {
+  Gain gains[TABULATED ? LEVELS * SIDE : 1];
+  u32 tables[IN_SHARED ? TABLE_WORDS * THREADS : 1];
+};
+
+// A histogram's place among a thread's words. If it is hashed, it has a word of keys for each slot too.
+struct Table {
+  int slots, counters, keys;
+};
+__device__ constexpr Table TABLES[HISTOGRAMS + 1] = TABLE_LIST;
+
+struct Window {
+  const Arguments& in;
+  u32* const memory;  // its words lie THREADS apart, so that it keeps to one bank
+  Word sums[WORDS] = {};
+  Totals totals;
+
+  template <int H> INLINE u32 add(u32 bin, int change) {
+    constexpr Table table = TABLES[H];
+    constexpr u32 IN_A_WORD = sizeof(u32) / sizeof(Counter);
+    u32 slot = bin;
+    if (table.keys >= 0) {
+      slot = hashed_slot(bin, table.slots, [&](i64 at, u32 key) {
+        u32& held = memory[(table.keys + at) * THREADS];
+        if (!held) held = key;
+        return held == key;
+      });
+    }
+    Counter& counter =
+        reinterpret_cast<Counter*>(memory + i64(table.counters + slot / IN_A_WORD) * THREADS)[slot % IN_A_WORD];
+    const u32 before = counter;
+    counter = before + change;
+    return before;
+  }
+
+  // A run grows to the length j + 1 (SIGN 1), or shrinks from it (SIGN -1).
+  template <int SIGN> INLINE void resize(int level, int j) {
+    const Gain gain = TABULATED ? shared_memory<Shared>().gains[level * SIDE + j] : gain_of(level, j, in.tables);
+#pragma unroll
+    for (int word = 0; word < WORDS; ++word) sums[word] += Word(SIGN) * gain.words[word];
+    static_for<HISTOGRAMS>([&](auto h) {
+      constexpr int H = h.value;
+      constexpr bool by_level = HISTOGRAM[H].keys[0] == Key::first;
+      const auto count = [&](int length_less_one, int change) {
+        totals.count<H>({level, length_less_one}, u32(SIDE), change, in.tables.xlogx,
+                        [&](u32 bin, int by) { return add<H>(bin, by); });
+      };
+      if (!by_level || j == 0) count(j, SIGN);
+      if (!by_level && j > 0) count(j - 1, -SIGN);
+    });
+  }
+
+  // The pixels of a row enter or leave. `rows_left` more rows of the window lie the way that their runs go.
+  template <Way WAY> INLINE void move(int plane, int group, int row, int x, int rows_left) {
+    for (int index = group * MEMBERS; index < (group + 1) * MEMBERS; ++index) {
+      const int rise = OFFSETS[index].dy, longest = rise == 0 ? SIDE : (rise == 1 ? rows_left : rows_left / rise) + 1;
+      for (int z = 0; z < WINDOW_D; ++z) {
+        const u32* codes = in.codes.row(((i64(plane) * STEP_Z + z) * OFFSET_COUNT + index) * 2 + WAY, row) + x * STEP_X;
+        const int* reach = in.reach + ((index * 2 + WAY) * WINDOW_D + z) * WINDOW_W;
+#pragma unroll(WINDOW_W <= 8 ? 8 : 4)
+        for (int column = 0; column < WINDOW_W; ++column) {
+          const int code = __ldg(codes + column);
+          const int length = min(min(code & ((1 << LENGTH_BITS) - 1), longest), __ldg(reach + column));
+          if (code) resize<WAY == BACK ? 1 : -1>((code >> LENGTH_BITS) - 1, length - 1);
+        }
+      }
+    }
+  }
+};
+
+// A block takes strips of neighbouring windows in turn, one group of offsets at a time.
+extern "C" __global__ void __launch_bounds__(THREADS) slide_runs(const Arguments in) {
+  Shared& shared = shared_memory<Shared>();
+  for (int at = threadIdx.x; TABULATED && at < LEVELS * SIDE; at += THREADS) {
+    shared.gains[at] = gain_of(at / SIDE, at % SIDE, in.tables);
+  }
+  __syncthreads();
+  u32* const memory = (IN_SHARED ? shared.tables : in.scratch + i64(blockIdx.x) * TABLE_WORDS * THREADS) + threadIdx.x;
+  const i64 across = (in.cells.columns + THREADS - 1) / THREADS, down = (in.cells.rows + STRIP - 1) / STRIP;
+  for (i64 task = blockIdx.x; task < across * down * GROUPS * in.planes; task += gridDim.x) {
+    const int x = task % across * THREADS + threadIdx.x, first = task / across % down * STRIP;
+    const int layer = task / across / down, plane = layer / GROUPS, group = layer % GROUPS;
+    if (x >= in.cells.columns) continue;
+    for (i64 word = 0; word < TABLE_WORDS; ++word) memory[word * THREADS] = 0;
+    Window window{in, memory};
+    for (int y = first; y < min(first + STRIP, in.cells.rows); ++y) {
+      const Range leaving = rows_leaving(y, first, WINDOW_H), entering = rows_entering(y, first, WINDOW_H);
+      for (int row = leaving.start; row < leaving.stop; ++row) {
+        window.move<FORWARD>(plane, group, row, x, leaving.start + WINDOW_H - 1 - row);
+      }
+      for (int row = entering.start; row < entering.stop; ++row) {
+        window.move<BACK>(plane, group, row, x, row - y * STEP_Y);
+      }
+#pragma unroll
+      for (int word = 0; word < WORDS; ++word) in.sums.row(i64(layer) * WORDS + word, y)[x] = window.sums[word];
+      window.totals.for_each_slot([&](int slot, u32 bits) { in.counts.row(layer, slot, y)[x] = bits; });
+    }
+  }
+}
+
+// A thread writes one cell.
+extern "C" __global__ void __launch_bounds__(THREADS) finish_runs(const Arguments in) {
+  const int x = blockIdx.x * THREADS + threadIdx.x, y = blockIdx.y, plane = blockIdx.z;
+  if (x >= in.cells.columns) return;
+  write_cell(in, plane, y, x, [&](int group, Word(&sums)[WORDS]) {
+    const i64 first = (i64(plane) * GROUPS + group) * WORDS;
+#pragma unroll
+    for (int word = 0; word < WORDS; ++word) sums[word] = in.sums.row(first + word, y)[x];
+    return 0;
+  });
+}

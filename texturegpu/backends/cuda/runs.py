@@ -1,0 +1,64 @@
+"""Launches the kernels of run-length maps."""
+
+from texturegpu.compiler.jobs import Job
+from texturegpu.compiler.tables import LENGTH_BITS, run_windows
+from .arguments import Address, Fields
+from .device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div
+from .levels import LevelPlanes
+from .schedule import extent
+from .source import Constants, c_list, c_type, feature_constants, source, tally_constants
+
+_MOST_GAINS_BYTES = 2**15
+_MOST_TABLES_BYTES = 2**29  # of all threads, where they are not in shared memory
+
+
+class Runs:
+    def __init__(self, device: Device, job: Job) -> None:
+        self.device, self.job, self.windows = device, job, run_windows(job)
+        windows, program, room = self.windows, job.program, device.tuning.most_shared_bytes
+        tables, words = [], 0
+        for slots, bins in zip(windows.slots, windows.bins, strict=True):
+            counters = ceil_div(slots * windows.counter.itemsize, 4)
+            tables.append((slots, words, words + counters if slots < bins else -1))
+            words += counters + slots * (slots < bins)
+        gain_bytes = program.words * program.word_bits // 8
+        gains = windows.levels * windows.side
+        is_tabulated = gains * gain_bytes <= min(_MOST_GAINS_BYTES, room // 2)
+        room -= (shared_bytes := gain_bytes * (gains if is_tabulated else 1) + 16)
+        # Few warps with tables in shared memory beat many with theirs in global memory.
+        fitting = [each for each in (128, 64, WARP) if each <= device.tuning.most_threads and 4 * words * each <= room]
+        self.threads = min(fitting, key=lambda each: 4 * words * each > room // 2, default=WARP)
+        self.block_bytes = 0 if fitting else 4 * words * self.threads
+        own: Constants = {
+            **{"THREADS": self.threads, "LEVELS": windows.levels, "SIDE": windows.side, "LENGTH_BITS": LENGTH_BITS},
+            **{"STRIP": windows.strip, "Counter": c_type(windows.counter), "TABULATED": is_tabulated},
+            **{"TABLE_LIST": c_list(map(c_list, tables)), "TABLE_WORDS": max(words, 1), "IN_SHARED": bool(fitting)},
+            "OFFSET_LIST": c_list(map(c_list, windows.steps)),
+        }
+        text = source("runs.cu", feature_constants(job) | tally_constants(program) | own)
+        shared_bytes += 4 * max(words, 1) * self.threads * bool(fitting)
+        sizes = {"measure_runs": 0, "slide_runs": shared_bytes, "finish_runs": 0}
+        self.codes = [KernelCode(text, name, (self.threads,), size) for name, size in sizes.items()]
+        self._reach = device.upload(windows.reach)
+
+    def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
+        job, schedule, (planes, rows, columns) = self.job, levels.schedule, levels.tile.shape
+        measure, slide, finish = map(self.device.load, self.codes)
+        depth, height, width = (
+            (cells - 1) * step + side for cells, step, side in zip(levels.tile.shape, job.step, job.window, strict=True)
+        )
+        layers, across, program = planes * len(job.groups), ceil_div(columns, self.threads), job.program
+        blocks = min(layers * across * ceil_div(rows, self.windows.strip), 8 * slide.resident_blocks)
+        if self.block_bytes:
+            blocks = max(min(blocks, slide.resident_blocks, _MOST_TABLES_BYTES // self.block_bytes), 1)
+            schedule.pitched("tables", blocks, 1, self.block_bytes)
+        arguments = job_arguments | {
+            "counts": {"planes": schedule.pitched("counts", layers * program.slots, rows, 4 * columns)},
+            "codes": schedule.pitched("codes", 2 * depth * len(job.offsets), height, 4 * width),
+            "sums": schedule.pitched("sums", layers * program.words, rows, columns * program.word_bits // 8),
+            **{"reach": self._reach.ptr, "scratch": Address("tables") if self.block_bytes else 0},
+            **{"pixels": extent(height, width), "planes": planes},
+        }
+        schedule.add(measure, (ceil_div(width, self.threads), min(height, MOST_GRID_ROWS), depth), **arguments)
+        schedule.add(slide, (blocks,), **arguments)
+        schedule.add(finish, (across, rows, planes), **arguments)

@@ -1,0 +1,121 @@
+"""Region tables on the fast back ends. All regions are counted together, so the cost follows the pixels alone."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from texturegpu.arrays import Planes, to_host
+from texturegpu.backends.rows import Request, Rows
+from texturegpu.compiler.jobs import PlacedJob, jobs_for
+from texturegpu.features import FAMILY_OF
+from texturegpu.features.distribution import Distribution, Histogram
+from texturegpu.features.segments import Segments, running_totals
+from texturegpu.quantize import survey
+from texturegpu.spec.bands import bands
+from .counting import Counter
+from .kernels import LEVEL_BITS, Grid, Kernels
+from .layout import Box, list_pixels
+from .levels import own_levels, shared_levels
+
+
+def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any) -> Rows:
+    arrays, xp = kernels.arrays, kernels.arrays.xp
+    reach = np.abs([(0, *offset)[-3:] for offset in request.spec.all_offsets]).max(0)
+    if not (box := Box.around(labels, tuple(np.maximum(reach, (request.axes == 3, 1, 1))))):
+        return Rows.empty(request, np.empty(0, labels.dtype))
+    found, regions, places = list_pixels(arrays, box.flat(xp, labels))
+    values, numbers = box.flat(xp, volume.pixels)[places], regions.each(xp.arange(1, len(regions) + 1) << LEVEL_BITS)
+    codes, rows = xp.zeros(box.shape, np.int64), slice(None)
+    is_valid = np.isfinite(values) if values.dtype.kind == "f" else True
+    is_valid &= True if volume.valid is None else box.flat(xp, volume.valid)[places]
+    if not np.all(is_valid):
+        codes.ravel()[places] = numbers
+        places, values, numbers = places[is_valid], values[is_valid], numbers[is_valid]
+        sizes = xp.diff(running_totals(xp, is_valid)[regions.starts])
+        regions, rows = Segments.of_sizes(arrays, sizes[sizes > 0]), to_host(sizes) > 0
+    if not len(places):
+        return Rows.empty(request, to_host(found))
+
+    of_values = cache(lambda: Distribution(regions, values, request.spec.convention))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if request.quantizer:
+            levels = shared_levels(request.quantizer, regions, values)
+        else:
+            levels = own_levels(request.spec, regions, values, of_values)
+        numbers += levels.of_pixels + 1
+        codes.ravel()[places] = numbers
+        del numbers
+        counter = Counter(kernels, box, Grid(codes, places, levels.of_pixels), request.axes)
+        features = _Features(request, counter, regions, levels.count, of_values).bands()
+    columns = map(to_host, (regions.sizes, levels.count, levels.lo, levels.hi, features))
+    seen = survey(request.spec, [(values, None)]) if request.quantizer else None
+    return Rows.of_some(request, to_host(found), rows, *columns)._replace(survey=seen)
+
+
+class _Features:
+    def __init__(self, request: Request, counter: Counter, regions: Segments, counts: Any, of_values: Any) -> None:
+        self.request, self.counter, self.regions, self.xp = request, counter, regions, regions.xp
+        self.level_counts, self.most_levels, self.of_values = counts, int(counts.max()), of_values
+
+    def bands(self) -> Any:
+        spec = self.request.spec
+        result = self.xp.empty((len(bands(spec, self.most_levels)), len(self.regions)))
+        for placed in jobs_for(spec, self.most_levels):
+            by_slice = self.request.by_slice and FAMILY_OF[placed.job.features[0].name].by_slice
+            segments, slices = self._slices if by_slice else (self.regions, None)
+            groups = self._of_groups(placed, segments, slices.each(self.level_counts) if slices else self.level_counts)
+            how, first_bands = placed.job.combine, self.xp.asarray(np.array(placed.first_bands))
+            if slices and spec.combine in ("max", "min", "range"):
+                how = spec.combine
+            if how != "none":
+                result[first_bands] = _combined(how, groups, slices)
+                continue
+            for group, values in enumerate(groups):
+                result[first_bands + group] = _combined("mean", [values], slices) if slices else values
+        return result
+
+    @cached_property
+    def _slices(self) -> tuple[Segments, Segments]:
+        """The listed pixels by region and slice, and those segments by region."""
+        arrays, owners, (depth, height, width) = self.regions.arrays, self.regions.owners, self.counter.box.shape
+        segments = Segments.of_equal(arrays, owners * depth + self.counter.grid.places // (height * width))
+        return segments, Segments.of_equal(arrays, owners[segments.firsts])
+
+    def _of_groups(self, placed: PlacedJob, segments: Segments, level_counts: Any) -> Iterator[Any]:
+        """(features, segments) for each group of offsets."""
+        job, present = placed.job, slice(None)
+        match job.counts:
+            case "values":
+                subject = self.of_values()
+            case "levels":
+                subject = Histogram(segments, self.counter.grid.levels, level_counts, job.convention)
+            case "tones":
+                present, subject = self.counter.tones(segments, self.most_levels) or (present, None)
+            case _:
+                return self.counter.matrix_features(placed, segments, level_counts)
+        values = self.xp.full((len(job.features), len(segments)), np.nan)
+        if subject:
+            values[:, present] = self.xp.stack([each.statistic(subject) for each in job.features if each.statistic])
+        return iter([values])
+
+
+def _combined(how: str, groups: Iterable[Any], slices: Segments | None) -> Any:
+    """Over the groups, one after another so that the order is fixed, and then over each region's slices."""
+    upper = lower = used = None
+    for values in groups:
+        if how == "mean":
+            has_value = values == values
+            values = np.where(has_value, values, 0)
+            upper, used = (values, has_value + 0.0) if upper is None else (upper + values, used + has_value)
+        else:
+            upper, lower = (values, values) if upper is None else (np.fmax(upper, values), np.fmin(lower, values))
+
+    def across(reduction: str, values: Any) -> Any:
+        return np.stack([getattr(slices, reduction)(row) for row in values]) if slices else values
+
+    if how == "mean":
+        return across("sum", upper) / across("sum", used)
+    upper, lower = across("max", upper), across("min", lower)
+    return {"max": upper, "min": lower, "range": upper - lower}[how]

@@ -1,0 +1,98 @@
+"""What each kind of family counts in the regions, and the features of each segment from that."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from texturegpu.arrays import TooLarge
+from texturegpu.compiler.jobs import PlacedJob
+from texturegpu.compiler.program import Program, region_program
+from texturegpu.compiler.tables import bins_of
+from texturegpu.features.items import MOST_IN_A_REGION
+from texturegpu.features.segments import Segments, running_totals
+from texturegpu.features.tones import Tones
+from texturegpu.spec.settings import Shape
+from .kernels import TOTALS, Grid, Kernels, Matrices
+from .layout import Box
+
+_SLACK = 16  # segments that a vector can run past the last one
+_LIMB, _FRACTION = 2.0**22, 2.0**28
+
+
+class Counter:
+    def __init__(self, kernels: Kernels, box: Box, grid: Grid, axes: int) -> None:
+        """Neighbours lie along the last `axes` axes."""
+        self.kernels, self.xp, self.box, self.grid, self.axes = kernels, kernels.arrays.xp, box, grid, axes
+        near = product((-1, 0, 1) if axes == 3 else (0,), (-1, 0, 1), (-1, 0, 1))
+        self._near_steps = [box.step(offset) for offset in near if any(offset)]
+        self._seconds: dict[str, Callable[[Shape], Any]] = {
+            "pairs": lambda offset: kernels.pair_ends(grid, box.step(offset)),
+            "runs": lambda offset: kernels.run_lengths(grid, box.step(offset)),
+            "zones": lambda _: self.xp.bincount(self._zones, minlength=len(grid.places)).astype(np.int32),
+            "distances": lambda _: self._zone_distances(),
+            "dependences": lambda _: self._neighbours[0],
+        }
+
+    @cached_property
+    def _neighbours(self) -> tuple[Any, Any]:
+        return self.kernels.neighbours(self.grid, self._near_steps)
+
+    @cached_property
+    def _zones(self) -> Any:
+        """For each listed pixel, the one that stands for its zone. Any of the zone's will do."""
+        numbers = self.kernels.zones(self.grid, self._near_steps)
+        chosen = self.xp.empty(self.grid.codes.size, np.int32)
+        chosen[numbers] = self.xp.arange(len(numbers), dtype=np.int32)
+        return chosen[numbers]
+
+    def _zone_distances(self) -> Any:
+        least = self.kernels.depths(self.grid, range(3 - self.axes, 3)).ravel()[self.grid.places]
+        self.xp.minimum.at(least, self._zones, least.copy())
+        return least * (self._zones == self.xp.arange(len(least), dtype=np.int32))
+
+    def matrix_features(self, placed: PlacedJob, segments: Segments, level_counts: Any) -> Iterator[Any]:
+        """(features, segments) for each group of offsets."""
+        job, levels, sized = placed.job, int(level_counts.max()), placed.job.counts != "pairs"
+        program = region_program(job.features, symmetric=job.symmetric, convention=job.convention, sized=sized)
+        most_items = segments.sizes * len(job.groups[0])
+        if segments.total * len(job.groups[0]) > MOST_IN_A_REGION and most_items.max() > MOST_IN_A_REGION:
+            raise TooLarge("a region has over 2³¹ pairs in its merged offsets: give combine='mean'")
+        for group in job.groups:
+            found = map(self._seconds[job.counts], group)
+            seconds = list(found) if sized else found
+            side = max(int(each.max()) for each in seconds) if sized else levels
+            room = self._room(program, most_items, levels, side)
+            matrices = Matrices(segments, level_counts, placed.first_bin, side, *room)
+            for offset, each in enumerate(seconds):
+                self.kernels.add_items(program, matrices, self.grid.levels, each, offset)
+            yield self.kernels.features(program, matrices)
+
+    def _room(self, program: Program, most_items: Any, levels: int, side: int) -> tuple[Any, ...]:
+        """A histogram has a slot for each bin, or where that is fewer, two for each key that it may be given."""
+        xp = self.xp
+        sizes = [(bins_of(each, levels, side), 2 * len(each.keys)) for each in program.countings] or [(1, 1)]
+        bins, for_an_item = xp.asarray(np.array(sizes, np.int64).T.copy())
+        slots = running_totals(xp, np.minimum(bins, most_items[:, None] * for_an_item).ravel())
+        total = int(slots[-1])
+        keys = xp.zeros(total if total < len(most_items) * sum(size for size, _ in sizes) else 1, np.uint64)
+        totals = xp.zeros((program.words + len(TOTALS) * len(program.countings), len(most_items) + _SLACK), np.uint64)
+        return bins, slots, xp.zeros(total, np.uint32), keys, totals
+
+    def tones(self, segments: Segments, levels: int) -> tuple[Any, Tones] | None:
+        """The segments in which a pixel has a neighbour, and their `Tones`."""
+        arrays, distances = self.kernels.arrays, self._neighbours[1]
+        keys = segments.owners * levels + self.grid.levels
+        if not (is_counted := distances >= 0).all():
+            keys, distances = keys[is_counted], distances[is_counted]
+        if not len(keys):
+            return None
+        # As two whole numbers, whose sums are exact in any order.
+        upper = np.floor(distances * (_FRACTION / _LIMB))
+        lower = np.rint(distances * _FRACTION - upper * _LIMB)
+        keys, counts, upper, lower = arrays.pool(keys, len(segments) * levels, upper, lower)
+        entries = Segments.of_equal(arrays, keys // levels)
+        tones = Tones(entries, keys % levels, counts, (upper * _LIMB + lower) / _FRACTION)
+        return keys[entries.firsts] // levels, tones

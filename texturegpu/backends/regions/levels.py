@@ -1,0 +1,53 @@
+"""The levels of all regions at once, by the rules of `quantize/`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from texturegpu.features.distribution import Distribution
+from texturegpu.features.segments import Segments
+from texturegpu.quantize import Quantizer, explicit_range, fit_bins, linear_levels, shrink_for
+from texturegpu.spec import Spec
+from texturegpu.spec.settings import percentiles
+
+
+class Levels(NamedTuple):
+    of_pixels: Any  # int32
+    count: Any  # this and the rest are by region
+    lo: Any
+    hi: Any
+
+
+def shared_levels(quantizer: Quantizer, regions: Segments, values: Any) -> Levels:
+    xp = regions.xp
+    if values.dtype == np.uint8:
+        levels = xp.asarray(quantizer(np.arange(256, dtype=np.uint8)))[values]
+    elif quantizer.edges is not None:
+        levels = xp.searchsorted(xp.asarray(quantizer.edge_array), values.astype(np.float64))
+    else:
+        rule = quantizer.levels, quantizer.lo, quantizer.hi, *quantizer.linear_terms
+        levels = linear_levels(values.astype(np.float64), *rule)
+    scale = (xp.full(len(regions), each) for each in (quantizer.levels, quantizer.lo, quantizer.hi))
+    return Levels(levels.astype(np.int32, copy=False), *scale)
+
+
+def own_levels(spec: Spec, regions: Segments, values: Any, distribution: Callable[[], Distribution]) -> Levels:
+    """Each region's are fitted to its own values."""
+    xp, each, values = regions.xp, regions.each, values.astype(np.float64)
+    count, lo, hi = xp.full(len(regions), spec.levels), regions.min(values), regions.max(values)
+    if spec.quantize == "equal":
+        return Levels((spec.levels * distribution().ranks() // each(regions.sizes)).astype(np.int32), count, lo, hi)
+    greatest = hi
+    if wanted := percentiles(spec.value_range):
+        lo, hi = map(distribution().percentile, wanted)
+    elif given := explicit_range(spec):
+        lo, hi = (xp.full(len(regions), end) for end in given)
+    shrink = shrink_for(float(lo.min()), float(hi.max()))
+    if spec.bin_width is None:
+        terms = spec.levels, each(np.where(hi > lo, hi * shrink - lo * shrink, 1))
+        levels = linear_levels(values, spec.levels, each(lo), each(hi), shrink, *terms)
+    else:
+        count, lo = fit_bins(spec, lo, hi, greatest)
+        levels = linear_levels(values, np.inf, each(lo), each(hi), shrink, 1, spec.bin_width * shrink)
+    return Levels(levels.astype(np.int32), count, lo, hi)

@@ -1,0 +1,113 @@
+"""The values or levels of many regions, as statistics see them. Each result has a number for each region."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .segments import Segments, ratio, running_totals
+
+
+class Distribution:
+    """Each region's entries are its distinct values, rising, and how often each occurs."""
+
+    def __init__(self, regions: Segments, values: Any, convention: str) -> None:
+        self.xp, self.convention = regions.xp, convention
+        self.n, self._regions = regions.sizes, regions
+        if values.dtype.kind in "iu" and values.itemsize <= 4:
+            least, distinct = int(values.min()), None
+            ranks, self._span = values.astype(np.int64) - least, int(values.max()) - least + 1
+        else:
+            distinct, ranks = self.xp.unique(values.astype(np.float64), return_inverse=True)
+            self._span = len(distinct)
+        self._element_keys = regions.owners * self._span + ranks
+        self._keys, self.counts = regions.arrays.pool(self._element_keys, len(regions) * self._span)
+        self.entries = Segments.of_equal(regions.arrays, self._keys // self._span)
+        self.each, ranks = self.entries.each, self._keys % self._span
+        self.values = (ranks + least).astype(np.float64) if distinct is None else distinct[ranks]
+        self.min, self.max = self.values[self.entries.firsts], self.values[self.entries.starts[1:] - 1]
+
+    def expect(self, terms: Any, counts: Any = None) -> Any:
+        """The mean of a term; with `counts`, over those in place of the entries' own."""
+        if counts is None:
+            return self.entries.sum(terms * self.counts) / self.n
+        return ratio(self.entries.sum(terms * counts), self.entries.sum(counts))
+
+    @cached_property
+    def shares(self) -> Any:
+        return self.counts / self.each(self.n)
+
+    @cached_property
+    def mean(self) -> Any:
+        return self.min + self.expect(self.values - self.each(self.min))  # exact where flat
+
+    @cached_property
+    def deviations(self) -> Any:
+        return self.values - self.each(self.mean)
+
+    @cached_property
+    def variance(self) -> Any:
+        return self.expect(self.deviations * self.deviations)
+
+    def standard_moment(self, order: int, less: float = 0) -> Any:
+        scores = self.deviations / self.each(np.sqrt(self.variance))
+        return np.where(self.variance > 0, self.expect(math.prod([scores] * order)) - less, 0)
+
+    @cached_property
+    def _below(self) -> Any:
+        return running_totals(self.xp, self.counts)
+
+    def ranks(self) -> Any:
+        """For each element, how many of its region's are lower."""
+        return self._below[self.xp.searchsorted(self._keys, self._element_keys)] - self._regions.each(
+            self._regions.firsts
+        )
+
+    def percentile(self, percent: float) -> Any:
+        """As `numpy.percentile`, to the bit, since values are then compared with it."""
+        position = percent / 100 * (self.n - 1)
+        below, above = (
+            self.values[self.xp.searchsorted(self._below, self._regions.firsts + rank.astype(np.int64), "right") - 1]
+            for rank in (np.floor(position), np.ceil(position))
+        )
+        part = position - np.floor(position)
+        return np.where(part < 0.5, below + (above - below) * part, above - (above - below) * (1 - part))
+
+    p10 = cached_property(lambda self: self.percentile(10))
+    p25 = cached_property(lambda self: self.percentile(25))
+    median = cached_property(lambda self: self.percentile(50))
+    p75 = cached_property(lambda self: self.percentile(75))
+    p90 = cached_property(lambda self: self.percentile(90))
+
+    def lowest_of_best(self, scores: Any, values: Any) -> Any:
+        """Of the entries with a region's greatest score, the lowest value."""
+        return self.entries.min(np.where(scores == self.each(self.entries.max(scores)), values, np.nan))
+
+
+class Histogram(Distribution):
+    """Of levels, which count from the convention's first."""
+
+    def __init__(self, regions: Segments, levels: Any, level_counts: Any, convention: str) -> None:
+        self.first_level = int(convention != "skimage")
+        super().__init__(regions, levels + self.first_level, convention)
+        self._top = self.each(level_counts) - 1 + self.first_level
+
+    @cached_property
+    def gradients(self) -> list[tuple[Any, Any]]:
+        """(levels, the gradients there). Any other level's is 0, as is that of a lower one among these."""
+        places = self.entries.owners * 2**18 + self.values.astype(np.int64)
+
+        def count_at(level: Any) -> Any:
+            wanted = places + (level - self.values).astype(np.int64)
+            found = np.minimum(self.xp.searchsorted(places, wanted), len(places) - 1)
+            return self.counts[found] * (places[found] == wanted)
+
+        def beside(level: Any, shift: int) -> Any:
+            return np.minimum(np.maximum(level + shift, self.first_level), self._top)
+
+        result = []
+        for level in (beside(self.values, shift) for shift in (-(2**17), -1, 0, 1, 2)):
+            lower, upper = beside(level, -1), beside(level, 1)
+            result.append((level, ratio(count_at(upper) - count_at(lower), upper - lower, 0)))
+        return result

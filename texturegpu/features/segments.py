@@ -1,0 +1,83 @@
+"""Many regions' elements in one NumPy or CuPy array, and the sums and sorting that work on all of them at once."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_MOST_BINS_FOR_A_KEY = 2  # past this, sorting the keys is quicker than counting them in place
+
+
+class Arrays(NamedTuple):
+    """Where the arrays are."""
+
+    xp: Any  # numpy or cupy
+    # ("add" or "fmax", float64 values, starts) -> a result for each segment, whose bits depend on that segment alone
+    reduce: Callable[[str, Any, Any], Any]
+
+    def pool(self, keys: Any, bins: int, *weights: Any) -> list[Any]:
+        """The distinct keys in order, how often each occurs, and its sum of each of the whole-numbered `weights`."""
+        xp = self.xp
+        if bins <= _MOST_BINS_FOR_A_KEY * len(keys):
+            counts = xp.bincount(keys)
+            distinct = xp.flatnonzero(counts)
+            return [distinct, counts[distinct], *(xp.bincount(keys, each)[distinct] for each in weights)]
+        distinct, counts = xp.unique(keys, return_counts=True)
+        return [distinct, counts, *(xp.bincount(xp.searchsorted(distinct, keys), each) for each in weights)]
+
+
+class Segments:
+    """Stretches of consecutive elements, none empty. `starts` has one more entry, for the end."""
+
+    def __init__(self, arrays: Arrays, starts: Any, total: int) -> None:
+        self.arrays, self.xp, self.starts, self.total = arrays, arrays.xp, starts, total
+        self.firsts, self.sizes = starts[:-1], starts[1:] - starts[:-1]
+
+    @classmethod
+    def of_equal(cls, arrays: Arrays, keys: Any) -> "Segments":
+        is_first = arrays.xp.ones(len(keys) + 1, bool)
+        is_first[1:-1] = keys[1:] != keys[:-1]
+        return cls(arrays, arrays.xp.flatnonzero(is_first), len(keys))
+
+    @classmethod
+    def of_sizes(cls, arrays: Arrays, sizes: Any) -> "Segments":
+        starts = running_totals(arrays.xp, sizes)
+        return cls(arrays, starts, int(starts[-1]))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def owners(self) -> Any:
+        """The segment of each element."""
+        if self.xp is np:
+            return self.each(np.arange(len(self)))
+        marks = self.xp.zeros(self.total, np.int64)
+        marks[self.firsts[1:]] = 1
+        return marks.cumsum()
+
+    def each(self, values: Any) -> Any:
+        """A value for each segment, as one for each element."""
+        return np.repeat(values, self.sizes) if self.xp is np else values[self.owners]
+
+    def sum(self, values: Any) -> Any:
+        return self.arrays.reduce("add", values.astype(np.float64, copy=False), self.starts)
+
+    def max(self, values: Any) -> Any:
+        """Passes over NaN."""
+        return self.arrays.reduce("fmax", values.astype(np.float64, copy=False), self.starts)
+
+    def min(self, values: Any) -> Any:
+        return -self.max(-values.astype(np.float64, copy=False))
+
+
+def running_totals(xp: Any, values: Any) -> Any:
+    """Of whole numbers: the sum before each, and then that of all."""
+    totals = xp.zeros(len(values) + 1, np.int64)
+    xp.cumsum(values, out=totals[1:])
+    return totals
+
+
+def ratio(numerator: Any, denominator: Any, undefined: float = np.nan) -> Any:
+    return np.where(denominator != 0, numerator / denominator, undefined)
