@@ -6,21 +6,25 @@ Each timed result is checked against the reference on sampled windows.
 import argparse
 import json
 import multiprocessing
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
 
 import cupy as cp
 import cupyx
 import numpy as np
+from discs import ALL_FAMILIES, check_rows, discs
 
 import texturegpu as tg
 from texturegpu.backends.cuda import card
 from texturegpu.checks.mosaic import deepened, mosaic
 from texturegpu.checks.timing import by_clock, by_events
 from texturegpu.checks.verify import check_maps
+from texturegpu.features import can_be_mapped
 
 SIDE = 4096
 SIX = ("contrast", "dissimilarity", "homogeneity", "mean", "variance", "correlation")
+OF_LEVELS = [name for name in tg.Spec(features="histogram").features if can_be_mapped(name)]
 
 
 def workloads():
@@ -48,6 +52,8 @@ def workloads():
         ("eight, 20 % masked", tg.Spec(), image, random.random(image.shape) >= 0.2),
         ("eight, pure noise", tg.Spec(), random.integers(0, 256, image.shape, np.uint8), None),
         ("eight, flat", tg.Spec(), np.full_like(image, 128), None),
+        ("16 run-length features", tg.Spec(features="glrlm"), image, None),
+        ("nine histogram features", tg.Spec(features=OF_LEVELS), image, None),
         ("eight, 256³, window 5×5×5", tg.Spec(window=(5, 5, 5)), planes, None),
     ]
 
@@ -93,6 +99,17 @@ def small_calls():
         print(f"{f'a call on {side}²':32}{timing.median * 1e3:.3f} ms")
 
 
+def tables():
+    image, labels = discs(128)
+    works = {"16,384 discs, the 28": (labels, "glcm"), "16,384 discs, all 139": (labels, ALL_FAMILIES)}
+    works["one region of 4096², all 139"] = np.ones_like(labels), ALL_FAMILIES
+    for name, (regions, features) in works.items():
+        call = partial(tg.region_table, cp.asarray(image), cp.asarray(regions), features=features, backend="cuda")
+        timing, table = by_clock(call, repeats=9, warm_up=2)
+        check_rows(table, image, regions, features, "reference" if regions is labels else "cpu")
+        print(f"{name:32}{timing.rate(len(table['label']), 'regions/s')}, {timing.median * 1e3:.1f} ms", flush=True)
+
+
 def host_to_host():
     plan, image = tg.Plan(backend="cuda"), mosaic(SIDE)
     maps = cp.zeros((8, SIDE, SIDE), np.float32)
@@ -117,5 +134,6 @@ if __name__ == "__main__":
     else:
         for work in workloads():
             on_card(*work)
+        tables()
         small_calls()
         host_to_host()

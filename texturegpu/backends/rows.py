@@ -32,9 +32,9 @@ class Rows(NamedTuple):
         """The rows of regions with no valid pixel."""
         spec = request.spec
         given = request.quantizer or Quantizer(0 if spec.bin_width else spec.levels, np.nan, np.nan)
-        columns = (np.full(len(labels), each) for each in (0, given.levels, given.lo, given.hi))
+        pixels, levels, lo, hi = (np.full(len(labels), each) for each in (0, given.levels, given.lo, given.hi))
         band_count = band_count or len(bands(spec, max(given.levels, 1)))
-        return cls(labels, *columns, np.full((band_count, len(labels)), np.nan))  # type: ignore[call-arg]
+        return cls(labels, pixels, levels, lo, hi, np.full((band_count, len(labels)), np.nan))
 
     @classmethod
     def of_some(cls, request: Request, labels: np.ndarray, chosen: Any, *columns: np.ndarray) -> "Rows":

@@ -105,8 +105,8 @@ def program_for(
     """
     # Bounds are rounded up to a whole number of bits, so that near Specs share compiled code.
     bounds = 2 ** max(pairs.bit_length(), 6) - 1, 2 ** level_bits(levels) - 1
-    settings = symmetric, convention, any(each.precise_logs for each in features)
-    window = Items(*bounds, *settings, top_j=2 ** level_bits(sizes) - 1) if sizes else Pairs(*bounds, *settings)
+    terms = *bounds, symmetric, convention, any(each.precise_logs for each in features)
+    window = Items(*terms, top_j=2 ** level_bits(sizes) - 1) if sizes else Pairs(*terms)
     return _compile(features, window, doubles)
 
 

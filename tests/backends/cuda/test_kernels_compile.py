@@ -79,7 +79,7 @@ def test_the_kernels_compile(architecture):
         edges = (0.5,) * (spec.levels - 1) if spec.quantize == "equal" else None
         survey(device, planes, None)
         quantizer = Quantizer(spec.levels, 0, 1, edges=edges)
-        tile = whole(spec, (60, 60)).stacked() if spec.axes == 2 else whole(spec, (1, 60, 60))
+        tile = whole(spec, (60, 60)).stacked() if spec.axes == 2 else whole(spec, (2, 60, 60))
         Pipeline(device, spec, spec.levels).run(Stack(planes, tile, [quantizer], out), all_valid=False)
     band_moments(device, out[0])
     request = Request(RegionSpec.of(2, {"features": "all"}).counting, Quantizer(32, 0, 1), 2, by_slice=False)

@@ -175,7 +175,7 @@ class _Stored(Bands):
 
 
 @traced
-def _finish(*settings: Any, **arguments: Array) -> None:
+def _finish(*settings: Any, **arguments: Any) -> None:
     bands = _Stored(*settings, **arguments)
     for z in loop(bands.cells[0]):
         for y in loop(bands.cells[1]):

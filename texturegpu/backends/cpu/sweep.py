@@ -33,7 +33,7 @@ def write_bands(placed: PlacedJob, levels: Levels, /, **arguments: Any) -> None:
 
 
 @traced
-def _sweep(*settings: Any, **arguments: Array) -> None:
+def _sweep(*settings: Any, **arguments: Any) -> None:
     _Tile(*settings, **arguments).sweep()
 
 
@@ -44,7 +44,7 @@ class _Tile(Bands):
     first_bin: Value
     weights: Array
 
-    def __init__(self, adds_directly: bool, *settings: Any, **arguments: Array) -> None:
+    def __init__(self, adds_directly: bool, *settings: Any, **arguments: Any) -> None:
         super().__init__(*settings, **arguments)
         self.adds_directly, self.members = adds_directly, self.boxes.shape[1]
 

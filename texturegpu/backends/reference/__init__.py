@@ -110,11 +110,12 @@ def _side_by_side(regions: Sequence[np.ndarray]) -> np.ndarray:
 
 def _row(request: Request, values: np.ndarray, levels: np.ndarray, inside: np.ndarray, count: int) -> Iterator[Any]:
     """The bands of one region, from its bounding box. Its features are combined over slices as over offsets."""
-    spec, found = request.spec, {}
+    spec = request.spec
+    found: dict[str, np.ndarray] = {}
     for family, features in by_family(spec.features).items():
         names = [each.name for each in features]
         if family.by_slice and request.by_slice:
-            parts = [slice(at, at + 1) for at in np.flatnonzero(levels.max(axis=(1, 2)) != INVALID)]
+            parts: list[Any] = [slice(at, at + 1) for at in np.flatnonzero(levels.max(axis=(1, 2)) != INVALID)]
         else:
             parts = [slice(None)] if spec.axes == 3 else [0]
         found |= {name: _room(spec, name, count, len(parts)) for name in names}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -71,7 +72,7 @@ def measure(
     else:
         alike = (neighbours(spec, window) == window).sum(axis=0)
         groups = [list(zip(window[is_valid] + 1, alike[is_valid] + 1, strict=True))]
-    pixels = np.count_nonzero(is_valid)
+    pixels = int(is_valid.sum())
     if spec.combine == "merged":
         groups, pixels = [[item for group in groups for item in group]], pixels * len(groups)
     formulas = partial(_formulas, pixels=pixels, log_base=math.e if spec.convention == "skimage" else 2)
@@ -79,7 +80,7 @@ def measure(
     return {feature.name: each for feature, each in zip(family.features, values, strict=False)}
 
 
-def _formulas(g: np.ndarray, s: np.ndarray, pixels: int, log_base: float) -> list[float]:
+def _formulas(g: np.ndarray, s: np.ndarray, pixels: int, log_base: float) -> list[Any]:
     """In the order of the family's features."""
     n = len(g)
     of_g, of_s, of_both = (np.unique(each, axis=0, return_counts=True)[1] / n for each in (g, s, np.stack([g, s], 1)))

@@ -31,7 +31,7 @@ def of_values(spec: Spec, x: np.ndarray, prefix: str = "intensity") -> dict[str,
 def of_levels(spec: Spec, window: np.ndarray, levels: int, features: list[str]) -> dict[str, float]:
     first, found = int(spec.convention != "skimage"), window[window != INVALID]
     counts = np.bincount(found, minlength=levels)
-    p, gradient = counts[counts > 0] / found.size, np.gradient(counts) if levels > 1 else np.zeros(1)
+    p, gradient = counts[counts > 0] / found.size, np.array(np.gradient(counts)) if levels > 1 else np.zeros(1)
     modes = np.flatnonzero(counts == counts.max())
     values = {
         "mode": modes[np.abs(modes * found.size - found.sum()).argmin()] + first,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -103,7 +103,7 @@ class _Features:
 
 def _combined(how: str, groups: Iterable[Any], slices: Segments | None) -> Any:
     """Over the groups, one after another so that the order is fixed, and then over each region's slices."""
-    upper = lower = used = None
+    upper, lower, used = cast(list[Any], [None] * 3)
     for values in groups:
         if how == "mean":
             has_value = values == values
