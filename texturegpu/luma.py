@@ -19,7 +19,7 @@ class MaskReading(NamedTuple):
     """How a file's plane is read as a mask, where its luma will not do."""
 
     lossy: bool
-    stored: Patch | None = None  # the values behind a palette, say
+    stored: Patch | None = None  # the values behind a palette, say, or before resampling
     checksum: int = 0  # of the luma that they go with, which its owner may since have changed
     looks_inverted: bool = False
     black: int = 0  # what video in limited range stores for 0

@@ -1,5 +1,6 @@
 """The public way in: a `Plan`, and the one-call function over it."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
 
@@ -9,6 +10,8 @@ from texturegpu.errors import warn
 from texturegpu.interop import labelled, tensors
 from texturegpu.interop.axes import channels_before_plane, doubt_about
 from texturegpu.interop.convert import as_luma, as_mask, as_out, is_instance, is_lazy
+from texturegpu.io.options import as_spacing
+from texturegpu.io.placement import Placement
 from texturegpu.luma import Luma
 from texturegpu.maps import Maps
 from texturegpu.quantize import Quantizer
@@ -105,7 +108,8 @@ def texture_maps(
         three sides. NumPy (masked too), CuPy, torch, xarray, Dask, or anything that speaks DLPack or
         ``__cuda_array_interface__``. For colour, see `to_luma`.
     mask : array_like or Luma, optional
-        False or 0 where a pixel takes no part. Shaped as the image, or (H, W) for every plane.
+        False or 0 where a pixel takes no part. Shaped as the image, or (H, W) for every plane. What `read_luma` or
+        `read_volume` gave is laid on the image by its place.
     backend, device, threads
         As for `Plan`.
     out : array or Maps, optional
@@ -190,7 +194,15 @@ def maps_of(
             array, names, quantizers = lazy_maps(engine, cast(Any, luma.pixels), mask, warn)
         else:
             array, names, quantizers = engine.maps(luma, mask, warn, quantizer, as_out(out))
-        return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers, luma.georeference, labels)
+        return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers, _place_of(luma), labels)
+
+
+def _place_of(luma: Luma) -> Any:
+    """A volume's `spacing` is its owner's to set."""
+    if luma.spacing is None:
+        return luma.georeference
+    placement = luma.georeference if isinstance(luma.georeference, Placement) else Placement()
+    return replace(placement, spacing=as_spacing(luma.spacing))
 
 
 def _arranged(luma: Luma, mask: Any, channel_axis: int | None, axes: int, warn: Warn) -> tuple[Luma, Any]:

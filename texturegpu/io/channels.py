@@ -66,7 +66,7 @@ class Conversion:
         if stored_type.kind not in "biuf":
             raise Unreadable(f"its samples are of type {stored_type.name}; only integers and real floats have luma")
         self._channels, self._weights = channels, options.luma
-        self.values = _value_channels(channels, options.band)
+        self.values = value_channels(channels, options.band)
         self._has_alpha = channels.alpha not in (None, *self.values)  # a band that is asked for is data
         self._has_alpha &= channels.alpha_masks
         self.used = self.values + [channels.alpha or 0] * self._has_alpha
@@ -150,7 +150,7 @@ def full_palette(palette: np.ndarray) -> np.ndarray:
     return np.vstack([palette, np.tile(black, (max(256 - len(palette), 0), 1))])
 
 
-def _value_channels(channels: Channels, band: int | str | None) -> list[int]:
+def value_channels(channels: Channels, band: int | str | None) -> list[int]:
     count, names = channels.count, [name for name in channels.names if name]
     if isinstance(band, str) and names.count(band) == 1:
         return [channels.names.index(band)]

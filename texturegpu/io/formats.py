@@ -1,8 +1,9 @@
 """Open a file with the reader of its format."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -10,10 +11,16 @@ from texturegpu.errors import Remark, WrongArgument, warn
 from texturegpu.luma import Luma
 from .faults import Unreadable, reading
 from .file import STANDARD_INPUT, InputFile
+from .headers import data_file, nifti_data_file, text_fields
 from .layouts import parse_raw
-from .options import ReadOptions
+from .options import ReadOptions, as_spacing
+from .series import is_dicom, series_at
 from .signatures import (
+    DICOM,
     IMAGE_EXTENSIONS,
+    METAIMAGE,
+    NIFTI_PAIR,
+    NRRD,
     RAW,
     RAW_EXTENSIONS,
     SIDECAR_EXTENSIONS,
@@ -24,7 +31,9 @@ from .signatures import (
     identify,
     zarr_marker,
 )
+from texturegpu.spec.settings import is_integer
 from .source import Source
+from .volume import Volume
 
 
 def open_source(path: str | os.PathLike, options: ReadOptions | None = None) -> Source:
@@ -33,9 +42,12 @@ def open_source(path: str | os.PathLike, options: ReadOptions | None = None) -> 
         raise WrongArgument("path", path, "give the path of a file")
     name, options = os.fsdecode(path), options or ReadOptions()
     with reading("standard input" if name == STANDARD_INPUT else name), ExitStack() as on_failure:
-        file = InputFile(str(zarr_marker(Path(name)) or name))
+        marker = None if options.series else zarr_marker(Path(name))
+        if not (options.series or marker) and (Path(name).is_dir() or (options.volumes and is_dicom(Path(name)))):
+            options = replace(options, series=series_at(Path(name)))
+        file = InputFile(str(options.series[0] if options.series else marker or name))
         on_failure.callback(file.close)
-        found = _format_of(file, Path(name), options)
+        found = DICOM if options.series else _format_of(file, Path(name), options)
         module, reader = str(found.reader).split(".")
         source = getattr(import_module(f"{__package__}.readers.{module}"), reader)(file, name, found.driver, options)
         on_failure.pop_all()
@@ -61,7 +73,8 @@ def _format_of(file: InputFile, path: Path, options: ReadOptions) -> Format:
         hint = "; if it is raw video, give its layout with raw (--raw)" * (extension not in IMAGE_EXTENSIONS)
         raise Unreadable(f"its content is not an image or video of a known format{hint}")
     if found.reader is None:
-        raise Unreadable(f"{found.name} is not supported; convert it to TIFF or PNG")
+        remedy = "NIfTI-1" if found.name == "NIfTI-2" else "TIFF or PNG"
+        raise Unreadable(f"{found.name} is not supported; convert it to {remedy}")
     return found
 
 
@@ -75,6 +88,16 @@ def is_image(path: str | os.PathLike, options: ReadOptions | None = None) -> boo
         return is_named_so or identify(file) is not None
     except OSError:
         return is_named_so
+
+
+def data_file_of(path: Path) -> Path | None:
+    """The file of samples that belongs to a detached header, and so is no input of its own."""
+    with suppress(OSError, Unreadable):
+        found = identify(path) if extension_of(path) in ("hdr", "mhd", "mha", "nhdr", "nrrd") else None
+        if found in (NRRD, METAIMAGE):
+            return data_file(path, text_fields(path)[0])
+        return nifti_data_file(path) if found is NIFTI_PAIR else None
+    return None
 
 
 def read_luma(
@@ -104,8 +127,47 @@ def read_luma(
     InputError
         If the file cannot be read. The message names the file and the cause.
     """
-    (first,) = read_frames(path, band, frames=slice(1), raw=raw, luma=luma)
+    options = ReadOptions(band, None if raw is None else parse_raw(raw), luma, slice(1))
+    (first,) = _read(path, options, as_planes=True)
     return first
+
+
+def read_volume(
+    path: str | os.PathLike,
+    band: int | str | None = None,
+    *,
+    spacing: float | Sequence[float] | None = None,
+    frame: int = 0,
+) -> Luma:
+    """Read a medical volume or a stack. NIfTI, NRRD, MetaImage and DICOM need the medical extra.
+
+    Parameters
+    ----------
+    path : str or path
+        The file. For a DICOM series, its folder or any of its files.
+    band : int or str, optional
+        The channel to take, counted from 1 or by name. A stack with several needs it.
+    spacing : float or (float, float, float), optional
+        Resample to this (z, y, x) spacing, in the file's units, about the volume's centre. The pixels are interpolated
+        linearly; given as a mask, the result goes by nearest neighbour.
+    frame : int
+        The time point, counted from 0.
+
+    Returns
+    -------
+    Luma
+        With (D, H, W) `.pixels`, x last, and `.spacing` as (z, y, x). Its maps keep its place in space.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read. The message names the file and the cause.
+    """
+    if not is_integer(frame):
+        raise WrongArgument("frame", frame, "give a whole number, counted from 0")
+    lengths = None if spacing is None else as_spacing(spacing)
+    (volume,) = _read(path, ReadOptions(band, frames=slice(frame, frame + 1 or None), volumes=True, spacing=lengths))
+    return volume
 
 
 def read_frames(
@@ -117,6 +179,8 @@ def read_frames(
     luma: str = "bt601",
 ) -> Iterator[Luma]:
     """Read the frames of a video, an animation or a stack, one at a time. A still image has one frame.
+
+    The frames of a medical file, and of one channel of an OME or ImageJ stack, are its time points: each a volume.
 
     Parameters
     ----------
@@ -134,15 +198,19 @@ def read_frames(
     InputError
         While iterating, if the file cannot be read. A file that is cut short first gives its whole frames.
     """
-    options = ReadOptions(band, None if raw is None else parse_raw(raw), luma, frames)  # checked at the call
+    return _read(path, ReadOptions(band, None if raw is None else parse_raw(raw), luma, frames))
 
-    def each_frame() -> Iterator[Luma]:
-        with open_source(path, options) as source:
-            said: set[Remark] = set()
-            for plane in source:
-                for remark in [each for each in plane.remarks if each not in said]:
-                    said.add(remark)
-                    warn(remark.text)
-                yield plane.read(for_masking_too=True)
 
-    return each_frame()
+def _read(path: str | os.PathLike, options: ReadOptions, as_planes: bool = False) -> Iterator[Luma]:
+    with open_source(path, options) as source:
+        said: set[Remark] = set()
+        for plane in source:
+            if as_planes and isinstance(plane, Volume):
+                if plane.shape[0] > 1:
+                    warn(f"{plane.name}: this is the first of its {plane.shape[0]} slices; read_volume reads them all")
+                with reading(plane.name):
+                    plane = plane.slice_at(0, False)
+            for remark in [each for each in plane.remarks if each not in said]:
+                said.add(remark)
+                warn(remark.text)
+            yield plane.read(for_masking_too=True)

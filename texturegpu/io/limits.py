@@ -5,6 +5,7 @@ from .faults import Unreadable
 
 MAX_PIXELS = 2**38  # in a plane that is read in parts
 MAX_DECODED_PIXELS = 2**32  # in a plane, strip or tile that can only be decoded whole
+MAX_SLICES = 2**24  # in all the volumes of a file
 MAX_HEADER_BYTES = 2**16  # of the text headers of Y4M, Netpbm and .npy
 MAX_DEFLATE_RATIO = 1032  # a run of 258 bytes takes at least two bits
 

@@ -1,5 +1,6 @@
 """A mask is not a picture: it is read by its stored values, and laid on its image's grid."""
 
+import math
 import zlib
 from functools import cached_property
 from typing import Any
@@ -9,11 +10,15 @@ import numpy as np
 from texturegpu.arrays import Patch
 from texturegpu.errors import InputError, Remark
 from texturegpu.luma import Luma, MaskReading
+from . import regridding
 from .channels import Channels
 from .georeference import Georeference
 from .options import ReadOptions
+from .placement import Placement
 from .plane import Plane, distinct_labels
 from .raster import DecodedRaster, StoredFrame
+from .stack import Stack, in_order
+from .volume import Volume
 
 _PIXELS_AT_A_TIME = 2**22
 _INVERTED = (
@@ -26,40 +31,55 @@ class Mask:
 
     dtype = np.dtype(bool)
 
-    def __init__(self, plane: Plane, shape: tuple[int, ...], georeference: Georeference | None) -> None:
-        self._plane, self.shape, self.block_shape = plane, shape, plane.block_shape
+    def __init__(
+        self,
+        plane: Plane | Volume,
+        shape: tuple[int, ...],
+        georeference: Georeference | Placement | None,
+        label: int | None = None,
+    ) -> None:
+        if isinstance(plane, Volume) and (1, *shape) == plane.shape:
+            plane = plane.slice_at(0, True)
+        if label is not None and plane.lossy:
+            raise InputError(f"its mask {plane.name} has lossy compression, which keeps no labels")
+        self._plane, self._label, self.shape = plane, label, shape
+        self.block_shape: tuple[int, ...] = plane.block_shape
         self._labels: set[Any] = set()  # a few of those that have been read
         self._keeps_any: bool | None = None  # None until something has been read
-        self._resampler = None
-        if plane.georeference and georeference and (plane.shape, plane.georeference) != (shape, georeference):
+        self._resampler: Any = None
+        is_elsewhere = plane.georeference and (plane.shape, plane.georeference) != (shape, georeference)
+        if isinstance(plane, Volume) and isinstance(georeference, Placement):
+            self._resampler = regridding.resampler(self._read_own, plane, shape, georeference)
+        elif isinstance(plane, Plane) and isinstance(georeference, Georeference) and is_elsewhere:
             from .gdal.resampling import resampler
 
             self._resampler = resampler(self._read_own, plane, shape, georeference)
         if self._resampler:
             self.block_shape = self._resampler.block_shape
         elif plane.shape != shape:
-            raise InputError(f"the mask's shape is {plane.shape}, and the image's is {shape}")
+            stored = isinstance(georeference, Placement) and georeference.resampled_from
+            raise InputError(f"the mask's shape is {plane.shape}, and the image's is {stored[0] if stored else shape}")
 
-    def read_patch(self, rows: slice, columns: slice) -> Patch:
-        counted = self._resampler.read(rows, columns) if self._resampler else self._read_own(rows, columns)
+    def read_patch(self, *area: slice) -> Patch:
+        counted = self._resampler.read(*area) if self._resampler else self._read_own(*area)
         self._keeps_any = self._keeps_any or bool(counted.any())
         return counted, None
 
-    def _read_own(self, rows: slice, columns: slice) -> np.ndarray:
-        values, valid = self._plane.read_patch(rows, columns)
+    def _read_own(self, *area: slice) -> np.ndarray:
+        values, valid = self._plane.read_patch(*area)
         if self._plane.lossy:
             counted = values > self._cut
         else:
             values = values - self._plane.black if self._is_limited else values
-            counted = values != 0
+            counted = values != 0 if self._label is None else values == self._label
             self._labels.update(distinct_labels(values if valid is None else values[valid]))
         return counted if valid is None else counted & valid
 
     @cached_property
     def _extremes(self) -> tuple[float, float]:
-        (height, width), plane = self._plane.shape, self._plane
-        rows = max(_PIXELS_AT_A_TIME // width, 1)
-        strips = (plane.read_patch(slice(top, top + rows), slice(None))[0] for top in range(0, height, rows))
+        (height, *others), plane = self._plane.shape, self._plane
+        rows, across = max(_PIXELS_AT_A_TIME // math.prod(others), 1), [slice(None)] * len(others)
+        strips = (plane.read_patch(slice(top, top + rows), *across)[0] for top in range(0, height, rows))
         ends = np.array([(strip.min(), strip.max()) for strip in strips], np.float64)
         return ends.min(), ends.max()
 
@@ -77,29 +97,44 @@ class Mask:
     def remarks(self, looks_inverted: bool = False) -> list[Remark]:
         """What its user should know, from all that has been read."""
         looks_inverted |= self._plane.conversion.looks_inverted(np.array(list(self._labels)))
+        is_pooled = self._label is None and len(self._labels) > 1
+        lack = "it is empty" if self._label is None else f"it has no label {self._label} on the image"
         found = {
             Remark(_INVERTED, "warning"): looks_inverted,
             Remark("its compression is lossy, so it is cut at half its greatest value", "warning"): self._plane.lossy,
             Remark("its grid is not the image's, so it is resampled by nearest neighbour"): self._resampler,
-            Remark("it holds several labels, and all that are not 0 are taken as one region"): len(self._labels) > 1,
-            Remark("it is empty, so no pixel counts"): self._keeps_any is False,
+            Remark("it holds several labels, and all that are not 0 are taken as one region"): is_pooled,
+            Remark(f"{lack}, so no pixel counts"): self._keeps_any is False,
         }
-        return [
+        return (self._plane.remarks if isinstance(self._plane, Volume) else []) + [
             Remark(f"{self._plane.name}, as a mask: {text}", kind) for (text, kind), applies in found.items() if applies
         ]
 
 
-def mask_from_luma(mask: Luma, shape: tuple[int, ...], georeference: Georeference | None) -> tuple[Any, list[Remark]]:
-    """What `read_luma` gave, as the mask that the command would make of that file for a plane like this."""
+def mask_from_luma(mask: Luma, shape: tuple[int, ...], georeference: Any) -> tuple[Any, list[Remark]]:
+    """What `read_luma` or `read_volume` gave, as the mask that the command would make of that file for such an image."""
     pixels, valid, reading = mask.pixels, mask.valid, mask._as_mask or MaskReading(lossy=False)
-    if type(pixels) is not np.ndarray or pixels.ndim != 2 or not pixels.size:  # which came from no file
+    own = mask.georeference
+    is_volume = isinstance(own, Placement) and pixels.ndim == len(shape) == 3
+    if type(pixels) is not np.ndarray or not (is_volume or pixels.ndim == 2) or not pixels.size:  # of no file
         return (pixels if valid is None else pixels * (valid != 0)), []
+    if is_volume and pixels.shape == shape and not (own.is_anchored and getattr(georeference, "is_anchored", False)):
+        georeference = own  # only the shapes can be compared
     is_as_read = reading.stored is not None and reading.checksum == zlib.crc32(np.ascontiguousarray(pixels).data)
     if is_as_read and reading.stored:
         pixels, valid = reading.stored
+        own = own.resampled_from[1] if is_volume and own.resampled_from else own
     values = pixels if valid is None else np.where(valid, pixels, pixels.dtype.type(0))
-    frame = StoredFrame(
-        DecodedRaster.of(values), Channels(lossy=reading.lossy, black=reading.black), georeference=mask.georeference
-    )
-    laid = Mask(Plane("the Luma", 0, frame, ReadOptions(as_mask=True)), shape, georeference)
-    return laid.read_patch(slice(None), slice(None))[0], laid.remarks(is_as_read and reading.looks_inverted)
+    channels = Channels(lossy=reading.lossy, black=reading.black)
+
+    def plane_of(values: np.ndarray, place: Georeference | None = None) -> Plane:
+        frame = StoredFrame(DecodedRaster.of(values), channels, georeference=place)
+        return Plane("the Luma", 0, frame, ReadOptions(as_mask=True))
+
+    if is_volume:
+        stack = Stack(in_order(1, len(values)), own)
+        laid = Mask(Volume(0, lambda z, _: plane_of(values[z]), stack, as_mask=True), shape, georeference)
+    else:
+        laid = Mask(plane_of(values, own), shape[-2:], georeference)
+    whole = laid.read_patch(*[slice(None)] * len(laid.shape))[0]
+    return whole, laid.remarks(is_as_read and reading.looks_inverted)

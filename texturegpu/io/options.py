@@ -1,7 +1,13 @@
 """What to take from a file."""
 
+import math
 import re
 from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from texturegpu.errors import WrongArgument
 from texturegpu.luma import luma_weights
@@ -16,6 +22,10 @@ class ReadOptions:
     luma: str = "bt601"  # the weights of red, green and blue
     frames: slice | None = None
     as_mask: bool = False  # take the stored values, and not their luma
+    label: int | None = None  # the one that a mask is wanted for
+    volumes: bool = False  # take a stack's planes for slices, and not for frames
+    spacing: tuple[float, ...] | None = None  # to resample volumes to, as (z, y, x)
+    series: tuple[Path, ...] = ()  # the DICOM files that the path stands for
 
     def __post_init__(self) -> None:
         luma_weights(self.luma)
@@ -24,6 +34,15 @@ class ReadOptions:
             raise WrongArgument("band", self.band, "give a whole number, counted from 1, or a name")
         if self.frames is not None and not _is_forward_slice(self.frames):
             raise WrongArgument("frames", self.frames, "give a slice of whole numbers, with a step from 1 up")
+
+
+def as_spacing(spacing: Any) -> tuple[float, ...]:
+    """One length or three, as (z, y, x)."""
+    lengths = list(spacing) if isinstance(spacing, list | tuple) else np.ravel(spacing).tolist()
+    are_lengths = all(isinstance(each, Real) and each is not True and 0 < float(each) < math.inf for each in lengths)
+    if len(lengths) not in (1, 3) or not are_lengths:
+        raise WrongArgument("spacing", spacing, "give a length above 0, or three as (z, y, x), such as 2 or 2x1x1")
+    return tuple(map(float, lengths)) * (3 // len(lengths))
 
 
 def _is_forward_slice(frames: object) -> bool:

@@ -79,6 +79,22 @@ class DecodedRaster(Raster):
         return self._kept[rows.start : rows.stop, columns.start : columns.stop, channels]
 
 
+@dataclass
+class MappedRaster(Raster):
+    """A function of another raster's samples: of the channels that are asked for, or else always of `channels`."""
+
+    source: Raster
+    dtype: np.dtype
+    function: Callable[[np.ndarray], np.ndarray]
+    channels: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        self.shape, self.block_shape = self.source.shape, self.source.block_shape
+
+    def read(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
+        return self.function(self.source.read(rows, columns, self.channels or channels)).astype(self.dtype, copy=False)
+
+
 def check_samples(samples: np.ndarray, most: int | None) -> None:
     """Refuse samples above the declared maximum, which the levels would clip in silence."""
     if most is not None and most < np.iinfo(samples.dtype).max and (found := samples.max()) > most:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
 
 HEAD_BYTES = 512
 
@@ -25,10 +25,19 @@ class Format:
 _GDAL = "rasters.RasterSource"
 Y4M = Format("Y4M", "yuv.Y4mSource", rb"YUV4MPEG2", "y4m")
 RAW = Format("raw video", "yuv.RawSource", rb"", "yuv nv12 nv21 p010 i420 yv12 gray", needs_extension=True)
+# After a preamble; or, as older scanners write it, from the first tag on.
+_DICOM_START = rb".{128}DICM|[\2\x08]\0[\0\1\5\x08\x12\x16]\0.*1\.2\.840\.10008\."
+DICOM = Format("DICOM", "dicom.DicomSource", _DICOM_START, "dcm dicom")
+NIFTI_PAIR = Format("NIfTI", "medical.NiftiSource", rb".{344}ni1\0", "hdr", needs_extension=True)
+NRRD = Format("NRRD", "medical.NrrdSource", rb"NRRD000\d", "nrrd nhdr")
+METAIMAGE = Format("MetaImage", "medical.MetaImageSource", rb"(\s*\w+ *=[^\n]*\n)*?\s*NDims *=", "mha mhd")
+_TIFF = Format("TIFF", "tiff.TiffSource", rb"II[*+]\0|MM\0[*+]", "tif tiff btf tf8 gtiff", driver="GTiff")
 _FORMATS = (
+    replace(_TIFF, needs_extension=True),
+    DICOM,  # whose preamble can hold the start of a TIFF, or of any other format
     Format("PNG", "png.PngSource", rb"\x89PNG\r\n\x1a\n", "png apng", driver="PNG"),
     Format("JPEG", "jpeg.JpegSource", rb"\xff\xd8\xff", "jpg jpeg jpe jfif mpo", driver="JPEG"),
-    Format("TIFF", "tiff.TiffSource", rb"II[*+]\0|MM\0[*+]", "tif tiff btf tf8 gtiff", driver="GTiff"),
+    _TIFF,
     Format("BMP", "bmp.BmpSource", rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", "bmp", driver="BMP"),
     Format(
         "Netpbm",
@@ -60,7 +69,12 @@ _FORMATS = (
     Format("JPEG XL", None, rb"\0\0\0\x0cJXL ", "jxl"),
     Format("JPEG XL", None, rb"\xff\x0a", "jxl", needs_extension=True),
     Format("OpenEXR", None, rb"v/1\x01", "exr"),
-    Format("DICOM", None, rb".{128}DICM", "dcm"),
+    Format("NIfTI", "medical.NiftiSource", rb"(\x5c\1\0\0|\0\0\1\x5c).{340}n\+1\0", "nii nii.gz"),
+    Format("NIfTI", "medical.NiftiSource", rb"\x1f\x8b", "nii.gz", needs_extension=True),
+    Format("NIfTI-2", None, rb"....n[+i]2\0\r\n", "nii"),
+    NIFTI_PAIR,
+    NRRD,
+    METAIMAGE,
     Format(
         "video",
         "video.VideoSource",
@@ -88,7 +102,12 @@ _HEADED_EXTENSIONS = {"", "dat", "img", "bsq", "bil", "bip", "flt", "raw", "bin"
 
 
 def extension_of(path: str | os.PathLike) -> str:
-    return Path(path).suffix[1:].lower()
+    return "nii.gz" if Path(path).name.lower().endswith(".nii.gz") else Path(path).suffix[1:].lower()
+
+
+def stem_of(path: PurePath) -> str:
+    """The name without its extension, which can have two parts."""
+    return re.sub(r"(?i)\.(nii\.gz|seg\.nrrd|ome\.tiff?|ome\.btf)$", ".x", path.name).rpartition(".")[0] or path.name
 
 
 def zarr_marker(path: Path) -> Path | None:
@@ -102,7 +121,7 @@ def identify(path: Path) -> Format | None:
     with path.open("rb") as file:
         head, extension = file.read(HEAD_BYTES), extension_of(path)
     found = next((each for each in _FORMATS if each.matches(head, extension)), None)
-    is_sure = found and found.driver in ("GTiff", "HFA")  # raw samples can look like any weaker signature
+    is_sure = found and (found is DICOM or found.driver in ("GTiff", "HFA"))  # raw samples can look like the others
     if extension in _HEADED_EXTENSIONS and not is_sure:
         names = (f"{stem}.{hdr}" for stem in (path.name, path.stem) for hdr in ("hdr", "HDR"))
         for header in filter(os.path.isfile, map(path.with_name, names)):

@@ -1,17 +1,25 @@
-"""What every reader gives: a `Source` of frames, each a `Plane` that is decoded when it is asked for."""
+"""What every reader gives: a `Source` of frames, each a `Plane` or a `Volume` that is decoded when it is asked for."""
 
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
+from texturegpu.errors import Remark
 from .faults import Unreadable, reading
 from .file import InputFile
 from .options import ReadOptions
 from .plane import Plane
 from .raster import StoredFrame
+from .regridding import Resampled
 from .signatures import sidecars_of
+from .stack import Stack, in_order
+from .volume import Volume
 
 
 class Source(ABC):
@@ -26,7 +34,11 @@ class Source(ABC):
         self.files: list[Path] | None = [self.path, *self._sidecars]  # all that the frames depend on, if that is known
         self.frame_count: int | None = 1  # of whole frames; None where only reading the file can tell
         self._break: Unreadable | None = None  # what follows the whole frames, if not the file's proper end
+        self.stack: Stack | None = None  # how its planes make volumes, where the file says so
+        self._pages: np.ndarray | None = None  # the planes of each frame, where frames are a stack's time points
+        self._finding = threading.Lock()  # the slices of a volume are looked up by whichever thread reads them
         self._open()
+        self._take_time_points()
 
     @abstractmethod
     def _open(self) -> None:
@@ -38,6 +50,51 @@ class Source(ABC):
 
     def _frames(self, wanted: range) -> Iterator[StoredFrame]:
         return map(self._frame, wanted)
+
+    def _take_time_points(self) -> None:
+        """Make the frames those of one channel of the stack, if the file or the options call for that."""
+        options, stack = self.options, self.stack
+        if not (options.volumes or (stack and (stack.format != "tif" or stack.has_channel(options.band)))):
+            return
+        if self._break:
+            raise self._break
+        if self.frame_count is None:
+            raise Unreadable("its frames come only in order, so they make no volume; convert it to TIFF or .npy")
+        self.stack = stack = stack or Stack(in_order(1, self.frame_count))
+        try:
+            stack.placement.check()
+        except ValueError as error:
+            raise Unreadable(str(error)) from None
+        self._pages = stack.channel(options.band)
+        if len(self._pages) == 1 and options.frames not in (None, slice(1), slice(0, 1)):
+            said = Remark("it is one volume, and frames (--frames) selects among volumes, not slices", "warning")
+            self.stack = replace(stack, remarks=(*stack.remarks, said))
+        self.frame_count = len(self._pages)
+        self.options = replace(options, band=None) if stack.has_channel(options.band) else options
+
+    def _time_point(self, index: int) -> Plane | Volume:
+        assert self.stack and self._pages is not None
+        pages = self._pages[index].tolist()
+
+        def slice_at(z: int, as_mask: bool) -> Plane:
+            with self._finding:
+                frame = self._as_gdal_sees(next(self._frames(range(pages[z], pages[z] + 1))))
+            return Plane(self.name, index, frame, replace(self.options, as_mask=as_mask))
+
+        if len(pages) == 1 and self.stack.format == "tif" and not self.options.volumes:
+            return slice_at(0, self.options.as_mask)
+        volume = Volume(index, slice_at, self.stack, self.options.as_mask)
+        return Resampled(volume, self.options.spacing) if self.options.spacing else volume
+
+    def _planes(self, wanted: range) -> Iterator[Plane | Volume]:
+        if self._pages is not None:
+            return map(self._time_point, wanted)
+        frames = zip(wanted, self._frames(wanted), strict=False)
+        return (Plane(self.name, index, self._as_gdal_sees(frame), self.options) for index, frame in frames)
+
+    @property
+    def has_pages_as_frames(self) -> bool:
+        return self._pages is None
 
     @property
     def many_frames(self) -> bool:
@@ -59,7 +116,7 @@ class Source(ABC):
             raise Unreadable("its length is not known in advance, so frames cannot be counted from its end")
         return range(sys.maxsize if self.frame_count is None else self.frame_count)[frames]
 
-    def __iter__(self) -> Iterator[Plane]:
+    def __iter__(self) -> Iterator[Plane | Volume]:
         planes = self._checked_planes()
         while True:
             with reading(self.name):  # left before each yield, as the caller's own faults are not the file's
@@ -68,11 +125,11 @@ class Source(ABC):
                 return
             yield plane
 
-    def _checked_planes(self) -> Iterator[Plane]:
+    def _checked_planes(self) -> Iterator[Plane | Volume]:
         frames, plane = self.options.frames or slice(None), None
         if wanted := self._wanted():
-            for index, frame in zip(wanted, self._frames(wanted), strict=False):
-                yield (plane := Plane(self.name, index, self._as_gdal_sees(frame), self.options))
+            for plane in self._planes(wanted):  # noqa: UP028
+                yield plane
         if self._break and (frames.stop is None or not 0 <= frames.stop <= (self.frame_count or 0)):
             raise self._break
         if plane is None and (self.frame_count == 0 or 0 in wanted):

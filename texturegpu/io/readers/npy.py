@@ -10,6 +10,7 @@ from texturegpu.io.faults import CutShort, Unreadable, quietly
 from texturegpu.io.limits import MAX_HEADER_BYTES, MAX_PIXELS, check_claim, check_shape
 from texturegpu.io.raster import StoredFrame, StridedRaster
 from texturegpu.io.source import Source
+from texturegpu.io.stack import Stack, in_order
 
 
 class NpySource(Source):
@@ -42,6 +43,8 @@ class NpySource(Source):
         self.frame_count = min(declared, held // frame_bytes)
         if self.frame_count < declared:
             self._break = CutShort(f"it holds {self.frame_count} whole frame(s) of {declared}")
+        elif self.options.volumes and stack and declared:
+            self.stack = Stack(in_order(declared // stack[-1], stack[-1]))
 
     def _frame(self, index: int) -> StoredFrame:
         *stack, height, width, channels = self._shape

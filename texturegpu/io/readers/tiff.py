@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.georeference import GEOTIFF_TAGS, georeference_of
 from texturegpu.io.raster import UPRIGHT, GdalRole, StoredFrame
 from texturegpu.io.source import Source
+from .hyperstack import stack_of
 from .tiff_segments import JPEG_KINDS, TiffRaster
 
 _PHOTOMETRIC, _ORIENTATION, _INK_SET = 262, 274, 332
@@ -75,6 +77,22 @@ class TiffSource(Source):
             self._drop_other_views()
         self.frame_count = len(self._places)
         self._colours_are_for_display = not self._page(0).flags.isdisjoint(_MICROSCOPY)
+        if self.options.volumes or (self._colours_are_for_display and self.options.band is not None):
+            self._find_stack()
+        elif self._colours_are_for_display and len(self._places) > 1:
+            with suppress(Exception):  # its pages are frames, whatever is wrong with its metadata
+                self._find_stack()
+
+    def _find_stack(self) -> None:
+        if self._break:
+            return
+        self.file.stream.seek(0)
+        with tifffile.TiffFile(self.file.stream, _multifile=False) as tiff:
+            self.stack = stack_of(tiff, [place.offset for place in self._places])
+        channels = self.stack.pages.shape[1] if self.stack else 1
+        if channels > 1 and self.options.band is None:
+            said = f"its pages are frames, with its {channels} channels mixed among them; band (--band) takes one"
+            self._remarks += (Remark(said),)
 
     def _drop_other_views(self) -> None:
         """A slide's thumbnail, label and pyramid levels are often unmarked; tifffile knows each maker's way."""

@@ -1,0 +1,120 @@
+"""DICOM, through SimpleITK: a series as a volume, and a single image as a plane."""
+
+import math
+import re
+from contextlib import closing
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from texturegpu.errors import Remark
+from texturegpu.io.channels import Channels
+from texturegpu.io.faults import Unreadable
+from texturegpu.io.file import InputFile
+from texturegpu.io.itk import read_information, simple_itk
+from texturegpu.io.limits import check_decodable, check_shape
+from texturegpu.io.raster import DecodedRaster, StoredFrame
+from texturegpu.io.series import DicomImage
+from texturegpu.io.source import Source
+from texturegpu.io.stack import Stack, in_order
+
+_SCANS = ("CT", "MR", "PT", "NM", "RTDOSE", "OPT")  # modalities whose frames in one file are slices, and not a film
+_COMPRESSED = rb"1\.2\.840\.10008\.1\.2\.(4|5|1\.9)"
+_PIXEL_DATA = rb"\xe0\x7f[\x08-\x10]\0|\x7f\xe0\0\x10"
+_SAME_PLACE = 1e-3  # mm
+_EVEN = 0.1  # of the spacing: scanners round positions
+
+
+class DicomSource(Source):
+    def _open(self) -> None:
+        self.files = list(self.options.series or [self.path])
+        copies = {image.instance or image.path: image for image in map(DicomImage.read, self.files)}
+        images = list(copies.values()) if len(copies) > 1 else list(map(DicomImage.read, self.files))
+        self._images, first = images, images[0]
+        if first.modality == "SEG":
+            raise Unreadable("it is a DICOM segmentation, which is not read; convert it to NRRD or NIfTI")
+        for image in images:
+            _check_whole(image)
+            if image.shape != first.shape or not np.allclose(image.placement.spacing[1:], first.placement.spacing[1:]):
+                raise Unreadable(f"its slices {first.path.name} and {image.path.name} differ in size or pixel spacing")
+        self._dtype = np.result_type(*{image.dtype for image in images})
+        self._decode = lru_cache(maxsize=1)(_decode) if first.shape[0] > 1 else _decode
+        self.frame_count = len(images) * first.shape[0]
+        if len(images) > 1:
+            self.stack = _stack_of(images)
+        elif self.frame_count > 1 and first.modality in _SCANS:
+            said = Remark("its frames are taken for evenly spaced slices, in their stored order", "warning")
+            self.stack = Stack(in_order(1, self.frame_count), first.placement, "nifti", remarks=(said,))
+        elif self.frame_count == 1 and self.options.volumes:
+            self.stack = Stack(in_order(1, 1), first.placement, "nifti")
+
+    def _frame(self, index: int) -> StoredFrame:
+        frames, rows, columns, samples = self._images[0].shape
+        image, frame = self._images[index // frames], index % frames
+        raster = DecodedRaster((rows, columns), self._dtype, lambda: self._decode(image)[frame].astype(self._dtype))
+        return StoredFrame(raster, Channels.usual(samples))
+
+
+def _decode(image: DicomImage) -> np.ndarray:
+    check_decodable(*image.shape[1:3], 2 * math.prod(image.shape) * image.dtype.itemsize)
+    try:
+        with simple_itk("DICOM") as sitk:
+            return sitk.GetArrayFromImage(read_information(image.path, "DICOM", "GDCMImageIO").Execute())
+    except RuntimeError:  # whose text could quote the file
+        raise Unreadable(f"the pixels of {image.path.name} are damaged, or compressed in an unknown way") from None
+
+
+def _check_whole(image: DicomImage) -> None:
+    """GDCM makes up the pixels that a header claims and the file lacks."""
+    frames, rows, columns, _ = image.shape
+    check_shape(rows, columns)
+    needed = frames * rows * columns * image.stored_bits // 8
+    with closing(InputFile(str(image.path))) as file:
+        if not (re.search(_COMPRESSED, file.read(0, 512)) or re.search(_PIXEL_DATA, file.read(0, file.size - needed))):
+            claim = f"{columns} x {rows} x {frames} pixels take {needed:,} bytes, and it holds fewer"
+            raise Unreadable(f"the DICOM file {image.path.name} is truncated, or its header is wrong: {claim}")
+
+
+def _stack_of(images: list[DicomImage]) -> Stack:
+    """The slices by their position. Where each position has several, those are time points."""
+    direction = np.reshape(images[0].placement.direction, (3, 3)).copy()
+    normal, points = np.cross(*direction.T[:2]), np.array([image.placement.origin for image in images])
+    order = np.argsort(points @ normal, kind="stable")
+    places = np.split(order, np.flatnonzero(np.diff(points[order] @ normal) > _SAME_PLACE) + 1)
+    if len(counts := {len(each) for each in places}) > 1:
+        raise Unreadable(
+            f"slices are missing or repeated: its positions have from {min(counts)} to {max(counts)} images each"
+        )
+    pages = np.array([sorted(each, key=lambda page: images[page].instance_number or 0) for each in places]).T
+    placement, remarks = images[pages[0, 0]].placement, []
+    if len(pages) > 1:
+        remarks.append(Remark(f"each position has {len(pages)} images, which are frames in the order of their numbers"))
+    if len(places) > 1:
+        step = _even_step(points[pages[0]], normal)
+        spacing = float(np.linalg.norm(step))
+        direction[:, 2] = normal
+        if np.linalg.norm(np.cross(step, normal)) * len(places) > min(placement.spacing[1:]) / 2:
+            direction[:, 2] = step / spacing
+            remarks.append(Remark("its gantry was tilted, so its grid is sheared, which ITK's viewers ignore", "warning"))
+        placement = replace(
+            placement, spacing=(spacing, *placement.spacing[1:]), direction=tuple(direction.ravel().tolist())
+        )
+    return Stack(pages[:, None], placement, "nifti", remarks=tuple(remarks))
+
+
+def _even_step(points: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """From each slice's position to the next one's."""
+    step = (points[-1] - points[0]) / (len(points) - 1)
+    strays = np.linalg.norm(points - points[0] - np.outer(np.arange(len(points)), step), axis=1)
+    if strays.max() <= _EVEN * np.linalg.norm(step):
+        return step
+    along = points @ normal
+    gaps = np.diff(along)
+    widest, ratios = gaps.argmax(), gaps / gaps.min()
+    where = f"{gaps[widest]:.4g} mm lie between those at {along[widest]:.6g} and {along[widest + 1]:.6g} mm"
+    if ratios.max() > 1.5 and np.allclose(ratios, ratios.round(), rtol=_EVEN / 2):
+        raise Unreadable(f"a slice is missing, or several: {where}, and {gaps.min():.4g} mm between others")
+    raise Unreadable(
+        f"its slices have uneven spacing, or do not line up: {where}, and {gaps.min():.4g} mm between others"
+    )
