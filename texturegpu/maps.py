@@ -18,7 +18,7 @@ from texturegpu.interop.convert import as_luma, as_numpy, is_lazy
 from texturegpu.io.store.header import Header
 from texturegpu.io.store.reading import read_values
 from texturegpu.io.store.writing import tile_writer
-from texturegpu.preview import contact_sheet, thinned_image
+from texturegpu.preview import contact_sheet, middle_slice, thinned_image
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import common_bands
@@ -54,7 +54,7 @@ class Maps:
     names: list[str]
     spec: Spec
     _quantizers: tuple[Quantizer, ...]  # one for all the planes, or one for each
-    _georeference: Any = None  # of the input plane
+    _georeference: Any = None  # of the input plane, or the volume's placement
     _labels: Any = None  # of the cells, where the input was a DataArray
 
     @property
@@ -116,12 +116,13 @@ class Maps:
         return labelled.to_xarray(self.array, self.names, self._labels, attrs, self.spec.axes)
 
     def save(self, path: str | os.PathLike[str], *, compress: str | None = None) -> Path:
-        """Store the maps with their names, Spec, range and georeferencing, for `read_maps`.
+        """Store the maps with their names, Spec, range and place, for `read_maps`.
 
         Parameters
         ----------
         path : path
-            Ends in .tif, .tiff or .npy; a .npy gets a .json beside it. It is replaced, whole or not at all.
+            Ends in .tif, .tiff, .npy, .nii or .nrrd. A volume's TIFF is OME-TIFF, and a .npy gets a .json beside it.
+            It is replaced, whole or not at all.
         compress : {"zstd", "deflate"}, optional
             For a TIFF.
 
@@ -132,7 +133,7 @@ class Maps:
         return save_maps(self, path, compress=compress)
 
     def plot(self, image: Any = None) -> "Figure":
-        """Draw each band of one plane, with its colour scale.
+        """Draw each band of one plane, with its colour scale. Of a volume, the middle slice of those with values.
 
         Parameters
         ----------
@@ -144,10 +145,16 @@ class Maps:
         matplotlib.figure.Figure
             A notebook shows it; elsewhere, call its `savefig`.
         """
+        array, title = as_numpy(self.array), ""
+        shown: Any = ...
+        if array.ndim - 1 == self.spec.axes == 3:
+            cell, z = middle_slice(~np.isnan(array[0]).all(axis=(1, 2)).repeat(self.spec.step[0]), self.spec)
+            array, title, shown = array[:, cell], f"Texture maps, slice {z}", z
         if image is not None:
             luma = as_luma(image)
-            image = thinned_image([(to_host(luma.pixels), to_host(luma.valid))], luma.pixels.shape)
-        figure = contact_sheet(as_numpy(self.array), header_of(self), image)
+            pixels, valid = to_host(luma.pixels[shown]), None if luma.valid is None else to_host(luma.valid[shown])
+            image = thinned_image([(pixels, valid)], pixels.shape)
+        figure = contact_sheet(array, header_of(self), image, title)
         # Without this, a notebook draws a figure only after pyplot has been used.
         figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
         return figure
@@ -166,12 +173,13 @@ def save_maps(
     provenance: Mapping[str, Any] | None = None,
     overwrite: bool = True,
 ) -> Path:
-    """`Maps.save`, with what the command adds. A Dask array is computed a row of chunks at a time."""
-    array, top = maps.array, 0
+    """`Maps.save`, with what the command adds. A Dask array is computed a row or slab of chunks at a time."""
+    array, first, axes = maps.array, 0, maps.spec.axes
+    others = [slice(None)] * (axes - 1)
     with tile_writer(Path(path), header_of(maps, provenance), compress=compress, overwrite=overwrite) as write:
-        for rows in array.chunks[-2] if is_lazy(array) else [array.shape[-2]]:
-            write(as_numpy(array[..., top : top + rows, :]), top, 0)
-            top += rows
+        for count in array.chunks[-axes] if is_lazy(array) else [array.shape[-axes]]:
+            write(as_numpy(array[..., first : first + count, *others]), first, *[0] * len(others))
+            first += count
     return Path(path)
 
 
@@ -181,7 +189,7 @@ def read_maps(path: str | os.PathLike[str]) -> Maps:
     Parameters
     ----------
     path : str or path
-        A TIFF, or either file of a .npy and .json pair.
+        A TIFF, .nii or .nrrd, or either file of a .npy and .json pair.
 
     Returns
     -------

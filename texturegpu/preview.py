@@ -13,6 +13,7 @@ from texturegpu.features.family import Feature
 from texturegpu.io.store.atomic import atomic_files
 from texturegpu.io.store.header import Header
 from texturegpu.io.store.reading import PREVIEW_SOFTWARE
+from texturegpu.spec import Spec
 from texturegpu.spec.bands import bands
 
 if TYPE_CHECKING:
@@ -38,6 +39,17 @@ def save_preview(path: Path, maps: np.ndarray, header: Header, image: np.ndarray
         for axes in figure.axes:  # a figure is all cycles, and its pictures should not wait for the garbage collector
             for picture in axes.images:
                 picture.set_data([[0]])
+
+
+def middle_slice(has_values: np.ndarray, spec: Spec) -> tuple[int, int]:
+    """The cell in the middle of a volume's slices that have values, or else of all; and the slice that it lies on."""
+    step = spec.step[0]
+    covered = has_values[: len(has_values) // step * step]
+    found = np.flatnonzero(covered) if covered.any() else np.arange(len(covered))
+    if not len(found):
+        raise ValueError(f"step={spec.step} leaves no slice to draw")
+    cell = int(found[len(found) // 2]) // step
+    return cell, cell * step + step // 2
 
 
 def stride(shape: tuple[int, ...], planes: int = 1) -> int:
@@ -126,8 +138,8 @@ def _caption(header: Header, shown: int) -> str:
     parts = [
         f"{shape[1]} wide, {shape[0]} high",
         f"{shown} of {len(header.names)} bands" if shown < len(header.names) else "",
-        "window " + ", ".join(f"{height}×{width}" for height, width in spec.all_windows),
-        "step {}×{}".format(*spec.step) if spec.step != (1, 1) else "",
+        "window " + ", ".join("×".join(map(str, window)) for window in spec.all_windows),
+        "step " + "×".join(map(str, spec.step)) if max(spec.step) > 1 else "",
         f"{quantizer.levels} {kind} from {quantizer.lo:g} to {quantizer.hi:g}",
         f"{spec.combine} of {offsets} offsets" if offsets > 1 and spec.combine != "none" else "",
     ]

@@ -2,14 +2,16 @@
 
 import os
 import unicodedata
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
-from texturegpu.io.formats import STANDARD_INPUT, is_image
+from texturegpu.io.formats import STANDARD_INPUT, data_file_of, is_image, open_source
 from texturegpu.io.options import ReadOptions
-from texturegpu.io.signatures import UNREAD_EXTENSIONS, extension_of
+from texturegpu.io.series import find_series, is_dicom
+from texturegpu.io.signatures import UNREAD_EXTENSIONS, extension_of, stem_of
+from texturegpu.io.source import Source
 from texturegpu.io.store.reading import is_own_output
 
 
@@ -19,6 +21,16 @@ class Input:
     relative: PurePath  # to the folder that was searched; just its name, if the file itself was given
     fault: str | None = None  # why it cannot be read, where the search could tell
     output: PurePath | None = None  # its maps' place in the output folder, without ".texture.tif"
+    series: tuple[Path, ...] = field(default=(), compare=False)  # the DICOM files that it stands for
+    part: str = ""  # which of its folder's series it is, where there are several
+
+    def open(self, options: ReadOptions) -> Source:
+        return open_source(self.label if self.series else self.path, replace(options, series=self.series))
+
+    @property
+    def stem(self) -> str:
+        """A series goes by the whole name of its folder."""
+        return self.relative.name if len(self.series) > 1 else stem_of(self.relative)
 
     @property
     def is_stream(self) -> bool:
@@ -27,7 +39,8 @@ class Input:
 
     @property
     def label(self) -> str:
-        return "standard input" if str(self.path) == STANDARD_INPUT else str(self.path)
+        name = "standard input" if str(self.path) == STANDARD_INPUT else str(self.path)
+        return f"{name}, series {self.part}" if self.part else name
 
 
 def find_inputs(
@@ -49,11 +62,34 @@ def find_inputs(
     if unread:
         names = ", ".join(map(str, unread[:3])) + ", ..." * (len(unread) > 3)
         say(f"note: passed over {len(unread)} file(s) of formats that are not read ({names}); convert them to TIFF")
-    if all(item.fault for item in found.values()):
-        causes = "; ".join(f"{item.label}: {item.fault}" for item in found.values())
+    for data in filter(None, map(data_file_of, [*found, *passed])):
+        found.pop(real_path(data.parent) / data.name, None)
+    inputs = _with_series(found)
+    if all(item.fault for item in inputs):
+        causes = "; ".join(f"{item.label}: {item.fault}" for item in inputs)
         nothing = f"no image in {', '.join(map(str, paths))} (stored maps do not count, and raw video needs --raw)"
         raise ValueError(f"no input found: {causes or nothing}")
-    return list(found.values())
+    return inputs
+
+
+def _with_series(found: dict[Path, Input]) -> list[Input]:
+    """The inputs, with the files of each DICOM series as one, in the place of the first of their folder."""
+    groups = defaultdict(list)
+    for path, item in found.items():
+        groups[(path.parent, True) if not item.fault and is_dicom(item.path) else (path, False)].append(item)
+    return [item for (_, are_dicom), items in groups.items() for item in (_series_of(items) if are_dicom else items)]
+
+
+def _series_of(items: list[Input]) -> Iterator[Input]:
+    by_path, folder, relative = {item.path: item for item in items}, items[0].path.parent, items[0].relative.parent
+    relative = relative if relative.name else PurePath(Path(os.path.normpath(folder.absolute())).name or "series")
+    found = find_series(by_path)
+    numbers = [number for number, files in found if len(files) > 1]
+    for place, (number, files) in enumerate((each for each in found if len(each[1]) > 1), 1):
+        part = "" if len(numbers) == 1 else str(number) if numbers.count(number) == 1 else f"{number or 0}-{place}"
+        name = f"{relative.name}_series{part}" if part else relative.name
+        yield Input(folder, relative.with_name(name), series=files, part=part)
+    yield from (replace(by_path[files[0]], series=files) for _, files in found if len(files) == 1)
 
 
 def real_path(path: Path) -> Path:

@@ -34,7 +34,7 @@ class EngineChoice:
             yield engine
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)  # a batch can hold both planes and volumes
 def _start(spec: Spec, backend: str, device: int | None, threads: int | None) -> tuple[Engine, threading.Semaphore]:
     engine = Engine(spec, backend, device or 0, threads)  # no image comes on a card, so the card is known
     # With two frames at a time, one's copies and set-up hide behind the other's kernels.

@@ -11,6 +11,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from texturegpu import __version__
 from texturegpu.arrays import Patch
 from texturegpu.io.options import ReadOptions
 from texturegpu.io.plane import Plane
+from texturegpu.io.volume import Volume
 
 _ATTRIBUTE = "user.texturegpu.stamp"
 _SETTLED_SECONDS = 3  # a newer file could change again within one tick of a coarse clock, and keep its dates
@@ -27,9 +29,9 @@ _SETTLED_SECONDS = 3  # a newer file could change again within one tick of a coa
 class Digest:
     """Of all that a frame's maps depend on besides the Spec, however the plane is cut into strips."""
 
-    def __init__(self, plane: Plane) -> None:
+    def __init__(self, plane: Plane | Volume) -> None:
         about: tuple[object, ...] = plane.shape, plane.dtype.name, plane.full_scale, plane.georeference
-        about += (plane.georeference.rpcs,) if plane.georeference and plane.georeference.rpcs else ()
+        about += (rpcs,) if (rpcs := getattr(plane.georeference, "rpcs", None)) else ()
         self._values, self._validity = hashlib.sha256(ascii(about).encode()), hashlib.sha256()
 
     def add(self, strip: Patch) -> Patch:
@@ -56,7 +58,7 @@ def stamp_of(paths: list[Path], options: ReadOptions) -> str | None:
     if any(time.time() - each.st_ctime < _SETTLED_SECONDS for each in found):
         return None
     files = [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
-    return ascii((__version__, [path.absolute() for path in paths], files, options.band, options.raw, options.luma))
+    return ascii((__version__, [path.absolute() for path in paths], files, replace(options, frames=None, series=())))
 
 
 def put_stamp(output: Path, stamp: str | None, digest: str) -> None:

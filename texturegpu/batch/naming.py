@@ -12,8 +12,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from texturegpu.errors import InputError
-from texturegpu.io.formats import open_source
+from texturegpu.io.plane import Plane
 from texturegpu.io.store.reading import read_header
+from texturegpu.io.store.writing import OME_SUFFIX, SUFFIXES
+from texturegpu.io.volume import Volume
 from .discovery import Input, comparable, real_path
 from .frames import Reader
 from .identity import Digest
@@ -24,24 +26,38 @@ _LONGEST_NAME = 255 - len(f"{MARK}.json")  # bytes
 _STEM, _FULL_NAME, _UNDER_ITS_FOLDER, _WITH_HASH = range(4)  # the forms of a name, plainest first
 
 
+def suffix_of(plane: Plane | Volume, file_format: str | None) -> str:
+    """Unless a format is asked for, a volume's maps keep its kind."""
+    if not isinstance(plane, Volume):
+        return SUFFIXES[file_format or "tif"]
+    suffix = SUFFIXES[file_format or plane.stack.format]
+    return OME_SUFFIX if suffix == ".tif" else suffix
+
+
+def possible_suffixes(file_format: str | None) -> list[str]:
+    names = [file_format] if file_format else ["tif", "nifti", "nrrd"]
+    return [SUFFIXES[name] for name in names] + [OME_SUFFIX] * ("tif" in names)
+
+
 def maps_path(folder: Path, place: PurePath, frame: int | None, suffix: str) -> Path:
     """The file of a still image's maps, or of one frame's."""
     base = folder / place if frame is None else folder / place / f"{frame:06d}"
     return base.with_name(f"{base.name}{MARK}{suffix}")
 
 
-def frame_beyond(item: Input, count: int, folder: Path, suffix: str) -> Path | None:
+def frame_beyond(item: Input, count: int, folder: Path, file_format: str | None) -> Path | None:
     """The maps that an earlier run stored of the frame after the input's `count` numbered ones, if there are any."""
     assert item.output is not None
-    with suppress(OSError, InputError):
-        path = maps_path(folder, item.output, count, suffix)
-        return path if path.is_file() and read_header(path).provenance.get("input") == item.relative.name else None
+    for path in (maps_path(folder, item.output, count, suffix) for suffix in possible_suffixes(file_format)):
+        with suppress(OSError, InputError):
+            if path.is_file() and read_header(path).provenance.get("input") == item.relative.name:
+                return path
     return None
 
 
-def name_outputs(inputs: Sequence[Input], folder: Path, suffix: str, reader: Reader) -> list[Input]:
+def name_outputs(inputs: Sequence[Input], folder: Path, file_format: str | None, reader: Reader) -> list[Input]:
     """The inputs, each with its `output`. Inputs that would collide move on to longer forms of their names."""
-    claims = [_Claim(item, folder, suffix, reader) for item in inputs if not item.fault]
+    claims = [_Claim(item, folder, possible_suffixes(file_format), reader) for item in inputs if not item.fault]
     numbered = {comparable(item.relative.parent) for item in inputs if re.fullmatch("[0-9]{6,}", item.relative.stem)}
     _settle(claims, numbered)
     for claim in claims:  # an earlier run may have had rivals that are gone now
@@ -55,15 +71,15 @@ def name_outputs(inputs: Sequence[Input], folder: Path, suffix: str, reader: Rea
 class _Claim:
     input: Input
     folder: Path
-    suffix: str
+    suffixes: list[str]
     reader: Reader
     form: int = _STEM
     _found: dict[int, dict[bool, Any]] = field(default_factory=dict)
 
     def place(self, form: int) -> PurePath:
         relative = self.input.relative
-        if form == _STEM and relative.stem.strip("."):
-            return relative.with_name(relative.stem)
+        if form == _STEM and self._stem.strip("."):
+            return relative.with_name(self._stem)
         if form <= _FULL_NAME:
             return relative
         if form == _UNDER_ITS_FOLDER:
@@ -76,26 +92,38 @@ class _Claim:
         return Path(os.path.normpath(self.input.path.absolute()))
 
     @cached_property
+    def _stem(self) -> str:
+        """The maps of a volume have .ome in their own suffix; those of planes keep it in their name."""
+        stem = self.input.relative.stem
+        return stem if stem.lower().endswith(".ome") and not self._kind[1] else self.input.stem
+
+    @property
     def numbered(self) -> bool:
-        """Whether its maps go in a folder of frames. This opens the file, so it is asked only where it matters."""
+        """Whether its maps go in a folder of frames."""
+        return self._kind[0]
+
+    @cached_property
+    def _kind(self) -> tuple[bool, bool]:
+        """Whether it has many frames, and volumes. This opens the file, so it is asked only where it matters."""
         if self.input.is_stream:
-            return True
+            return True, False
         try:
-            with open_source(self.input.path, self.reader.options) as source:
-                return source.many_frames
+            with self.input.open(self.reader.options) as source:
+                return source.many_frames, source.gives_volumes
         except (InputError, ImportError):  # which its turn in the batch will report
-            return False
+            return False, False
 
     def _origins(self, form: int) -> dict[bool, Any]:
         """What the maps that are stored at a place were made from, by whether they are numbered."""
         if form not in self._found:
             self._found[form], place = {}, self.place(form)
-            with suppress(OSError, InputError):
-                if (still := maps_path(self.folder, place, None, self.suffix)).is_file():
-                    self._found[form][False] = read_header(still).provenance
-            with suppress(OSError, InputError, StopIteration):
-                any_frame = next((self.folder / place).glob(f"[0-9]*{MARK}{self.suffix}"))
-                self._found[form][True] = read_header(any_frame).provenance
+            for suffix in self.suffixes:
+                with suppress(OSError, InputError):
+                    if (still := maps_path(self.folder, place, None, suffix)).is_file():
+                        self._found[form].setdefault(False, read_header(still).provenance)
+                with suppress(OSError, InputError, StopIteration):
+                    any_frame = next((self.folder / place).glob(f"[0-9]*{MARK}{suffix}"))
+                    self._found[form].setdefault(True, read_header(any_frame).provenance)
         return self._found[form]
 
     def holds(self, form: int) -> bool:

@@ -13,13 +13,15 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+from texturegpu.engine.inputs import uneven_spacing
 from texturegpu.errors import BackendError, Remark
+from texturegpu.io.volume import Volume
 from texturegpu.quantize import explicit_range, fixed_quantizer
-from texturegpu.spec import Spec
+from texturegpu.spec import Spec, for_volumes
 from .discovery import Input
 from .engines import EngineChoice
 from .frames import Frame, Reader
@@ -66,6 +68,11 @@ class Task(ABC):
     def spec(self) -> Spec:
         return self.engine.spec
 
+    def fitted_to(self, frame: Frame) -> Self:
+        """The task whose Spec has the frame's axes."""
+        is_volume = isinstance(frame.plane, Volume)
+        return replace(self, engine=replace(self.engine, spec=for_volumes(self.spec))) if is_volume else self
+
     @abstractmethod
     def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
         """Work on one frame, and fill in its outcome. Several threads call this at once."""
@@ -93,9 +100,10 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
             files = ExitStack()
             try:
                 for frame in task.reader.frames(item, files):
-                    size = task.bytes_needed(frame)
+                    fitted = task.fitted_to(frame)
+                    size = fitted.bytes_needed(frame)
                     yield from in_hand.make_room(size)
-                    in_hand.join(pool.submit(_attempt, task, frame, progress, cancel), size)
+                    in_hand.join(pool.submit(_attempt, fitted, frame, progress, cancel), size)
             except _FAULTS as error:
                 yield from in_hand.make_room(0)
                 in_hand.join(Outcome(item, item.label, error=describe(item, item.label, error)))
@@ -149,6 +157,9 @@ def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threadin
     try:
         task.do(frame, Stream(plane, frame.mask, task.memory, report, cancel), outcome)
         outcome.remarks = frame.remarks()
+        uneven = isinstance(plane, Volume) and outcome.backend and uneven_spacing(spec, plane.georeference.spacing)
+        if uneven and uneven not in outcome.warnings:
+            outcome.warnings.append(uneven)
     except _FAULTS as error:
         outcome.error = describe(frame.input, frame.label, error)
     return outcome

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from texturegpu.errors import WrongArgument
-from texturegpu.io.formats import is_image
+from texturegpu.io.formats import data_file_of, is_image
 from texturegpu.io.signatures import sidecars_of
 from texturegpu.io.store.atomic import remove_stale_files
 from . import cluster
@@ -37,8 +37,10 @@ class Session:
     show_progress: Callable[[str, Sequence[Input]], AbstractContextManager[Any]]  # gives `advance` and `within`
     other_files: Sequence[Path] = ()  # that the command reads, and so must not write
 
-    def store_maps(self, folder: Path, suffix: str, compress: str | None, preview: bool, overwrite: bool) -> None:
-        if compress and suffix != ".tif":
+    def store_maps(
+        self, folder: Path, file_format: str | None, compress: str | None, preview: bool, overwrite: bool
+    ) -> None:
+        if compress and file_format not in ("tif", None):
             raise WrongArgument("compress", compress, "only --format tif can be compressed")
         if str(folder) == "-" or (folder.exists() and not folder.is_dir()):
             raise WrongArgument("out", str(folder), "give a folder")
@@ -47,16 +49,16 @@ class Session:
             remove_stale_files(folder)
             read = [item.path for item in inputs] + ([self.reader.mask] if self.reader.mask else [])
             where = folder.absolute() if self._client else folder
-            how = where, suffix, compress, preview, overwrite, inputs_named_like_outputs(read)
+            how = where, file_format, compress, preview, overwrite, inputs_named_like_outputs(read)
             task = StoreMaps(self.reader, self._choose_engine(inputs), self.memory, *how)
             counts: dict[Input, int | None] = {}  # of numbered frames; None after a fault
-            for outcome in self._work(task, name_outputs(inputs, folder, suffix, self.reader)):
+            for outcome in self._work(task, name_outputs(inputs, folder, file_format, self.reader)):
                 is_whole = not outcome.error and counts.get(outcome.input, 0) is not None
                 counts[outcome.input] = (
                     (outcome.frame + 1) * (outcome.label != outcome.input.label) if is_whole else None
                 )
             for item, count in counts.items() if self.reader.options.frames is None else ():
-                if count is not None and (old := frame_beyond(item, count, folder, suffix)):
+                if count is not None and (old := frame_beyond(item, count, folder, file_format)):
                     self.say(f"warning: {item.label}: {old} and any after it are of frames that it no longer has")
             if self._client:
                 remove_stale_files(folder)  # of workers that died
@@ -75,6 +77,7 @@ class Session:
         if not table.is_file():
             return
         rasters = [*(item.path for item in inputs), *filter(None, [self.reader.mask])]
+        rasters += [*filter(None, map(data_file_of, rasters)), *(path for item in inputs for path in item.series)]
         read = [*self.paths, *self.other_files, *rasters, *(each for path in rasters for each in sidecars_of(path))]
         if is_image(table) or any(os.path.exists(path) and path.samefile(table) for path in read):  # noqa: PTH110
             allowed = "the table would replace an image, or a file that this command reads; give a name like stats.csv"

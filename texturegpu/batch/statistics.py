@@ -77,7 +77,8 @@ def _open(path: Path) -> Iterator[BinaryIO]:
 def _file_column(inputs: Sequence[Input]) -> dict[Input, str]:
     """Each input's relative name; or its whole path, where two have the same."""
     uses = Counter(item.relative for item in inputs)
-    return {item: _as_text((item.relative if uses[item.relative] == 1 else item.path).as_posix()) for item in inputs}
+    whole = {item: Path(item.label) if item.part else item.path for item in inputs}
+    return {item: _as_text((item.relative if uses[item.relative] == 1 else whole[item]).as_posix()) for item in inputs}
 
 
 def _as_text(name: str) -> str:

@@ -5,20 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from texturegpu.errors import InputError
+import numpy as np
+
+from texturegpu.errors import InputError, WrongArgument
 from texturegpu.io.store.atomic import OutputExists
 from texturegpu.io.store.reading import is_own_output, read_header, read_values
-from texturegpu.io.store.writing import check_disk, output_files
+from texturegpu.io.store.writing import OME_SUFFIX, SUFFIXES, check_disk, output_files
 from texturegpu.luma import Luma
 from texturegpu.maps import header_of, save_maps
 from texturegpu.plan import maps_of
-from texturegpu.preview import save_preview, stride, thinned_image
+from texturegpu.preview import middle_slice, save_preview, stride, thinned_image
 from texturegpu.quantize import Survey, survey
 from texturegpu.spec import Spec
 from .discovery import comparable, real_path
 from .frames import Frame
 from .identity import Digest, has_stamp, put_stamp
-from .naming import maps_path
+from .naming import MARK, maps_path, suffix_of
 from .pipeline import Outcome, Task
 from .streaming import Stream, maps_shape
 
@@ -28,7 +30,7 @@ _REMEDY = "add --overwrite to replace it, or choose another --out"
 @dataclass(frozen=True)
 class StoreMaps(Task):
     folder: Path
-    suffix: str = ".tif"
+    file_format: str | None = None
     compress: str | None = None
     preview: bool = False
     overwrite: bool = False
@@ -36,7 +38,10 @@ class StoreMaps(Task):
 
     def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
         assert frame.input.output is not None
-        path = maps_path(self.folder, frame.input.output, frame.plane.index if frame.numbered else None, self.suffix)
+        suffix = suffix_of(frame.plane, self.file_format)
+        if self.compress and not suffix.endswith(".tif"):
+            raise WrongArgument("compress", self.compress, f"its maps would be a {suffix}; add --format tif")
+        path = maps_path(self.folder, frame.input.output, frame.plane.index if frame.numbered else None, suffix)
         self._refuse_foreign_files(path)
         digest = _vouched_digest(path, frame)
         outcome.skipped = digest is not None and self._is_done(path, digest)
@@ -68,8 +73,8 @@ class StoreMaps(Task):
     def _store(self, frame: Frame, stream: Stream, read: Any, path: Path, outcome: Outcome, how: dict) -> None:
         """`read` is the frame's Luma, or only the survey of a large one."""
         preview, warn, quantizer = _preview_path(path), outcome.warnings.append, self.engine.quantizer
-        other_format = path.with_suffix(".npy" if self.suffix == ".tif" else ".tif")
-        if preview.exists() and (self.preview or (is_own_output(preview) and not other_format.exists())):
+        others = {preview.with_suffix(suffix) for suffix in (*SUFFIXES.values(), OME_SUFFIX)} - {path}
+        if preview.exists() and (self.preview or (is_own_output(preview) and not any(map(Path.exists, others)))):
             preview.unlink(missing_ok=True)  # it shows other maps
         with self.engine.turn() as engine:
             outcome.backend = engine.backend.name
@@ -79,7 +84,7 @@ class StoreMaps(Task):
             maps = maps_of(engine, read, quantizer=quantizer, warn=warn)
         stream.check_spread(header_of(maps).quantizers[0], warn)
         save_maps(maps, path, **how)
-        if self.preview:
+        if self.preview and self.spec.axes == 2:
             image = thinned_image([(read.pixels, read.valid)], frame.plane.shape)
             save_preview(preview, maps.array, header_of(maps), image, _title(frame))
 
@@ -101,7 +106,10 @@ class StoreMaps(Task):
                 obstacle = f"{path} was made from another Spec ({_differences(stored.spec, self.spec)})"
             elif stored.provenance.get("sha256") != digest:
                 source = stored.provenance.get("input", "an array")
-                obstacle = f"{path} was made from another input ({source}, with other pixels, mask, --band or --luma)"
+                changed = (
+                    "pixels, mask, --band or --luma" if self.spec.axes == 2 else "voxels, mask, --band or --spacing"
+                )
+                obstacle = f"{path} was made from another input ({source}, with other {changed})"
             elif self.engine.quantizer != (stored.quantizers[0] if stored.provenance.get("batch_levels") else None):
                 obstacle = (
                     f"{path} was made with other equal levels (under --value-range batch, every input moves them)"
@@ -115,9 +123,17 @@ class StoreMaps(Task):
 
 def save_stored_preview(path: Path, stream: Stream, title: str = "") -> None:
     """The preview of the maps stored at `path` and of their input, in little memory however large they are."""
-    *_, bands, rows, columns = read_header(path).shape
-    maps, header = read_values(path, stride((rows, columns), bands))
-    save_preview(_preview_path(path), maps, header, thinned_image(stream.chunks(), stream.plane.shape), title)
+    header, shape, cell = read_header(path), stream.plane.shape[-2:], None
+    if header.spec.axes == 2:
+        image = thinned_image(stream.chunks(), shape)
+    else:
+        across, depths = (slice(None), slice(None)), range(stream.plane.shape[0])
+        counted = [stream.mask is None or stream.mask.read_patch(slice(z, z + 1), *across)[0].any() for z in depths]
+        cell, z = middle_slice(np.array(counted), header.spec)
+        pixels, valid = stream.plane.read_patch(slice(z, z + 1), *across)
+        image, title = thinned_image([(pixels[0], None if valid is None else valid[0])], shape), f"{title}, slice {z}"
+    maps, header = read_values(path, stride(header.shape[-2:], len(header.names)), cell)
+    save_preview(_preview_path(path), maps, header, image, title)
 
 
 def _vouched_digest(path: Path, frame: Frame) -> str | None:
@@ -135,7 +151,7 @@ def _differences(stored: Spec, wanted: Spec) -> str:
 
 
 def _preview_path(maps: Path) -> Path:
-    return maps.with_suffix(".png")
+    return maps.with_name(maps.name.replace(MARK + OME_SUFFIX, f"{MARK}.tif")).with_suffix(".png")
 
 
 def _title(frame: Frame) -> str:

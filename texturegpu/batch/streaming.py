@@ -1,4 +1,4 @@
-"""A plane too large for memory, tile by tile: into stored maps, or into pooled moments."""
+"""A plane or volume too large for memory, tile by tile: into stored maps, or into pooled moments."""
 
 import math
 import threading
@@ -18,15 +18,18 @@ from texturegpu.backends.moments import Moments
 from texturegpu.engine import Engine, Warn
 from texturegpu.features import level_limit
 from texturegpu.grid import Slices, Tile, whole
+from texturegpu.grid.span import Span
 from texturegpu.io.masks import Mask
 from texturegpu.io.plane import Plane
 from texturegpu.io.store.header import Header
 from texturegpu.io.store.writing import check_disk, tile_writer
+from texturegpu.io.volume import Volume
 from texturegpu.luma import Luma
 from texturegpu.quantize import Quantizer, Survey, poor_fit, survey
 from texturegpu.quantize.ranks import fit_streaming
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import band_names
+from texturegpu.spec.settings import Shape
 from .spread import Sample
 
 DEFAULT_BUDGET = 1500 * 10**6  # bytes, for the whole process; the maps of three 4K frames can overlap in it
@@ -37,20 +40,21 @@ _WORK_BYTES_A_PIXEL = 24  # of masks, levels and temporaries, in a back end or i
 _CHUNK_PIXELS = 2**21
 _READING_WEIGHT = 0.1  # how many passes the levels will take is not known, so each counts for this much of what is left
 _SMALL_BLOCK_ROWS = 16  # such strips cost little to decode twice
+_WIDE = 16  # how many times as wide as high a volume's tile can be
 # glibc keeps what each thread has freed for that thread alone, which adds up to hundreds of megabytes.
 _trim_heap = getattr(psutil, "heap_trim", lambda: None)
 
 Progress = Callable[[float], None]  # takes the share of the plane that is done, from 0 to 1
-ReadPatch = Callable[[slice, slice], Patch]
+ReadPatch = Callable[..., Patch]  # takes a slice for each axis
 
 
-def maps_shape(plane: Plane, spec: Spec, at_least: bool = False) -> tuple[int, ...]:
+def maps_shape(plane: Plane | Volume, spec: Spec, at_least: bool = False) -> tuple[int, ...]:
     """The largest, or smallest, shape that a plane's maps can have. Under a bin width, only reading it can tell."""
     levels = spec.levels if spec.bin_width is None else 1 if at_least else level_limit(spec.features)[0]
     return len(band_names(spec, levels)), *whole(spec, plane.shape).shape
 
 
-def needs_streaming(plane: Plane, spec: Spec, budget: int = DEFAULT_BUDGET) -> bool:
+def needs_streaming(plane: Plane | Volume, spec: Spec, budget: int = DEFAULT_BUDGET) -> bool:
     """Whether a plane and its maps are too large to be computed in one piece, in a process of `budget` bytes."""
     maps_bytes = 4 * math.prod(maps_shape(plane, spec))
     needed = math.prod(plane.shape) * _pixel_bytes(plane) + maps_bytes
@@ -64,7 +68,7 @@ class Stream:
     Once `cancel` is set, a running method raises `concurrent.futures.CancelledError` within a tile, and leaves no file.
     """
 
-    plane: Plane
+    plane: Plane | Volume
     mask: Mask | None = None
     budget: int = DEFAULT_BUDGET
     progress: Progress = lambda share: None
@@ -77,7 +81,7 @@ class Stream:
         """The whole plane at once, under its mask."""
         luma = self.plane.read()
         if self.mask:
-            luma = replace(luma, valid=_both(luma.valid, self.mask.read_patch(slice(None), slice(None))[0]))
+            luma = replace(luma, valid=_both(luma.valid, self.mask.read_patch(*[slice(None)] * luma.pixels.ndim)[0]))
         self._sample.add((luma.pixels, luma.valid))
         return luma
 
@@ -93,10 +97,9 @@ class Stream:
 
     def chunks(self, weight: float = _READING_WEIGHT) -> Iterator[Patch]:
         """One pass over the plane, in strips. In the progress, it counts for `weight` of the work that is left."""
-        height, width = self.plane.shape
-        pixels = min(self._room // _pixel_bytes(self.plane), _CHUNK_PIXELS)
-        rows = max(pixels // width, 1)
-        strips = [(slice(top, min(top + rows, height)), slice(0, width)) for top in range(0, height, rows)]
+        pixels = max(min(self._room // _pixel_bytes(self.plane), _CHUNK_PIXELS), self.plane.shape[-1])
+        everything = Tile(tuple(Span(size, 0, size, 1, 1, reflect=False) for size in self.plane.shape))
+        strips = [strip.source for strip in everything.split_by_size(pixels)]
         return map(self._sample.add, self._read_ahead(strips, weight))
 
     def save_maps(
@@ -129,7 +132,7 @@ class Stream:
             for tile, patch in tiles:
                 maps = engine.tile(*patch, tile, quantizer)
                 writing.result()
-                writing = writer.submit(write, maps, tile.rows.start, tile.columns.start)
+                writing = writer.submit(write, maps, *(span.start for span in tile.spans))
                 del maps  # so that it is freed as soon as it is written
             writing.result()
         return header
@@ -172,9 +175,9 @@ class Stream:
         start, self._done = self._done, 1 - (1 - self._done) * (1 - weight)
         read_pixels, read_mask = _reader_of(self.plane, self._room), self.mask and _reader_of(self.mask, self._room)
 
-        def read(rows: slice, columns: slice) -> Patch:
-            pixels, valid = read_pixels(rows, columns)
-            return pixels, _both(valid, read_mask(rows, columns)[0]) if read_mask else valid
+        def read(*area: slice) -> Patch:
+            pixels, valid = read_pixels(*area)
+            return pixels, _both(valid, read_mask(*area)[0]) if read_mask else valid
 
         with ThreadPoolExecutor(1) as reader:
             reads = (reader.submit(read, *area) for area in areas)
@@ -193,7 +196,7 @@ def _both(valid: np.ndarray | None, counted: np.ndarray) -> np.ndarray:
     return counted if valid is None else counted & valid
 
 
-def _reader_of(plane: Plane | Mask, room: int) -> ReadPatch:
+def _reader_of(plane: Plane | Volume | Mask, room: int) -> ReadPatch:
     """`read_patch` for one pass down a plane, which decodes a file's tiles once though several patches cut them."""
     height, block = plane.shape[0], plane.block_shape[0]
     if not _SMALL_BLOCK_ROWS < block < height or 2 * block * plane.shape[1] * (plane.dtype.itemsize + 1) > room:
@@ -221,29 +224,40 @@ def working_bytes(budget: int) -> int:
     return max(budget - _PROGRAM_BYTES, budget // 4)
 
 
-def _pixel_bytes(plane: Plane) -> int:
+def _pixel_bytes(plane: Plane | Volume) -> int:
     """Two patches are in memory at a time, and the reader holds a decoded copy of one."""
     return 3 * (plane.dtype.itemsize + 1) + _WORK_BYTES_A_PIXEL
 
 
-def _tile_shape(everything: Tile, pixel_bytes: int, band_count: int, room: int, whole_rows: bool) -> tuple[int, int]:
-    """The rows and columns of cells in a tile: the widest that fits, unless a narrower wastes much less on halos."""
-    down, across = everything.rows, everything.columns
-    halo_rows, halo_columns = (max(span.window - span.step, 0) / span.step for span in (down, across))  # in cells
+def _tile_shape(everything: Tile, pixel_bytes: int, band_count: int, room: int, whole_rows: bool) -> Shape:
+    """The cells along each axis of a tile: the widest that fits, unless a narrower wastes much less on halos."""
+    down, *across = everything.spans
+    halos = [max(span.window - span.step, 0) / span.step for span in everything.spans]  # in cells
 
-    def rows_within(limit: int, columns: int) -> int:
-        source_row = pixel_bytes * down.step * min((columns + halo_columns) * across.step, across.size)
-        cell_row = 2 * 4 * band_count * columns  # one tile is written while the next is computed
-        return min(int((limit - halo_rows * source_row) / (source_row + cell_row)), down.count)
+    def length_within(limit: int, section: Shape) -> int:
+        sides = zip(section, halos[1:], across, strict=True)
+        source = pixel_bytes * down.step * math.prod(min((n + halo) * span.step, span.size) for n, halo, span in sides)
+        cells = 2 * 4 * band_count * math.prod(section)  # one tile is written while the next is computed
+        return min(int((limit - halos[0] * source) / (source + cells)), down.count)
 
-    def useful_share(shape: tuple[int, int]) -> float:
-        return shape[0] / (shape[0] + halo_rows) * shape[1] / (shape[1] + halo_columns)
+    def useful_share(shape: Shape) -> float:
+        return math.prod(count / (count + halo) for count, halo in zip(shape, halos, strict=True))
 
-    widths = [max(across.count, 1)]
-    while not whole_rows and widths[-1] * across.step > across.window + across.step:
-        widths.append(math.ceil(widths[-1] / 2))
-    fewest_rows = int(halo_rows / 8) + 1  # rather pass the budget than spend nearly all the time on halos
-    shapes = [(rows, width) for width in widths if (rows := rows_within(room, width)) >= fewest_rows]
+    sections = list(_sections(across, whole_rows))
+    shortest = min(int(halos[0] / 8) + 1, max(down.count, 1))  # rather pass the budget than spend all the time on halos
+    shapes = [(length, *section) for section in sections if (length := length_within(room, section)) >= shortest]
     best = max(map(useful_share, shapes), default=0)
-    rows, columns = next((shape for shape in shapes if useful_share(shape) >= 0.7 * best), (fewest_rows, widths[-1]))
-    return min(rows, max(rows_within(_TILE_BYTES, columns), int(4 * halo_rows) + 1)), columns
+    length, *section = next((each for each in shapes if useful_share(each) >= 0.7 * best), (shortest, *sections[-1]))
+    return min(length, max(length_within(_TILE_BYTES, tuple(section)), int(4 * halos[0]) + 1)), *section
+
+
+def _sections(spans: Sequence[Span], whole_rows: bool) -> Iterator[Shape]:
+    """Ever smaller shapes along all axes but the first. Rows are cut last, as files hold them in one piece."""
+    counts, weights = [max(span.count, 1) for span in spans], [_WIDE] * (len(spans) - 1) + [1]
+    while True:
+        yield tuple(counts)
+        free = range(len(spans) - whole_rows)
+        if not (axes := [at for at in free if (counts[at] - 1) * spans[at].step > spans[at].window]):
+            return
+        axis = max(axes, key=lambda at: counts[at] * weights[at])
+        counts[axis] = math.ceil(counts[axis] / 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -17,23 +18,24 @@ from texturegpu.grid import whole
 from texturegpu.grid.span import Span
 from texturegpu.luma import Luma
 from texturegpu.plan import maps_of
-from .mosaic import mosaic
+from .mosaic import cube, mosaic
 from .verify import Report, check_maps, expect
 
-_TILE_PIXELS = 64  # along each side
+_TILE_PIXELS = {2: 64, 3: 16}  # along each side, by the number of axes
 
 
 def check_inputs(engine: Engine, path: Path | None, reader: Reader, samples: int) -> Iterator[tuple[str, Report | str]]:
     """Each image's name, with how its maps compare or why it cannot be read. With no path, the mosaic is the image."""
     if path is None:
-        yield "the mosaic", _check_whole(engine, Luma(mosaic(1024)), samples)
+        yield "the mosaic", _check_whole(engine, Luma(mosaic(1024) if engine.spec.axes == 2 else cube(100)), samples)
         return
     for item in find_inputs([path], reader.options, [reader.mask] if reader.mask else []):
         try:
             with ExitStack() as files:
                 for frame in islice(reader.frames(item, files), None if reader.options.frames else 1):
-                    check = _check_in_tiles if needs_streaming(frame.plane, engine.spec) else _check_whole
-                    yield frame.label, check(engine, Stream(frame.plane, frame.mask).read(), samples)
+                    fitted = engine.for_volumes if len(frame.plane.shape) == 3 else engine
+                    check = _check_in_tiles if needs_streaming(frame.plane, fitted.spec) else _check_whole
+                    yield frame.label, check(fitted, Stream(frame.plane, frame.mask).read(), samples)
                     for remark in frame.remarks():
                         warn(remark.text)
         except InputError as error:
@@ -50,15 +52,15 @@ def _check_in_tiles(engine: Engine, luma: Luma, samples: int) -> Report:
     everything = whole(engine.spec, luma.pixels.shape)
     found = np.empty_like(expected.exact)
     for index, (_, *place) in enumerate(expected.cells.tolist()):
-        tile = everything.part(*map(_run_around, everything.spans, place))
+        tile = everything.part(*map(partial(_run_around, _TILE_PIXELS[len(place)]), everything.spans, place))
         valid = None if luma.valid is None else luma.valid[tile.source]
         maps = engine.tile(luma.pixels[tile.source], valid, tile, *expected.quantizers)
         found[index] = maps[:, *(at - span.start for at, span in zip(place, tile.spans, strict=True))]
     return expected.check_cells(found)
 
 
-def _run_around(span: Span, cell: int) -> slice:
+def _run_around(pixels: int, span: Span, cell: int) -> slice:
     """The cell's part of a regular split, so that samples fall anywhere in their tiles."""
-    length = max(_TILE_PIXELS // span.step, 1)
+    length = max(pixels // span.step, 1)
     start = cell // length * length
     return slice(start, min(start + length, span.stop))

@@ -119,7 +119,7 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
         for plane in map(planes.__getitem__, range(len(planes.pixels)))
     ]
     all_bands = common_bands(spec, [each.levels for each in quantizers])
-    cells = _sample_cells(len(planes.pixels), tile.shape, samples)
+    cells = _sample_cells(len(planes.pixels), tile.shape, samples, _counted_cells(planes, spec))
     exact, tolerance = np.empty((2, len(cells), len(all_bands)))
     for index, (plane, *place) in enumerate(cells.tolist()):
         cell = tile.part(*(slice(at, at + 1) for at in place))
@@ -131,8 +131,16 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
     return Expected(shape, all_bands, quantizers, cells, exact, tolerance)
 
 
-def _sample_cells(planes: int, shape: Shape, samples: int | None) -> np.ndarray:
-    """The centre and the corners, then seeded random cells, every fourth of which lies on an edge."""
+def _counted_cells(planes: Planes, spec: Spec) -> np.ndarray | None:
+    """The flat indices of a masked volume's cells whose own voxel counts. Chance would seldom hit a lesion."""
+    if planes.valid is None or spec.axes == 2:
+        return None
+    sides = zip(planes.valid.shape[1:], spec.step, strict=True)
+    return np.flatnonzero(planes.valid[:, *(slice(step // 2, size // step * step, step) for size, step in sides)])
+
+
+def _sample_cells(planes: int, shape: Shape, samples: int | None, counted: np.ndarray | None) -> np.ndarray:
+    """The centre and the corners, some of `counted`, then seeded random cells, every fourth of which lies on an edge."""
     size = np.array([planes, *shape])
     if samples is None or samples >= size.prod():
         return np.argwhere(np.ones(size, bool))
@@ -141,6 +149,9 @@ def _sample_cells(planes: int, shape: Shape, samples: int | None) -> np.ndarray:
     fixed = [size // 2, 0 * last, last, last * along_x, last * ~along_x]
     chosen = dict.fromkeys(tuple(cell) for cell in fixed[:samples])
     random = np.random.default_rng(0)
+    if counted is not None:
+        picked = random.choice(counted, min(len(counted), (samples - len(chosen)) * 3 // 4), replace=False)
+        chosen |= dict.fromkeys(zip(*np.unravel_index(picked, tuple(size)), strict=True))
     draws = 0
     while len(chosen) < samples:
         cell = random.integers(size)

@@ -23,7 +23,7 @@ from texturegpu.spec.config import parse_setting, presets, read_config, with_fla
 from texturegpu.spec.idle import idle_settings
 from texturegpu.spec.settings import CHOICES
 from . import console
-from .values import parse_frames
+from .values import parse_frames, parse_spacing
 
 if TYPE_CHECKING:
     from texturegpu.batch.frames import Reader
@@ -65,7 +65,9 @@ class SpecFlags:
     features: Annotated[
         Texts, option(_WHAT, "A,B", "Names from `texturegpu features`, or all. Default: the usual eight.")
     ] = None
-    window: Annotated[Texts, option(_WHAT, "N|HxW", "The window's side, or height x width. Default: 7.")] = None
+    window: Annotated[
+        Texts, option(_WHAT, "N|HxW|DxHxW", "The window's side, or its sides; three for a volume. Default: 7.")
+    ] = None
     windows: Annotated[Texts, option(_WHAT, "N,HxW", "Several windows, as in 5,9,15x31.")] = None
     levels: Annotated[Text, option(_WHAT, "N", "Gray levels, 2 to 65536. Default: 32.")] = None
     value_range: Annotated[
@@ -76,13 +78,13 @@ class SpecFlags:
     distances: Annotated[Texts, option(_WHAT, "N,N", "Distances between a pair's pixels. Default: 1.")] = None
     angles: Annotated[Texts, option(_WHAT, "N,N", "Degrees, counter-clockwise. Default: 0,45,90,135.")] = None
     offsets: Annotated[
-        Texts, option(_WHAT, "DY,DX", "In place of distances and angles; once for each.", "--offset", "--offsets")
+        Texts, option(_WHAT, "[DZ,]DY,DX", "In place of distances and angles; once for each.", "--offset", "--offsets")
     ] = None
     symmetric: Annotated[bool | None, option(_WHAT, None, "Count each pair both ways (default), or not.")] = None
     combine: Annotated[Text, choice(_WHAT, CHOICES["combine"], "How offsets become one band")] = None
     border: Annotated[Text, choice(_WHAT, CHOICES["border"], "Where the window leaves the image")] = None
     fill_value: Annotated[Text, option(_WHAT, "X", "What --border fill writes. Default: nan.")] = None
-    step: Annotated[Text, option(_WHAT, "N|YxX", "Pixels between cells. Default: 1.")] = None
+    step: Annotated[Text, option(_WHAT, "N|[Zx]YxX", "Pixels between cells. Default: 1.")] = None
     convention: Annotated[Text, choice(_WHAT, CHOICES["convention"], "Logarithm base and first level")] = None
 
     def settings(self) -> dict[str, Any]:
@@ -120,27 +122,34 @@ class SpecFlags:
 
 @dataclass(frozen=True)
 class InputFlags:
-    """How a file becomes planes of luma, and which of their pixels count."""
+    """How a file becomes planes or volumes of luma, and which of their pixels count."""
 
     mask: Annotated[
         Path | None,
         option(_INPUT, "FILE|DIR", "An image that is 0 where pixels do not count, or a folder of them, by name."),
     ] = None
-    band: Annotated[Text, option(_INPUT, "N|NAME", "A band, counted from 1; or a band or variable by name.")] = None
+    label: Annotated[int | None, option(_INPUT, "N", "Keep only this label of the mask.", min=0)] = None
+    band: Annotated[Text, option(_INPUT, "N|NAME", "A band or channel, from 1 or by name; or a variable.")] = None
+    spacing: Annotated[Text, option(_INPUT, "X|ZxYxX", "Resample volumes to this spacing, in the file's units.")] = None
     frames: Annotated[Text, option(_INPUT, "START:STOP:STEP", "The frames to read, counted from 0.")] = None
     raw: Annotated[Text, option(_INPUT, "WxH:FORMAT", "The layout of raw video, as in 3840x2160:yuv420p10le.")] = None
     luma: Annotated[str, choice(_INPUT, LUMA_WEIGHTS, "The weights that turn colour into luma")] = "bt601"
 
-    def reader(self) -> "Reader":
+    def reader(self, spec: Spec) -> "Reader":
         from texturegpu.batch.frames import Reader
         from texturegpu.io.layouts import parse_raw
-        from texturegpu.io.options import ReadOptions
+        from texturegpu.io.options import ReadOptions, as_spacing
 
+        if self.label is not None and self.mask is None:
+            raise WrongArgument("label", self.label, "it picks a label of --mask, and none was given")
         options = ReadOptions(
             band=int(self.band) if self.band and re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", self.band) else self.band,
             raw=None if self.raw is None else parse_raw(self.raw),
             luma=self.luma,
             frames=None if self.frames is None else parse_frames(self.frames),
+            label=self.label,
+            volumes=spec.axes == 3 or self.spacing is not None,
+            spacing=None if self.spacing is None else as_spacing(parse_spacing(self.spacing)),
         )
         return Reader(options, self.mask)
 

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Annotated
 
 from texturegpu.spec.settings import as_choice
-from .flags import BackendFlags, BatchFlags, InputFlags, Inputs, SpecFlags, choice, option
+from .flags import BackendFlags, BatchFlags, InputFlags, Inputs, SpecFlags, Text, choice, option
 
 _OUTPUT = "What to write"
-_FORMATS = ("tif", "npy")
+_FORMATS = ("tif", "npy", "nifti", "nrrd")
 _COMPRESSIONS = ("none", "zstd", "deflate")
 
 
@@ -15,7 +15,9 @@ def run(
     inputs: Inputs,
     *,
     out: Annotated[Path, option(_OUTPUT, "DIR", "The folder for the maps.", "--out", "-o")],
-    file_format: Annotated[str, choice(_OUTPUT, _FORMATS, "GeoTIFF, or NumPy with JSON", "--format")] = "tif",
+    file_format: Annotated[
+        Text, choice(_OUTPUT, _FORMATS, "By default tif, but a volume keeps its kind", "--format")
+    ] = None,
     compress: Annotated[str, choice(_OUTPUT, _COMPRESSIONS, "For TIFF; smaller and much slower")] = "none",
     preview: Annotated[bool, option(_OUTPUT, None, "Also draw each image beside its maps.", "--preview")] = False,
     overwrite: Annotated[
@@ -26,15 +28,13 @@ def run(
     backend_flags: BackendFlags,
     batch_flags: BatchFlags,
 ) -> None:
-    """Store the texture maps of images, folders and video. A second run skips what is done."""
+    """Store the texture maps of images, volumes, folders and video. A second run skips what is done."""
     from .session import open_session
 
-    suffix, codec = (
-        "." + as_choice("format", file_format, _FORMATS),
-        as_choice("compress", compress, _COMPRESSIONS),
-    )
+    file_format = None if file_format is None else as_choice("format", file_format, _FORMATS)
+    codec = as_choice("compress", compress, _COMPRESSIONS)
     with open_session(inputs, spec_flags, input_flags, backend_flags, batch_flags) as session:
-        session.store_maps(out, suffix, None if codec == "none" else codec, preview, overwrite)
+        session.store_maps(out, file_format, None if codec == "none" else codec, preview, overwrite)
 
 
 def stats(

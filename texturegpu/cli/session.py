@@ -34,7 +34,7 @@ def open_session(
     shard = slice(None) if batch.shard is None else parse_shard(batch.shard)
     reporting = console.say, tally.add, show_progress
     configs = [] if what.config is None else [find_config(what.config)]
-    yield Session(paths, how.reader(), engine, batch_range, memory, shard, batch.scheduler, *reporting, configs)
+    yield Session(paths, how.reader(spec), engine, batch_range, memory, shard, batch.scheduler, *reporting, configs)
     console.say(tally.closing_line(backend))
     if tally.failed:
         raise typer.Exit(console.FAILED)

@@ -21,6 +21,13 @@ def parse_frames(text: str) -> slice:
     raise WrongArgument("frames", text, allowed)
 
 
+def parse_spacing(text: str) -> list[float]:
+    try:
+        return [float(part) for part in re.split("[xX×,]", text)]
+    except ValueError:
+        raise WrongArgument("spacing", text, "give a length, or three as ZxYxX, such as 2 or 2x1x1") from None
+
+
 def parse_bytes(name: str, text: str, least: int) -> int:
     """A size such as 512MB or 1.5GiB."""
     if match := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,15})?) *(?:([kmgt])(i)?)?b?", text.strip().lower()):

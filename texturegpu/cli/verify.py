@@ -29,10 +29,10 @@ def verify(
     from texturegpu.checks.inputs import check_inputs
 
     if path is None and input_flags != InputFlags():
-        raise ValueError("--mask, --band, --frames, --raw and --luma say how to read an INPUT, and none was given")
+        raise ValueError("--mask, --band, --frames and the like say how to read an INPUT, and none was given")
     engine = backend_flags.engine(spec_flags.spec())
     checked, unread = [], False
-    for name, result in check_inputs(engine, path, input_flags.reader(), samples):
+    for name, result in check_inputs(engine, path, input_flags.reader(engine.spec), samples):
         if isinstance(result, str):
             console.error(result)
             unread = True
@@ -57,7 +57,8 @@ def _show(engine: "Engine", checked: list[tuple[str, "Report"]]) -> None:
         name, worst = max(((name, report.worst[feature]) for name, report in compared), key=lambda each: each[1].error)
         verdict = "ok"
         if not worst.passed:
-            place = "{} at row {}, column {} of {}".format(worst.band, *worst.cell, console.plain(name))
+            cell = ("slice {}, " * (len(worst.cell) - 2) + "row {}, column {}").format(*worst.cell)
+            place = f"{worst.band} at {cell} of {console.plain(name)}"
             verdict = f"WRONG: {place} is {worst.found:.9g}, not {worst.exact:.9g}"
             wrong += 1
         line = f"{feature:{width}}  {worst.error:<9.3g} {verdict}"

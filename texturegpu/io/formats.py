@@ -9,6 +9,7 @@ from pathlib import Path
 
 from texturegpu.errors import Remark, WrongArgument, warn
 from texturegpu.luma import Luma
+from texturegpu.spec.settings import is_integer
 from .faults import Unreadable, reading
 from .file import STANDARD_INPUT, InputFile
 from .headers import data_file, nifti_data_file, text_fields
@@ -31,7 +32,6 @@ from .signatures import (
     identify,
     zarr_marker,
 )
-from texturegpu.spec.settings import is_integer
 from .source import Source
 from .volume import Volume
 
@@ -93,7 +93,7 @@ def is_image(path: str | os.PathLike, options: ReadOptions | None = None) -> boo
 def data_file_of(path: Path) -> Path | None:
     """The file of samples that belongs to a detached header, and so is no input of its own."""
     with suppress(OSError, Unreadable):
-        found = identify(path) if extension_of(path) in ("hdr", "mhd", "mha", "nhdr", "nrrd") else None
+        found = identify(path) if extension_of(path) in ("hdr", "mhd", "nhdr") and path.is_file() else None
         if found in (NRRD, METAIMAGE):
             return data_file(path, text_fields(path)[0])
         return nifti_data_file(path) if found is NIFTI_PAIR else None

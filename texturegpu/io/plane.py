@@ -66,8 +66,9 @@ class Plane:
         """Whether a colour such as (0, 0, 1) has been rounded to no luma."""
         return bool(not pixels.all() and self._turned(samples)[pixels == 0, :3].any())
 
-    def read_patch(self, rows: slice, columns: slice) -> Patch:
+    def read_patch(self, *area: slice) -> Patch:
         """The pixels [rows, columns], which must not be changed, and which of them are valid."""
+        rows, columns = area
         spans = range(self.shape[0])[rows], range(self.shape[1])[columns]
         if not all(spans):
             return np.empty([len(span) for span in spans], self.dtype), None

@@ -81,7 +81,7 @@ class Source(ABC):
                 frame = self._as_gdal_sees(next(self._frames(range(pages[z], pages[z] + 1))))
             return Plane(self.name, index, frame, replace(self.options, as_mask=as_mask))
 
-        if len(pages) == 1 and self.stack.format == "tif" and not self.options.volumes:
+        if not self.gives_volumes:
             return slice_at(0, self.options.as_mask)
         volume = Volume(index, slice_at, self.stack, self.options.as_mask)
         return Resampled(volume, self.options.spacing) if self.options.spacing else volume
@@ -93,8 +93,20 @@ class Source(ABC):
         return (Plane(self.name, index, self._as_gdal_sees(frame), self.options) for index, frame in frames)
 
     @property
-    def has_pages_as_frames(self) -> bool:
-        return self._pages is None
+    def has_depth(self) -> bool:
+        """Whether it is a stack with more than one slice, or in a format of volumes."""
+        return self.stack is not None and (self.stack.pages.shape[2] > 1 or self.stack.format != "tif")
+
+    @property
+    def gives_volumes(self) -> bool:
+        return self._pages is not None and (self.has_depth or self.options.volumes)
+
+    def slices_of_frames(self, depth: int) -> list[int] | None:
+        """The slice that each selected frame lies in, where those are the pages of a stack of this depth."""
+        if self._pages is not None or not self.stack or self.stack.pages.shape[2] != depth:
+            return None
+        slices = (np.argsort(self.stack.pages, axis=None) % depth).tolist()
+        return [slices[index] for index in self._wanted()] if len(slices) == self.frame_count else None
 
     @property
     def many_frames(self) -> bool:
@@ -128,7 +140,7 @@ class Source(ABC):
     def _checked_planes(self) -> Iterator[Plane | Volume]:
         frames, plane = self.options.frames or slice(None), None
         if wanted := self._wanted():
-            for plane in self._planes(wanted):  # noqa: UP028
+            for plane in self._planes(wanted):
                 yield plane
         if self._break and (frames.stop is None or not 0 <= frames.stop <= (self.frame_count or 0)):
             raise self._break

@@ -27,10 +27,6 @@ class Stack:
         channels = Channels(count=self.pages.shape[1], names=self.names)
         return self.pages[:, value_channels(channels, band if self.has_channel(band) else None)[0]]
 
-    def slice_of(self, page: int) -> int | None:
-        found = np.argwhere(self.pages == page)
-        return int(found[0, 2]) if len(found) else None
-
 
 def in_order(times: int, depth: int) -> np.ndarray:
     """The `pages` of one channel, stored volume by volume."""

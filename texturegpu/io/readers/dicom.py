@@ -29,8 +29,10 @@ _EVEN = 0.1  # of the spacing: scanners round positions
 class DicomSource(Source):
     def _open(self) -> None:
         self.files = list(self.options.series or [self.path])
-        copies = {image.instance or image.path: image for image in map(DicomImage.read, self.files)}
-        images = list(copies.values()) if len(copies) > 1 else list(map(DicomImage.read, self.files))
+        found = map(DicomImage.read, self.files)  # among which one image can have been copied under two names
+        images = list(
+            {(each.instance or each.path, each.instance_number, each.placement): each for each in found}.values()
+        )
         self._images, first = images, images[0]
         if first.modality == "SEG":
             raise Unreadable("it is a DICOM segmentation, which is not read; convert it to NRRD or NIfTI")
@@ -96,7 +98,9 @@ def _stack_of(images: list[DicomImage]) -> Stack:
         direction[:, 2] = normal
         if np.linalg.norm(np.cross(step, normal)) * len(places) > min(placement.spacing[1:]) / 2:
             direction[:, 2] = step / spacing
-            remarks.append(Remark("its gantry was tilted, so its grid is sheared, which ITK's viewers ignore", "warning"))
+            remarks.append(
+                Remark("its gantry was tilted, so its grid is sheared, which ITK's viewers ignore", "warning")
+            )
         placement = replace(
             placement, spacing=(spacing, *placement.spacing[1:]), direction=tuple(direction.ravel().tolist())
         )

@@ -77,7 +77,8 @@ class TiffSource(Source):
             self._drop_other_views()
         self.frame_count = len(self._places)
         self._colours_are_for_display = not self._page(0).flags.isdisjoint(_MICROSCOPY)
-        if self.options.volumes or (self._colours_are_for_display and self.options.band is not None):
+        asks_for_channel = self.options.band is not None and self._page(0).samplesperpixel == 1
+        if self.options.volumes or (self._colours_are_for_display and asks_for_channel):
             self._find_stack()
         elif self._colours_are_for_display and len(self._places) > 1:
             with suppress(Exception):  # its pages are frames, whatever is wrong with its metadata
@@ -85,7 +86,7 @@ class TiffSource(Source):
 
     def _find_stack(self) -> None:
         if self._break:
-            return
+            raise self._break
         self.file.stream.seek(0)
         with tifffile.TiffFile(self.file.stream, _multifile=False) as tiff:
             self.stack = stack_of(tiff, [place.offset for place in self._places])

@@ -1,1 +1,1 @@
-"""Stored maps: a GeoTIFF, or a .npy with a .json beside it. docs/stored-format.md defines both."""
+"""Stored maps: TIFF, NIfTI, NRRD, or a .npy with a .json beside it. docs/stored-format.md defines them."""

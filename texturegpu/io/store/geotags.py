@@ -1,4 +1,4 @@
-"""The GeoTIFF and GDAL tags of stored maps."""
+"""Where stored maps lie: their GeoTIFF and GDAL tags, or their placement in space."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,7 +7,8 @@ from xml.sax.saxutils import escape
 import numpy as np
 
 from texturegpu.io.georeference import Georeference, tiff_tags
-from texturegpu.spec import Spec
+from texturegpu.io.placement import Placement
+from texturegpu.spec import Spec, for_volumes
 from .header import Header
 
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
@@ -18,7 +19,8 @@ _RPC_COUNT, _RPC_OFFSETS, _RPC_SCALES = 92, [3, 2], [8, 7]  # where those of sam
 def extra_tags(header: Header) -> list[tuple[int, str, int, Any, bool]]:
     """Band names, nodata and georeferencing, in the form of tifffile's `extratags`."""
     texts = (_GDAL_METADATA, _band_xml(header.names).encode(errors="replace")), (_GDAL_NODATA, b"nan")
-    cells = header.georeference and georeference_of_cells(header.georeference, header.spec)
+    place = header.georeference
+    cells = georeference_of_cells(place, header.spec) if isinstance(place, Georeference) else None
     return [(code, "s", len(text), text, False) for code, text in texts] + tiff_tags(cells)
 
 
@@ -65,6 +67,14 @@ def georeference_of_cells(pixels: Georeference, spec: Spec) -> Georeference:
                 points[:, :2] = (points[:, :2] - origin) / step
     tags: dict[str, Any] = {name: tuple(values.ravel().tolist()) for name, values in changes.items()}
     return replace(pixels, **tags)
+
+
+def placement_of_cells(header: Header) -> Placement:
+    """Where a volume's maps lie. Those of a plane are taken for one slice."""
+    voxels, spec = header.georeference, for_volumes(header.spec)
+    voxels = voxels if isinstance(voxels, Placement) else Placement()
+    first = (np.array(spec.step) - 1) / 2 + [_shift(spec, axis) for axis in range(3)]
+    return voxels.regridded(first, np.multiply(voxels.spacing, spec.step))
 
 
 def _shift(spec: Spec, axis: int) -> float:

@@ -10,11 +10,14 @@ from texturegpu import __version__
 from texturegpu.features.family import MAX_LEVELS
 from texturegpu.io.faults import Unreadable
 from texturegpu.io.georeference import GEOTIFF_TAGS, Georeference
+from texturegpu.io.placement import Placement, unit_named
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
 
 FORMAT_NAME = "texturegpu-maps"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_VERSION_OF_PLANES = 2  # which has all that they need, so that earlier releases go on reading them
+_PLACEMENT = "spacing", "origin", "direction", "unit", "is_anchored"
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,24 @@ class Header:
     spec: Spec
     quantizers: tuple[Quantizer, ...]  # one for all the planes, or one for each
     names: tuple[str, ...]
-    shape: tuple[int, ...]  # (..., bands, H, W)
-    georeference: Georeference | None = None  # of the input plane
+    shape: tuple[int, ...]  # (..., bands, [D,] H, W)
+    georeference: Georeference | Placement | None = None  # of the input plane or volume
     provenance: Mapping[str, Any] = field(default_factory=dict)  # whatever JSON the writer supplied
     whole: bool = True  # False where `read_header` found the values cut short
 
     @property
     def plane_count(self) -> int:
-        return math.prod(self.shape[:-3])
+        """Of the planes or volumes of a batch."""
+        return math.prod(self.shape[: -self.spec.axes - 1])
+
+    @property
+    def depth(self) -> int:
+        return self.shape[-3] if self.spec.axes == 3 else 1
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """(x, y, z, bands), as medical files count. A single band has no axis, so that it opens as a plain volume."""
+        return (self.shape[-1], self.shape[-2], self.depth, len(self.names))[: 3 + (len(self.names) > 1)]
 
     @property
     def nbytes(self) -> int:
@@ -39,9 +52,10 @@ class Header:
 
     def to_json(self, indent: int | None = None) -> str:
         """Strict JSON in ASCII, with the format's name first."""
+        place = self.georeference
         record = {
             "format": FORMAT_NAME,
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if self.spec.axes == 3 else _VERSION_OF_PLANES,
             "software": f"texturegpu {__version__}",
             "shape": self.shape,
             "names": self.names,
@@ -50,7 +64,8 @@ class Header:
                 {"levels": q.levels, "value_range": (q.lo, q.hi), "bin_width": q.bin_width, "edges": q.edges}
                 for q in self.quantizers
             ],
-            "georeference": self.georeference and _georeference_record(self.georeference),
+            "georeference": _georeference_record(place) if isinstance(place, Georeference) else None,
+            **({"placement": {key: getattr(place, key) for key in _PLACEMENT}} if isinstance(place, Placement) else {}),
             "provenance": dict(self.provenance),
         }
         return json.dumps(record, indent=indent, allow_nan=False)
@@ -94,10 +109,11 @@ def _parse(record: Any) -> Header:
         tuple(_parse_quantizer(each) for each in _typed(record["quantizers"], "quantizers", list)),
         tuple(_typed(name, "a band name", str) for name in _typed(record["names"], "names", list)),
         tuple(_whole(side, "shape", 0, 2**62) for side in _typed(record["shape"], "shape", list)),
-        None if record["georeference"] is None else _parse_georeference(record["georeference"]),
+        _parse_placement(record) if record["georeference"] is None else _parse_georeference(record["georeference"]),
         _typed(record["provenance"], "provenance", dict),
     )
-    if not 3 <= len(header.shape) <= 64 or header.shape[-3] != len(header.names):
+    axes = header.spec.axes
+    if not axes < len(header.shape) <= 64 or header.shape[-axes - 1] != len(header.names):
         raise ValueError(f"the shape does not fit {len(header.names)} band names")
     if len(header.quantizers) not in (1, header.plane_count):
         raise ValueError(f"{len(header.quantizers)} quantizers do not fit {header.plane_count} planes")
@@ -124,6 +140,20 @@ def _parse_georeference(record: Any) -> Georeference:
         else:
             fields[name] = tuple(float(_typed(each, name, int, float, str)) for each in _typed(values, name, list))
     return Georeference(**fields)
+
+
+def _parse_placement(header: dict[str, Any]) -> Placement | None:
+    if (record := header.get("placement")) is None:
+        return None
+    spacing, origin, direction = (
+        tuple(
+            float(_typed(each, key, int, float)) for each in _typed(_typed(record, "placement", dict)[key], key, list)
+        )
+        for key in _PLACEMENT[:3]
+    )
+    placement = Placement(spacing, origin, direction, unit_named(record["unit"]), bool(record["is_anchored"]))
+    placement.check()
+    return placement
 
 
 def _typed(value: Any, name: str, *types: type) -> Any:

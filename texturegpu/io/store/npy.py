@@ -1,15 +1,12 @@
 """Maps as a plain .npy, with the header in a .json of the same stem."""
 
-import math
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from texturegpu.io.faults import Unreadable
-from texturegpu.io.file import InputFile
+from . import raw
 from .header import Header, is_header
 from .raw import STORED_TYPE, RawWriter
 
@@ -39,24 +36,18 @@ def read_header(path: Path) -> Header:
     if not sidecar(path).is_file():
         raise Unreadable(f"{sidecar(path).name}, which holds its band names and Spec, is missing")
     header = Header.from_json(sidecar(path).read_bytes())
+    return raw.with_wholeness(header, path, _offset(path, header))
+
+
+def read_layers(path: Path, header: Header, layers: range, every: int) -> np.ndarray:
+    return raw.read_layers(path, _offset(path, header), header, layers, every)
+
+
+def _offset(path: Path, header: Header) -> int:
     with path.open("rb") as file:
-        _skip_array_header(file, header)
-        return replace(header, whole=file.tell() + header.nbytes <= path.stat().st_size)
-
-
-def read_values(path: Path, header: Header, every: int) -> np.ndarray:
-    """Every `every`-th row and column of each band, as (planes, bands, rows, columns)."""
-    bands, height, width = header.shape[-3:]
-    values = np.empty((header.plane_count, bands, math.ceil(height / every), math.ceil(width / every)), STORED_TYPE)
-    strides = (4 * bands * height * width, 4 * height * width, 4 * every * width, 4 * every)
-    with closing(InputFile(str(path))) as file:  # a memory map would keep all that it touched resident
-        _skip_array_header(file.stream, header)
-        file.read_strided(file.stream.tell(), strides, values)
-    return values
-
-
-def _skip_array_header(file: BinaryIO, header: Header) -> None:
-    np.lib.format.read_magic(file)
-    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+        np.lib.format.read_magic(file)
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+        offset = file.tell()
     if (shape, fortran_order, dtype) != (header.shape, False, STORED_TYPE):
         raise Unreadable(f"its .json describes float32 maps of shape {header.shape}, not {dtype} of shape {shape}")
+    return offset

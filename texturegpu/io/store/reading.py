@@ -10,22 +10,23 @@ import numpy as np
 from texturegpu.arrays import check_memory
 from texturegpu.errors import InputError
 from texturegpu.io.faults import Unreadable, reading
-from . import npy, tiff
+from . import nifti, npy, nrrd, tiff
 from .header import Header, is_header
 
 PREVIEW_SOFTWARE = "texturegpu preview"  # in the text chunk that opens a preview's PNG
 
 
-def read_values(path: Path, every: int = 1) -> tuple[np.ndarray, Header]:
-    """Every `every`-th row and column of stored maps, in no more memory than those take."""
+def read_values(path: Path, every: int = 1, z: int | None = None) -> tuple[np.ndarray, Header]:
+    """Every `every`-th row and column of stored maps, or of their slice `z`, in no more memory than those take."""
     path = _array_file(path)
     header = read_header(path)
     if not header.whole:
         raise InputError(f"{path}: it is cut short, and lacks some of its maps")
-    shape = (*header.shape[:-2], *(math.ceil(side / every) for side in header.shape[-2:]))
+    layers = range(math.prod(header.shape[:-2]))[z :: 1 if z is None else header.depth]
+    shape = (*header.shape[: -2 if z is None else -3], *(math.ceil(side / every) for side in header.shape[-2:]))
     with reading(str(path)):
         check_memory(4 * math.prod(shape), f"maps of shape {shape}", "read a part, with rasterio or a memory map")
-        return _format_of(path).read_values(path, header, every).reshape(shape), header
+        return _format_of(path).read_layers(path, header, layers, every).reshape(shape), header
 
 
 def read_header(path: str | os.PathLike[str]) -> Header:
@@ -59,6 +60,7 @@ def _format_of(path: Path) -> ModuleType:
         start = file.read(8)
     if start.startswith(tiff.SIGNATURES):
         return tiff
-    if start.startswith(npy.SIGNATURE):
-        return npy
-    raise Unreadable("it is neither a TIFF nor a .npy, so it holds no stored maps")
+    for module in npy, nifti, nrrd:
+        if start.startswith(module.SIGNATURE):
+            return module
+    raise Unreadable("it is neither a TIFF nor a .npy, .nii or .nrrd, so it holds no stored maps")

@@ -8,14 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from texturegpu.errors import WrongArgument
-from . import npy, tiff
+from texturegpu.io.georeference import Georeference
+from . import nifti, npy, nrrd, tiff
 from .atomic import OutputExists, atomic_files, check_disk_space
 from .header import Header
 
 _GIS_SIDECARS = ".ovr", ".aux.xml", ".msk", ".ovr.aux.xml", ".msk.ovr"  # they would show the former maps
 _BEST_COMPRESSION = 100  # what the check for disk space takes on trust
 
-WriteTile = Callable[[np.ndarray, int, int], None]  # (..., bands, rows, columns) maps, their first row and column
+SUFFIXES = {"tif": ".tif", "npy": ".npy", "nifti": ".nii", "nrrd": ".nrrd"}  # by the name of each format
+OME_SUFFIX = ".ome.tif"  # of volumes as TIFF
+_MEDICAL = {".nii": nifti, ".nrrd": nrrd}
+
+WriteTile = Callable[
+    ..., None
+]  # takes (..., bands, [slices,] rows, columns) maps, and their first cell along each axis
 
 
 @contextmanager
@@ -24,20 +31,24 @@ def tile_writer(
 ) -> Iterator[WriteTile]:
     """A function to call with each tile, from one thread at a time. The file appears when the block ends.
 
-    Tiles can come in any order, but a compressed file takes whole rows from the top down. Unless `overwrite`,
+    Tiles can come in any order, but a compressed file takes whole rows in C order. Unless `overwrite`,
     `OutputExists` is raised where the file exists at the moment when it would be replaced.
     """
     _check_storable(path, header, compress)
     check_disk(path, header.shape, compress)
     outdated = [path.with_name(path.name + each) for each in _GIS_SIDECARS]
     with atomic_files(*output_files(path), overwrite=overwrite, outdated=outdated) as files:
-        writer = npy.start(files[0], files[1], header) if _is_npy(path) else tiff.start(files[0], header, compress)
-        missing = math.prod(header.shape)
+        if module := _MEDICAL.get(path.suffix.lower()):
+            writer = module.start(files[0], header)
+        else:
+            writer = npy.start(files[0], files[1], header) if _is_npy(path) else tiff.start(files[0], header, compress)
+        missing, layers = math.prod(header.shape), np.arange(math.prod(header.shape[:-2])).reshape(header.shape[:-2])
 
-        def write(maps: np.ndarray, top: int, left: int) -> None:
+        def write(maps: np.ndarray, *corner: int) -> None:
             nonlocal missing
             if maps.size:
-                writer.write(maps.reshape(-1, *maps.shape[-2:]), top, left)
+                numbers = layers if len(corner) == 2 else layers[..., corner[0] : corner[0] + maps.shape[-3]]
+                writer.write(maps.reshape(-1, *maps.shape[-2:]), numbers.ravel().tolist(), *corner[-2:])
                 missing -= maps.size
 
         yield write
@@ -61,17 +72,24 @@ def _is_npy(path: Path) -> bool:
 
 
 def _check_storable(path: Path, header: Header, compress: str | None) -> None:
-    if path.suffix.lower() not in (".tif", ".tiff", ".npy"):
-        raise WrongArgument("path", str(path), "give a name that ends in .tif, .tiff or .npy")
-    if compress is not None and (compress not in tiff.COMPRESSIONS or _is_npy(path)):
+    suffix = path.suffix.lower()
+    if suffix not in (".tiff", *SUFFIXES.values()):
+        raise WrongArgument("path", str(path), "give a name that ends in .tif, .tiff, .npy, .nii or .nrrd")
+    if compress is not None and (compress not in tiff.COMPRESSIONS or not suffix.startswith(".tif")):
         raise WrongArgument("compress", compress, f"give {' or '.join(tiff.COMPRESSIONS)}, and only for a TIFF")
     if _is_npy(path):
         sidecar = npy.sidecar(path)
         if not path.stem.endswith(".texture") and sidecar.is_file() and not npy.is_own(sidecar):
             raise OutputExists(f"cannot write {path}: its metadata would replace {sidecar.name}, which is another file")
     elif 0 in header.shape:
-        cause = f"a TIFF cannot hold empty maps, and step={header.spec.step} leaves maps of shape {header.shape}"
+        cause = f"a {'TIFF' if 'tif' in suffix else suffix} cannot hold empty maps, and step={header.spec.step} leaves maps of shape {header.shape}"
         raise ValueError(f"cannot write {path}: {cause}")
+    elif suffix in _MEDICAL and (header.plane_count > 1 or isinstance(header.georeference, Georeference)):
+        raise ValueError(
+            f"cannot write {path}: a {suffix} holds no batch and no georeference; store them as tif or npy"
+        )
+    elif suffix == ".nii" and max(header.sizes) > nifti.MAX_SIDE:
+        raise ValueError(f"cannot write {path}: a .nii has at most {nifti.MAX_SIDE} bands or cells along an axis")
     elif len(header.names) > tiff.MAX_BANDS:
         cause = f"a TIFF holds at most {tiff.MAX_BANDS} bands, not {len(header.names)}; store them as npy"
         raise ValueError(f"cannot write {path}: {cause}")
