@@ -140,7 +140,7 @@ def _counted_cells(planes: Planes, spec: Spec) -> np.ndarray | None:
 
 
 def _sample_cells(planes: int, shape: Shape, samples: int | None, counted: np.ndarray | None) -> np.ndarray:
-    """The centre and the corners, some of `counted`, then seeded random cells, every fourth of which lies on an edge."""
+    """The centre and the corners, some of `counted`, then seeded random cells, every fourth of them on an edge."""
     size = np.array([planes, *shape])
     if samples is None or samples >= size.prod():
         return np.argwhere(np.ones(size, bool))

@@ -112,7 +112,7 @@ class Mask:
 
 
 def mask_from_luma(mask: Luma, shape: tuple[int, ...], georeference: Any) -> tuple[Any, list[Remark]]:
-    """What `read_luma` or `read_volume` gave, as the mask that the command would make of that file for such an image."""
+    """What `read_luma` or `read_volume` gave, as the mask that the command would make of that file for an image."""
     pixels, valid, reading = mask.pixels, mask.valid, mask._as_mask or MaskReading(lossy=False)
     own = mask.georeference
     is_volume = isinstance(own, Placement) and pixels.ndim == len(shape) == 3

@@ -35,7 +35,7 @@ class Source(ABC):
         self.frame_count: int | None = 1  # of whole frames; None where only reading the file can tell
         self._break: Unreadable | None = None  # what follows the whole frames, if not the file's proper end
         self.stack: Stack | None = None  # how its planes make volumes, where the file says so
-        self._pages: np.ndarray | None = None  # the planes of each frame, where frames are a stack's time points
+        self._time_points: np.ndarray | None = None  # the planes of each frame, where frames are a stack's time points
         self._finding = threading.Lock()  # the slices of a volume are looked up by whichever thread reads them
         self._open()
         self._take_time_points()
@@ -65,16 +65,16 @@ class Source(ABC):
             stack.placement.check()
         except ValueError as error:
             raise Unreadable(str(error)) from None
-        self._pages = stack.channel(options.band)
-        if len(self._pages) == 1 and options.frames not in (None, slice(1), slice(0, 1)):
+        self._time_points = stack.channel(options.band)
+        if len(self._time_points) == 1 and options.frames not in (None, slice(1), slice(0, 1)):
             said = Remark("it is one volume, and frames (--frames) selects among volumes, not slices", "warning")
             self.stack = replace(stack, remarks=(*stack.remarks, said))
-        self.frame_count = len(self._pages)
+        self.frame_count = len(self._time_points)
         self.options = replace(options, band=None) if stack.has_channel(options.band) else options
 
     def _time_point(self, index: int) -> Plane | Volume:
-        assert self.stack and self._pages is not None
-        pages = self._pages[index].tolist()
+        assert self.stack and self._time_points is not None
+        pages = self._time_points[index].tolist()
 
         def slice_at(z: int, as_mask: bool) -> Plane:
             with self._finding:
@@ -87,7 +87,7 @@ class Source(ABC):
         return Resampled(volume, self.options.spacing) if self.options.spacing else volume
 
     def _planes(self, wanted: range) -> Iterator[Plane | Volume]:
-        if self._pages is not None:
+        if self._time_points is not None:
             return map(self._time_point, wanted)
         frames = zip(wanted, self._frames(wanted), strict=False)
         return (Plane(self.name, index, self._as_gdal_sees(frame), self.options) for index, frame in frames)
@@ -99,11 +99,11 @@ class Source(ABC):
 
     @property
     def gives_volumes(self) -> bool:
-        return self._pages is not None and (self.has_depth or self.options.volumes)
+        return self._time_points is not None and (self.has_depth or self.options.volumes)
 
     def slices_of_frames(self, depth: int) -> list[int] | None:
         """The slice that each selected frame lies in, where those are the pages of a stack of this depth."""
-        if self._pages is not None or not self.stack or self.stack.pages.shape[2] != depth:
+        if self._time_points is not None or not self.stack or self.stack.pages.shape[2] != depth:
             return None
         slices = (np.argsort(self.stack.pages, axis=None) % depth).tolist()
         return [slices[index] for index in self._wanted()] if len(slices) == self.frame_count else None

@@ -59,7 +59,7 @@ class DicomSource(Source):
 
 
 def _decode(image: DicomImage) -> np.ndarray:
-    check_decodable(*image.shape[1:3], 2 * math.prod(image.shape) * image.dtype.itemsize)
+    check_decodable(image.shape[1], image.shape[2], 2 * math.prod(image.shape) * image.dtype.itemsize)
     try:
         with simple_itk("DICOM") as sitk:
             return sitk.GetArrayFromImage(read_information(image.path, "DICOM", "GDCMImageIO").Execute())

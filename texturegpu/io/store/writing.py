@@ -82,7 +82,7 @@ def _check_storable(path: Path, header: Header, compress: str | None) -> None:
         if not path.stem.endswith(".texture") and sidecar.is_file() and not npy.is_own(sidecar):
             raise OutputExists(f"cannot write {path}: its metadata would replace {sidecar.name}, which is another file")
     elif 0 in header.shape:
-        cause = f"a {'TIFF' if 'tif' in suffix else suffix} cannot hold empty maps, and step={header.spec.step} leaves maps of shape {header.shape}"
+        cause = f"only a .npy can hold empty maps, and step={header.spec.step} leaves maps of shape {header.shape}"
         raise ValueError(f"cannot write {path}: {cause}")
     elif suffix in _MEDICAL and (header.plane_count > 1 or isinstance(header.georeference, Georeference)):
         raise ValueError(

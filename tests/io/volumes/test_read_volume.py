@@ -1,0 +1,236 @@
+"""Volumes are read as the libraries that wrote them mean them."""
+
+import gzip
+import shutil
+import struct
+import sys
+import zlib
+
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK
+import tifffile
+from command_line import noise, y4m
+from volumes import (
+    LPS,
+    PATIENT,
+    SPACING,
+    TO_RAS,
+    VOXELS,
+    moved,
+    write_dicom,
+    write_metaimage,
+    write_nifti,
+    write_nrrd,
+    write_ome,
+)
+
+import texturegpu as tg
+
+pytestmark = pytest.mark.filterwarnings("error::texturegpu.TextureWarning")
+
+WRITERS = {
+    "a.nii": write_nifti,
+    "a.nii.gz": write_nifti,
+    "a.hdr": write_nifti,
+    "a.nrrd": write_nrrd,
+    "raw.nrrd": lambda path: write_nrrd(path, VOXELS.astype(">i2"), encoding="raw"),
+    "a.nhdr": write_nrrd,
+    "a.mha": write_metaimage,
+    "packed.mha": lambda path: write_metaimage(path, pack=zlib.compress),
+    "a.mhd": write_metaimage,
+    "series": lambda path: write_dicom(path) and path,
+}
+HYPERSTACK = noise(1, (2, 5, 3, 7, 8), 4000, np.uint16)  # TZCYX
+NAMES = ["DAPI", "GFP", "RFP"]
+
+
+def assert_is(volume, voxels, affine=LPS):
+    np.testing.assert_array_equal(volume.pixels, voxels)
+    np.testing.assert_allclose(volume.spacing, np.linalg.norm(affine[:3, 2::-1], axis=0), rtol=1e-5)
+    np.testing.assert_allclose(volume.georeference.affine, affine, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_gives_its_voxels_and_place(tmp_path, name):
+    volume = tg.read_volume(WRITERS[name](tmp_path / name))
+    assert_is(volume, VOXELS)
+    assert (volume.pixels.dtype, volume.valid) == (np.int16, None)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_without_the_extra_it_is_named(tmp_path, monkeypatch, name):
+    path = WRITERS[name](tmp_path / name)
+    monkeypatch.setitem(sys.modules, "SimpleITK", None)
+    with pytest.raises(tg.InputError, match=rf'{name}: .* needs the medical extra.*pip install "\.\[medical\]"'):
+        tg.read_volume(path)
+
+
+def test_nifti_scaling_nan_byte_order_and_units(tmp_path):
+    header = nibabel.Nifti1Header(endianness=">")
+    header.set_xyzt_units("micron")
+    nibabel.save(nibabel.Nifti1Image(VOXELS.T / 7, TO_RAS @ LPS, header, dtype="int16"), tmp_path / "a.nii")
+    volume = tg.read_volume(tmp_path / "a.nii")
+    assert_is(volume, nibabel.load(tmp_path / "a.nii").get_fdata().T.astype(np.float32))
+    assert volume.georeference.unit == "µm"
+    holes = tg.read_volume(write_nifti(tmp_path / "b.nii", np.where(VOXELS > 99, VOXELS, np.nan)))
+    np.testing.assert_array_equal(holes.valid, VOXELS > 99)
+
+
+def test_a_fourth_axis_is_frames_and_a_fifth_bands(tmp_path):
+    voxels = HYPERSTACK.transpose(2, 0, 1, 3, 4)
+    path = write_nifti(tmp_path / "a.nii.gz", voxels)
+    for frame, expected in zip(tg.read_frames(path, band=3), voxels[2], strict=True):
+        assert_is(frame, expected)
+    assert_is(tg.read_volume(path, 2, frame=1), voxels[1, 1])
+
+
+def test_gzip_in_several_members(tmp_path):
+    data = write_nifti(tmp_path / "a.nii").read_bytes()
+    (tmp_path / "b.nii.gz").write_bytes(gzip.compress(data[:700]) + gzip.compress(data[700:]))
+    assert_is(tg.read_volume(tmp_path / "b.nii.gz"), VOXELS)
+
+
+def test_read_luma_says_that_it_takes_one_slice(tmp_path):
+    with pytest.warns(tg.TextureWarning, match="first of its 6 slices; read_volume"):
+        np.testing.assert_array_equal(tg.read_luma(write_nrrd(tmp_path / "a.nrrd")).pixels, VOXELS[0])
+
+
+def test_dicom_applies_each_slice_s_slope_and_intercept(tmp_path):
+    files = write_dicom(tmp_path, RescaleSlope=lambda z: 1 + z / 2, RescaleIntercept=-1024)
+    expected = [pydicom.pixels.apply_rescale(each.pixel_array, each) for each in map(pydicom.dcmread, files)]
+    shutil.copy(files[2], tmp_path / "a copy")
+    assert_is(tg.read_volume(tmp_path), expected)
+    np.testing.assert_array_equal(tg.read_luma(files[3]).pixels, expected[3])
+    write_dicom(tmp_path, VOXELS[:3], number=2)
+    assert_is(tg.read_volume(files[3]), expected)
+    with pytest.raises(tg.InputError, match="2 DICOM series"):
+        tg.read_volume(tmp_path)
+
+
+def test_dicom_time_points_and_a_tilted_gantry(tmp_path):
+    write_dicom(tmp_path / "a", positions=[0, 1, 2] * 2, InstanceNumber=lambda z: z)
+    with pytest.warns(tg.TextureWarning, match="each position has 2 images"):
+        assert_is(tg.read_volume(tmp_path / "a", frame=1), VOXELS[3:])
+    sheared = LPS.copy()
+    sheared[:, 2] += LPS[:, 1] / 2
+    write_dicom(tmp_path / "b", affine=sheared)
+    with pytest.warns(tg.TextureWarning, match="tilted"):
+        assert_is(tg.read_volume(tmp_path / "b"), VOXELS, sheared)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"positions": [0, 1, 2, 4, 5, 6]}, "a slice is missing, or several: 3 mm lie between .* and 1.5 mm"),
+        ({"positions": [0, 1, 2, 3.4, 4.8, 6.2]}, "uneven spacing.* 2.1 mm lie between"),
+        ({"positions": [0, 1, 2, 2, 3, 4]}, "missing or repeated"),
+        ({"Rows": lambda z: 9 - (z == 5)}, "differ in size"),
+        ({"Rows": 30000, "Columns": 30000}, "header is wrong: 30000 x 30000"),
+        ({"Rows": 10}, "header is wrong: 11 x 10"),
+    ],
+)
+def test_an_inconsistent_series_is_refused(tmp_path, settings, cause):
+    write_dicom(tmp_path, **settings)
+    with pytest.raises(tg.InputError, match=cause) as raised:
+        tg.read_volume(tmp_path)
+    assert PATIENT not in str(raised.value)
+
+
+def test_a_damaged_last_slice_fails_its_series(tmp_path):
+    last = write_dicom(tmp_path)[-1]
+    last.write_bytes(last.read_bytes()[:-20])
+    with pytest.raises(tg.InputError, match=f"{last.name} is truncated"):
+        tg.read_volume(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "raw.nrrd", "a.mha", "packed.mha", "a.ome.tif"])
+@pytest.mark.parametrize("kept", [100, -200, -3])
+def test_a_file_cut_short_is_refused(tmp_path, name, kept):
+    path = WRITERS.get(name, write_ome)(tmp_path / name)
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(tg.InputError, match=rf"{name}: .*(truncated|damaged|not an image|does not fit)"):
+        tg.read_volume(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("a.nii", struct.pack("<4h", 3, 11, 9, 6), struct.pack("<4h", 3, *[30000] * 3), "30000 x 30000 x 30000"),
+        ("a.nrrd", b"sizes: 11 9 6", b"sizes: 90000 90000 9000", "header is wrong"),
+        ("a.nrrd", b"sizes: 11 9 6", b"sizes: 11 9 7", "ends after 1,188 of 1,386 bytes"),
+        ("a.nrrd", b"sizes: 11 9 6", b"sizes: 11 9 5", "header is wrong"),
+        ("a.nrrd", b"sizes: 11 9 6", b"sizes: 11 9", "NRRD header is damaged"),
+        ("a.mhd", b"11 9 6", b"11 9 60", "data file a.raw holds 1,188"),
+        ("a.mhd", b"a.raw", b"b.raw", "b.raw is missing"),
+        ("a.ome.tif", b'SizeZ="6"', b'SizeZ="8"', "lacks 2 of the 8 planes"),
+        ("a.ome.tif", b'SizeZ="1.5"', b'SizeZ="nan"', "make no grid"),
+    ],
+)
+def test_a_wrong_header_is_refused(tmp_path, name, old, new, cause):
+    path = WRITERS.get(name, write_ome)(tmp_path / name)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(tg.InputError, match=rf"{name}: .*{cause}"):
+        tg.read_volume(path)
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.nrrd", "packed.mha"])
+def test_damaged_compressed_samples_are_refused(tmp_path, name):
+    data = bytearray(WRITERS[name](tmp_path / name).read_bytes())
+    data[-50] ^= 1
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(tg.InputError, match="damaged"):
+        tg.read_volume(tmp_path / name)
+
+
+@pytest.mark.parametrize("order", ["TZC", "TCZ", "ZTC", "ZCT", "CTZ", "CZT", "ImageJ"])
+def test_hyperstacks_in_any_order(tmp_path, order):
+    path = tmp_path / "a.tif"
+    if order == "ImageJ":
+        metadata = {"axes": "TZCYX", "spacing": 1.5, "unit": "um", "Labels": NAMES * 10}
+        tifffile.imwrite(path, HYPERSTACK, imagej=True, resolution=(1 / 0.9, 1 / 0.8), metadata=metadata)
+    else:
+        stored = HYPERSTACK.transpose(*map("TZC".index, order), 3, 4)
+        write_ome(path, stored, order + "YX", Channel={"Name": NAMES}, PhysicalSizeZ=1500, PhysicalSizeZUnit="nm")
+    for band in 2, "GFP":
+        np.testing.assert_array_equal([each.pixels for each in tg.read_frames(path, band)], HYPERSTACK[:, :, 1])
+    volume = tg.read_volume(path, "RFP", frame=1)
+    np.testing.assert_array_equal(volume.pixels, HYPERSTACK[1, :, 2])
+    assert (volume.spacing, volume.georeference.unit) == (pytest.approx(SPACING), "µm")
+    with pytest.raises(tg.InputError, match=r"3 bands.*by name: DAPI, GFP, RFP"):
+        tg.read_volume(path)
+    with pytest.warns(tg.TextureWarning, match="3 channels mixed among them"):
+        assert len(list(tg.read_frames(path))) == 30
+
+
+def test_plain_stacks_are_volumes(tmp_path):
+    voxels = noise(2, (5, 6, 7))
+    np.save(tmp_path / "a.npy", np.asfortranarray([voxels, voxels + 1]))
+    (tmp_path / "a.y4m").write_bytes(y4m(voxels))
+    for each in voxels:
+        tifffile.imwrite(tmp_path / "a.tif", each, append=True)
+    for name in "a.npy", "a.y4m", "a.tif":
+        assert_is(tg.read_volume(tmp_path / name), voxels, np.eye(4))
+    tifffile.imwrite(tmp_path / "a.tif", voxels[0, :5], append=True)
+    with pytest.raises(tg.InputError, match="slice 0 is 7 x 6 of uint8, and slice 5 is 7 x 5"):
+        tg.read_volume(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(("spacing", "shape"), [(2, (5, 4, 5)), ((0.7, 0.8, 0.5), (13, 9, 20))])
+def test_spacing_resamples_about_the_centre(tmp_path, spacing, shape):
+    path, steps = write_nrrd(tmp_path / "a.nrrd"), np.divide(spacing, SPACING)
+    volume = tg.read_volume(path, spacing=spacing)
+    affine = moved((np.subtract(VOXELS.shape, 1) - np.subtract(shape, 1) * steps) / 2, steps)
+    image, sizes = SimpleITK.ReadImage(path, SimpleITK.sitkFloat64), np.broadcast_to(spacing, 3).tolist()[::-1]
+    grid = affine[:3, 3].tolist(), sizes, image.GetDirection()
+    expected = SimpleITK.Resample(image, shape[::-1], SimpleITK.Transform(), SimpleITK.sitkLinear, *grid)
+    np.testing.assert_allclose(volume.pixels, SimpleITK.GetArrayFromImage(expected), rtol=1e-6)
+    np.testing.assert_allclose(volume.georeference.affine, affine, atol=1e-9)
+
+
+@pytest.mark.parametrize("spacing", [0, -1, np.nan, (1, 2), "2", True, 1e-9])
+def test_a_wrong_spacing_is_refused(tmp_path, spacing):
+    with pytest.raises(ValueError, match="spacing="):
+        tg.read_volume(write_ome(tmp_path / "a.tif"), spacing=spacing)
