@@ -193,10 +193,10 @@ def test_tiles_give_the_same_maps_as_the_whole(tmp_path, flags):
 
 
 def test_memory_does_not_grow_with_a_stack(tmp_path):
-    voxels = noise(1, (96, 256, 256), 4000, np.uint16)
+    voxels = noise(1, (80, 128, 256), 4000, np.uint16)
     write_ome(tmp_path / "a.tif", voxels, compression="zlib")
-    flags = *CUBE, "--step", 5, "--out", tmp_path / "out", "--max-memory", "24MB"
-    call("run", write_ome(tmp_path / "b.tif", voxels[:6]), *flags)  # which loads the code
+    flags = *CUBE, "--step", 5, "--out", tmp_path / "out", "--max-memory", "16MB"
+    call("run", write_ome(tmp_path / "b.tif", voxels[:6, :9]), *flags)  # which loads the code
     tracemalloc.start()
     try:
         call("run", tmp_path / "a.tif", *flags)

@@ -9,7 +9,7 @@ from .file import InputFile
 
 _IN_MEMORY = 2**25  # bytes; more go to a temporary file, so that memory does not grow with a volume
 _BYTES_AT_A_TIME = 2**20
-_PADDING = 2**12  # that a writer may add after the samples
+_PADDING = 16  # bytes that a writer may add after the samples
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 

@@ -36,6 +36,8 @@ class Plane:
         *self._backwards, self._swapped = _ORIENTATIONS.get(frame.orientation, _ORIENTATIONS[UPRIGHT])
         self.index, self.georeference, self.lossy = index, frame.georeference, frame.channels.lossy
         self.dtype, self.full_scale, self.black = conversion.dtype, conversion.full_scale, frame.channels.black
+        if self._as_mask:  # whose labels can be wider than its luma
+            self.dtype = conversion(np.zeros((1, 1, len(conversion.used)), frame.raster.dtype), as_mask=True)[0].dtype
         self.shape = frame.raster.shape[::-1] if self._swapped else frame.raster.shape
         unused = f"of its {frame.channels.count} bands, only the colours are used; band (--band) takes any one alone"
         remarks = (*frame.remarks, Remark(unused)) if conversion.unused else frame.remarks

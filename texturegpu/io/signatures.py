@@ -69,7 +69,7 @@ _FORMATS = (
     Format("JPEG XL", None, rb"\0\0\0\x0cJXL ", "jxl"),
     Format("JPEG XL", None, rb"\xff\x0a", "jxl", needs_extension=True),
     Format("OpenEXR", None, rb"v/1\x01", "exr"),
-    Format("NIfTI", "medical.NiftiSource", rb"(\x5c\1\0\0|\0\0\1\x5c).{340}n\+1\0", "nii nii.gz"),
+    Format("NIfTI", "medical.NiftiSource", rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}n\+1\0", "nii nii.gz"),
     Format("NIfTI", "medical.NiftiSource", rb"\x1f\x8b", "nii.gz", needs_extension=True),
     Format("NIfTI-2", None, rb"....n[+i]2\0\r\n", "nii"),
     NIFTI_PAIR,

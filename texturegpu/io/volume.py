@@ -27,7 +27,7 @@ class Volume:
         self.name, self.conversion, self.lossy, self.black = first.name, first.conversion, first.lossy, first.black
         self.shape: tuple[int, ...] = (depth, *first.shape)
         self.block_shape, self.full_scale = (1, *first.block_shape), first.full_scale
-        self.dtype = first.read_patch(slice(1), slice(1))[0].dtype if as_mask else first.dtype
+        self.dtype = first.dtype
         self.georeference: Placement = stack.placement
         lost = Remark("read as a volume, it has no georeference", "warning")
         remarks = (*stack.remarks, lost) if first.georeference else stack.remarks

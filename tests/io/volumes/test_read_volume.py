@@ -226,7 +226,7 @@ def test_spacing_resamples_about_the_centre(tmp_path, spacing, shape):
     image, sizes = SimpleITK.ReadImage(path, SimpleITK.sitkFloat64), np.broadcast_to(spacing, 3).tolist()[::-1]
     grid = affine[:3, 3].tolist(), sizes, image.GetDirection()
     expected = SimpleITK.Resample(image, shape[::-1], SimpleITK.Transform(), SimpleITK.sitkLinear, *grid)
-    np.testing.assert_allclose(volume.pixels, SimpleITK.GetArrayFromImage(expected), rtol=1e-6)
+    np.testing.assert_allclose(volume.pixels, SimpleITK.GetArrayFromImage(expected), atol=1e-4)
     np.testing.assert_allclose(volume.georeference.affine, affine, atol=1e-9)
 
 

@@ -30,7 +30,7 @@ def counted(image, mask, spacing=None):
     return ~np.isnan(stored[0])
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_a_cropped_flipped_and_permuted_mask_lands_right(tmp_path, order):
     affine = moved((4, 2, 8), (-1, 1, -1))[:, [*(2 - axis for axis in order[::-1]), 3]]
     mask = write_nrrd(tmp_path / "m.seg.nrrd", LESION[BOX][::-1, :, ::-1].transpose(order), affine)

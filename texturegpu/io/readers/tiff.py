@@ -20,7 +20,7 @@ from texturegpu.io.source import Source
 from .hyperstack import stack_of
 from .tiff_segments import JPEG_KINDS, TiffRaster
 
-_PHOTOMETRIC, _ORIENTATION, _INK_SET = 262, 274, 332
+_PHOTOMETRIC, _DESCRIPTION, _ORIENTATION, _INK_SET = 262, 270, 274, 332
 _GDAL_TAGS = _METADATA, _NODATA = 42112, 42113
 # tifffile skips a tag that it cannot read. Without one of these, the pixels or their place would be wrong.
 _VITAL_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339}
@@ -131,6 +131,7 @@ class TiffSource(Source):
     def _pages(self) -> Iterator[tuple[int, TiffPage]]:
         """Each page. The chain is followed here too, since tifffile only logs a break in it and misses long loops."""
         form, seen = self._tiff.tiff, set[int]()
+        vital = _VITAL_TAGS | {_DESCRIPTION} if self.options.volumes or self.options.band else _VITAL_TAGS  # its axes
         link = form.offsetsize  # the header's link to the first page lies as far in as it is long
         while offset := self._unpack(form.offsetformat, link):
             if offset in seen:
@@ -142,7 +143,7 @@ class TiffSource(Source):
             page = self._page(len(seen))
             entries = self.file.read(offset + form.tagnosize, count * form.tagsize)
             codes = np.frombuffer(entries, f"{form.byteorder}u2")[:: form.tagsize // 2].tolist()
-            if lost := [code for code in codes if code in _VITAL_TAGS and code not in page.tags]:
+            if lost := [code for code in codes if code in vital and code not in page.tags]:
                 raise Unreadable(f"it is truncated or damaged: the TIFF tag {lost[0]} cannot be read")
             yield len(seen), page
             seen.add(offset)

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -140,7 +141,7 @@ def read_header(path: Path) -> Header:
             raise Unreadable("it is a TIFF, but holds no maps that texturegpu stored")
         header = Header.from_json(text)
         count = _layout(header)[0]
-        pages = [page for page, _ in zip(tiff.pages, range(count), strict=False)]  # a GIS can have added overviews
+        pages: list[Any] = list(islice(tiff.pages, count))  # a GIS can have added overviews after them
         for page in pages:
             if page.dtype != np.float32 or _layer_shape(page) != _layout(header)[1:]:
                 found = f"{page.dtype} of shape {page.shape}"
