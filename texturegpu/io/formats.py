@@ -94,9 +94,9 @@ def data_file_of(path: Path) -> Path | None:
     """The file of samples that belongs to a detached header, and so is no input of its own."""
     with suppress(OSError, Unreadable):
         found = identify(path) if extension_of(path) in ("hdr", "mhd", "nhdr") and path.is_file() else None
-        if found in (NRRD, METAIMAGE):
-            return data_file(path, text_fields(path)[0])
-        return nifti_data_file(path) if found is NIFTI_PAIR else None
+        data = data_file(path, text_fields(path)[0]) if found in (NRRD, METAIMAGE) else None
+        data = nifti_data_file(path) if found is NIFTI_PAIR else data
+        return data if data and data.is_file() else None
     return None
 
 

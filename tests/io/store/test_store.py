@@ -119,7 +119,7 @@ def test_plain_writing_copies_no_band(tmp_path, name):
 def test_bigtiff_is_used_only_past_four_gigabytes(tmp_path, rows, bigtiff):
     header = Header(SPEC, (QUANTIZER,), ("a", "b"), (2, rows, 32_768))
     with (tmp_path / "sparse.tif").open("w+b") as file:
-        store_tiff.start(file, header, None).write(np.float32([[[1]], [[2]]]), rows - 1, 32_767)
+        store_tiff.start(file, header, None).write(np.float32([[[1]], [[2]]]), [0, 1], rows - 1, 32_767)
     with tifffile.TiffFile(tmp_path / "sparse.tif") as tiff:
         assert tiff.is_bigtiff == bigtiff
     assert tifffile.memmap(tmp_path / "sparse.tif")[:, -1, -1].tolist() == [1, 2]

@@ -139,6 +139,18 @@ def test_an_inconsistent_series_is_refused(tmp_path, settings, cause):
     assert PATIENT not in str(raised.value)
 
 
+@pytest.mark.parametrize("name", ["CT_small", "MR_small_jp2klossless", "MR_small_RLE", "MR_small_implicit"])
+def test_pydicom_s_own_images(name):
+    image = pydicom.dcmread(path := pydicom.data.get_testdata_file(f"{name}.dcm", download=False))
+    np.testing.assert_array_equal(tg.read_luma(path).pixels, pydicom.pixels.apply_rescale(image.pixel_array, image))
+
+
+@pytest.mark.parametrize("name", ["SC_rgb_rle_16bit", "rtdose_expb"])
+def test_what_gdcm_would_garble_is_refused(name):
+    with pytest.raises(tg.InputError, match="is not read"):
+        tg.read_luma(pydicom.data.get_testdata_file(f"{name}.dcm", download=False))
+
+
 def test_a_damaged_last_slice_fails_its_series(tmp_path):
     last = write_dicom(tmp_path)[-1]
     last.write_bytes(last.read_bytes()[:-20])
@@ -164,6 +176,7 @@ def test_a_file_cut_short_is_refused(tmp_path, name, kept):
         ("a.nrrd", b"sizes: 11 9 6", b"sizes: 11 9 5", "header is wrong"),
         ("a.nrrd", b"sizes: 11 9 6", b"sizes: 11 9", "NRRD header is damaged"),
         ("a.mhd", b"11 9 6", b"11 9 60", "data file a.raw holds 1,188"),
+        ("a.mhd", b"NDims = 3", b"NDims = 65536", "NDims is not"),
         ("a.mhd", b"a.raw", b"b.raw", "b.raw is missing"),
         ("a.ome.tif", b'SizeZ="6"', b'SizeZ="8"', "lacks 2 of the 8 planes"),
         ("a.ome.tif", b'SizeZ="1.5"', b'SizeZ="nan"', "make no grid"),

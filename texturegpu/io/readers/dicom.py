@@ -21,6 +21,7 @@ from texturegpu.io.stack import Stack, in_order
 
 _SCANS = ("CT", "MR", "PT", "NM", "RTDOSE", "OPT")  # modalities whose frames in one file are slices, and not a film
 _COMPRESSED = rb"1\.2\.840\.10008\.1\.2\.(4|5|1\.9)"
+_RLE, _BIG_ENDIAN = rb"1\.2\.840\.10008\.1\.2\.5", rb"1\.2\.840\.10008\.1\.2\.2"
 _PIXEL_DATA = rb"\xe0\x7f[\x08-\x10]\0|\x7f\xe0\0\x10"
 _SAME_PLACE = 1e-3  # mm
 _EVEN = 0.1  # of the spacing: scanners round positions
@@ -37,7 +38,7 @@ class DicomSource(Source):
         if first.modality == "SEG":
             raise Unreadable("it is a DICOM segmentation, which is not read; convert it to NRRD or NIfTI")
         for image in images:
-            _check_whole(image)
+            _check_readable(image)
             if image.shape != first.shape or not np.allclose(image.placement.spacing[1:], first.placement.spacing[1:]):
                 raise Unreadable(f"its slices {first.path.name} and {image.path.name} differ in size or pixel spacing")
         self._dtype = np.result_type(*{image.dtype for image in images})
@@ -67,13 +68,16 @@ def _decode(image: DicomImage) -> np.ndarray:
         raise Unreadable(f"the pixels of {image.path.name} are damaged, or compressed in an unknown way") from None
 
 
-def _check_whole(image: DicomImage) -> None:
-    """GDCM makes up the pixels that a header claims and the file lacks."""
-    frames, rows, columns, _ = image.shape
+def _check_readable(image: DicomImage) -> None:
+    """GDCM makes up the pixels that a header claims and the file lacks, and garbles two rare kinds."""
+    frames, rows, columns, samples = image.shape
     check_shape(rows, columns)
     needed = frames * rows * columns * image.stored_bits // 8
     with closing(InputFile(str(image.path))) as file:
-        if not (re.search(_COMPRESSED, file.read(0, 512)) or re.search(_PIXEL_DATA, file.read(0, file.size - needed))):
+        head = file.read(0, 512)
+        if image.stored_bits > 8 * max(samples, 2) and re.search(_RLE if samples > 1 else _BIG_ENDIAN, head):
+            raise Unreadable(f"{image.path.name} is deep colour under RLE, or big-endian of 32 bits, which is not read")
+        if not (re.search(_COMPRESSED, head) or re.search(_PIXEL_DATA, file.read(0, file.size - needed))):
             claim = f"{columns} x {rows} x {frames} pixels take {needed:,} bytes, and it holds fewer"
             raise Unreadable(f"the DICOM file {image.path.name} is truncated, or its header is wrong: {claim}")
 

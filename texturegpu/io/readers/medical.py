@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from texturegpu.errors import Remark
-from texturegpu.io.channels import Channels
+from texturegpu.io.channels import Channels, listed
 from texturegpu.io.faults import Unreadable
 from texturegpu.io.file import InputFile
 from texturegpu.io.headers import NIFTI_HEADER, NIFTI_UNITS, data_file, nifti_data_file, text_fields
@@ -85,7 +85,7 @@ class _MedicalSource(Source):
         holder = "it"
         if samples.path:
             if not samples.path.is_file():
-                raise Unreadable(f"its data file {samples.path} is missing; a list of several is not read")
+                raise Unreadable(f"its data file {listed([str(samples.path)])} is missing; a list of several is not read")
             self.file.close()
             self.file, self.files = InputFile(str(samples.path)), [self.path, samples.path]
             holder = f"its data file {samples.path.name}"
@@ -183,6 +183,11 @@ class NrrdSource(_MedicalSource):
 
 class MetaImageSource(_MedicalSource):
     _KIND, _IMAGE_IO = "MetaImage", "MetaImageIO"
+
+    def _open(self) -> None:
+        if text_fields(self.path)[0].get("ndims") not in ("2", "3", "4"):  # SimpleITK crashes on some others
+            raise Unreadable("its MetaImage header is damaged, or its NDims is not 2, 3 or 4")
+        super()._open()
 
     def _describe(self, information: Any) -> _Samples:
         fields, length = text_fields(self.path)
