@@ -11,7 +11,7 @@ import numpy as np
 from texturegpu.backends.cuda import card
 from texturegpu.backends.cuda.driver import current_card, on_card
 from texturegpu.plan import Plan
-from .mosaic import deepened, mosaic
+from .mosaic import cube, deepened, mosaic
 from .timing import Timing, by_clock, by_events
 from .verify import Report, expect
 
@@ -42,7 +42,7 @@ class Measurement:
 
 
 def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> Measurement:
-    image = mosaic(side)
+    image = mosaic(side) if plan.spec.axes == 2 else cube(round(side ** (2 / 3)))  # of as many voxels
     if plan.spec.levels > 256:
         image = deepened(image)
     expected = expect(plan.spec, image, samples=_CHECKED_CELLS)

@@ -28,6 +28,7 @@ _NIFTI_FIELDS = {
 }
 NIFTI_HEADER = np.dtype(_NIFTI_FIELDS)  # type: ignore[call-overload]
 NIFTI_UNITS = {1: "m", 2: "mm", 3: "µm"}
+TO_RAS = np.diag([-1.0, -1, 1, 1])  # NIfTI's x grows to the right, and its y to the front
 _MOST_TEXT = 2**26  # bytes; stored maps can have long headers, and so can segmentations
 
 

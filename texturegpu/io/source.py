@@ -54,7 +54,7 @@ class Source(ABC):
     def _take_time_points(self) -> None:
         """Make the frames those of one channel of the stack, if the file or the options call for that."""
         options, stack = self.options, self.stack
-        if not (options.volumes or (stack and (stack.format != "tif" or stack.has_channel(options.band)))):
+        if not (options.volumes or (stack and (stack.format != "tif" or options.band is not None))):
             return
         if self._break:
             raise self._break

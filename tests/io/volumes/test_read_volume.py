@@ -79,6 +79,14 @@ def test_nifti_scaling_nan_byte_order_and_units(tmp_path):
     np.testing.assert_array_equal(holes.valid, VOXELS > 99)
 
 
+def test_two_places_in_one_nifti_are_warned_of(tmp_path):
+    image = nibabel.Nifti1Image(VOXELS.T, TO_RAS @ moved((9, 0, 0)))
+    image.set_qform(TO_RAS @ LPS, "scanner", update_affine=False)
+    nibabel.save(image, tmp_path / "a.nii")
+    with pytest.warns(tg.TextureWarning, match="sform disagrees"):
+        assert_is(tg.read_volume(tmp_path / "a.nii"), VOXELS)
+
+
 def test_a_fourth_axis_is_frames_and_a_fifth_bands(tmp_path):
     voxels = HYPERSTACK.transpose(2, 0, 1, 3, 4)
     path = write_nifti(tmp_path / "a.nii.gz", voxels)
@@ -216,6 +224,14 @@ def test_hyperstacks_in_any_order(tmp_path, order):
         tg.read_volume(path)
     with pytest.warns(tg.TextureWarning, match="3 channels mixed among them"):
         assert len(list(tg.read_frames(path))) == 30
+
+
+def test_with_a_band_a_stack_of_one_channel_is_one_frame(tmp_path):
+    path = write_ome(tmp_path / "a.tif")
+    assert [[each.pixels.shape for each in tg.read_frames(path, band)] for band in (1, None)] == [
+        [(6, 9, 11)],
+        [(9, 11)] * 6,
+    ]
 
 
 def test_plain_stacks_are_volumes(tmp_path):

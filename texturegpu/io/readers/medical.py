@@ -7,7 +7,7 @@ import gzip
 import math
 import re
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,7 +17,7 @@ from texturegpu.errors import Remark
 from texturegpu.io.channels import Channels, listed
 from texturegpu.io.faults import Unreadable
 from texturegpu.io.file import InputFile
-from texturegpu.io.headers import NIFTI_HEADER, NIFTI_UNITS, data_file, nifti_data_file, text_fields
+from texturegpu.io.headers import NIFTI_HEADER, NIFTI_UNITS, TO_RAS, data_file, nifti_data_file, text_fields
 from texturegpu.io.inflated import InflatedFile
 from texturegpu.io.itk import placement_of, read_information, sample_type
 from texturegpu.io.limits import MAX_DEFLATE_RATIO, MAX_SLICES
@@ -46,7 +46,8 @@ class _Samples:
     is_compressed: bool = False
     channel_axis: int | None = None
     is_colour: bool = False
-    segments: Segments | None = field(default=None, kw_only=True)
+    segments: Segments | None = None
+    remarks: tuple[Remark, ...] = ()
 
 
 class _MedicalSource(Source):
@@ -72,7 +73,7 @@ class _MedicalSource(Source):
         self._channels = Channels.usual(count) if samples.is_colour else Channels(count=count)
         self._shape, self._strides = (sizes[1], sizes[0]), (strides[1], strides[0], channel_stride)
         self._slices = list(zip(sizes[2:], strides[2:], strict=True))
-        remarks = self._open_samples(samples, math.prod(samples.sizes) * samples.dtype.itemsize)
+        remarks = samples.remarks + self._open_samples(samples, math.prod(samples.sizes) * samples.dtype.itemsize)
         if (slices := math.prod(sizes[2:])) > MAX_SLICES:
             raise Unreadable(f"its header claims {slices:,} slices, and the limit is {MAX_SLICES:,}")
         pages = in_order(math.prod(sizes[3:]), math.prod(sizes[2:3]))
@@ -85,7 +86,9 @@ class _MedicalSource(Source):
         holder = "it"
         if samples.path:
             if not samples.path.is_file():
-                raise Unreadable(f"its data file {listed([str(samples.path)])} is missing; a list of several is not read")
+                raise Unreadable(
+                    f"its data file {listed([str(samples.path)])} is missing; a list of several is not read"
+                )
             self.file.close()
             self.file, self.files = InputFile(str(samples.path)), [self.path, samples.path]
             holder = f"its data file {samples.path.name}"
@@ -134,6 +137,9 @@ class NiftiSource(_MedicalSource):
         placement = placement_of(information, unit, is_anchored, 1 / MILLIMETRES[unit or "mm"])  # ITK's are in mm
         samples = _Samples(sizes, np.dtype(order + _NIFTI_TYPES.get(code, "u1")), placement, None, 0, 0, is_compressed)
         samples.skip, samples.channel_axis = int(header["vox_offset"]), 4 if len(sizes) > 4 else None
+        if header["sform_code"] and not np.allclose(header["srow"], (TO_RAS @ placement.affine)[:3], 1e-3, 1e-2):
+            said = "its sform disagrees with its qform or spacing; it is placed as in ITK, and not as in nibabel"
+            samples.remarks = (Remark(said, "warning"),)
         if header["magic"] == b"ni1":
             samples.path = nifti_data_file(self.path)
         else:

@@ -80,7 +80,7 @@ class TiffSource(Source):
         asks_for_channel = self.options.band is not None and self._page(0).samplesperpixel == 1
         if self.options.volumes or (self._colours_are_for_display and asks_for_channel):
             self._find_stack()
-        elif self._colours_are_for_display and len(self._places) > 1:
+        elif self._colours_are_for_display and len(self._places) > 1 and self.options.band is None:
             with suppress(Exception):  # its pages are frames, whatever is wrong with its metadata
                 self._find_stack()
 

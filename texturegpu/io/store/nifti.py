@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from texturegpu.io.faults import Unreadable
-from texturegpu.io.headers import NIFTI_HEADER, NIFTI_UNITS
+from texturegpu.io.headers import NIFTI_HEADER, NIFTI_UNITS, TO_RAS
 from texturegpu.io.placement import MILLIMETRES
 from . import raw
 from .geotags import placement_of_cells
@@ -32,7 +32,7 @@ def start(file: BinaryIO, header: Header) -> raw.RawWriter:
     cells = placement_of_cells(header)
     unit = cells.unit if cells.unit in (*NIFTI_UNITS.values(), None) else "µm"
     scale = MILLIMETRES[cells.unit] / MILLIMETRES[unit] if cells.unit and unit else 1
-    affine = np.diag([-scale, -scale, scale]) @ cells.affine[:3]  # x to the right, and y to the front
+    affine = scale * (TO_RAS @ cells.affine)[:3]
     sizes, handedness = np.linalg.norm(affine[:, :3], axis=0), np.sign(np.linalg.det(affine[:, :3]))
     turn = Rotation.from_matrix(affine[:, :3] / sizes * (1, 1, handedness))
     fields = np.zeros((), NIFTI_HEADER)
