@@ -28,6 +28,7 @@ from volumes import (
 
 import texturegpu as tg
 from texturegpu.batch import store_maps
+from texturegpu.engine import Engine
 
 CUBE = "--window", "5x5x5"
 
@@ -190,6 +191,22 @@ def test_tiles_give_the_same_maps_as_the_whole(tmp_path, flags):
     (whole,), (tiled,) = ((tmp_path / name).iterdir() for name in ("whole", "tiled"))
     np.testing.assert_array_equal(tg.read_maps(tiled).array, tg.read_maps(whole).array)
     assert "1 skipped" in call("run", *common, "--out", tmp_path / "tiled")
+
+
+@pytest.mark.parametrize("name", ["nifti", "nrrd", "tif"])
+def test_a_fault_after_some_tiles_leaves_no_file(tmp_path, monkeypatch, name):
+    tiles, compute = [], Engine.tile
+
+    def fail_later(*given):
+        tiles.append(given)
+        if len(tiles) > 2:
+            raise MemoryError
+        return compute(*given)
+
+    monkeypatch.setattr(Engine, "tile", fail_later)
+    image = write_ome(tmp_path / "a.tif", noise(1, (14, 30, 40)))
+    call("run", image, *CUBE, "--format", name, "--max-memory", "1MB", "--out", tmp_path / "out", status=1)
+    assert (len(tiles), files_in(tmp_path / "out")) == (3, [])
 
 
 def test_memory_does_not_grow_with_a_stack(tmp_path):

@@ -37,7 +37,8 @@ def bench(
     if as_json:
         typer.echo(json.dumps({"spec": plan.spec.to_dict(), **found.as_dict()}, indent=2))
     else:
-        typer.echo(f"{found.backend} on {found.hardware}: {side} × {side} pixels, {plan.spec}")
+        image = f"{side} × {side} pixels" if plan.spec.axes == 2 else f"a cube of {found.pixels:,} voxels"
+        typer.echo(f"{found.backend} on {found.hardware}: {image}, {plan.spec}")
         for label, text in _as_lines(found):
             typer.echo(f"{label:21}{text}")
     if not found.report.passed:
