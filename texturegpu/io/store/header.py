@@ -16,7 +16,7 @@ from texturegpu.spec import Spec
 
 FORMAT_NAME = "texturegpu-maps"
 FORMAT_VERSION = 3
-_VERSION_OF_PLANES = 2  # which has all that they need, so that earlier releases go on reading them
+_VERSION_OF_PLANES = 2  # which has all that they need, so that its readers go on opening them
 _PLACEMENT = "spacing", "origin", "direction", "unit", "is_anchored"
 
 
