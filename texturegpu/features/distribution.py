@@ -64,9 +64,9 @@ class Distribution:
             self._regions.firsts
         )
 
-    def percentile(self, percent: float) -> Any:
-        """As `numpy.percentile`, to the bit, since values are then compared with it."""
-        position = percent / 100 * (self.n - 1)
+    def percentiles(self, *percents: float) -> Any:
+        """A row for each. As `numpy.percentile` to the bit, since values are then compared with them."""
+        position = self.xp.asarray(np.array(percents)[:, None] / 100) * (self.n - 1)
         below, above = (
             self.values[self.xp.searchsorted(self._below, self._regions.firsts + rank.astype(np.int64), "right") - 1]
             for rank in (np.floor(position), np.ceil(position))
@@ -74,11 +74,8 @@ class Distribution:
         part = position - np.floor(position)
         return np.where(part < 0.5, below + (above - below) * part, above - (above - below) * (1 - part))
 
-    p10 = cached_property(lambda self: self.percentile(10))
-    p25 = cached_property(lambda self: self.percentile(25))
-    median = cached_property(lambda self: self.percentile(50))
-    p75 = cached_property(lambda self: self.percentile(75))
-    p90 = cached_property(lambda self: self.percentile(90))
+    _usual = cached_property(lambda self: self.percentiles(10, 25, 50, 75, 90))
+    p10, p25, median, p75, p90 = (property(lambda self, row=row: self._usual[row]) for row in range(5))  # type: ignore[misc]
 
     def lowest_of_best(self, scores: Any, values: Any) -> Any:
         """Of the entries with a region's greatest score, the lowest value."""
@@ -94,20 +91,22 @@ class Histogram(Distribution):
         self._top = self.each(level_counts) - 1 + self.first_level
 
     @cached_property
-    def gradients(self) -> list[tuple[Any, Any]]:
-        """(levels, the gradients there). Any other level's is 0, as is that of a lower one among these."""
-        places = self.entries.owners * 2**18 + self.values.astype(np.int64)
+    def steepest(self) -> dict[str, tuple[Any, Any]]:
+        """The "max" and "min" gradient of the counts, and the lowest level that has each."""
+        xp, places = self.xp, self.entries.owners * 2**18 + self.values
 
-        def count_at(level: Any) -> Any:
-            wanted = places + (level - self.values).astype(np.int64)
-            found = np.minimum(self.xp.searchsorted(places, wanted), len(places) - 1)
+        def count_at(levels: Any) -> Any:
+            wanted = places + (levels - self.values)
+            found = np.minimum(xp.searchsorted(places, wanted), len(places) - 1)
             return self.counts[found] * (places[found] == wanted)
 
-        def beside(level: Any, shift: int) -> Any:
-            return np.minimum(np.maximum(level + shift, self.first_level), self._top)
-
-        result = []
-        for level in (beside(self.values, shift) for shift in (-(2**17), -1, 0, 1, 2)):
-            lower, upper = beside(level, -1), beside(level, 1)
-            result.append((level, ratio(count_at(upper) - count_at(lower), upper - lower, 0)))
-        return result
+        # Any other level's gradient is 0, as is that of a lower one among these.
+        levels = self.values + xp.asarray([[-(2**17)], [-1], [0], [1], [2]])
+        levels = np.minimum(np.maximum(levels, self.first_level), self._top)
+        lower, upper = np.maximum(levels - 1, self.first_level), np.minimum(levels + 1, self._top)
+        gradients, found = ratio(count_at(upper) - count_at(lower), upper - lower, 0), {}
+        for name, sign in ("max", 1), ("min", -1):
+            best = (sign * gradients).max(axis=0)
+            lowest = np.where(sign * gradients == best, levels, np.inf).min(axis=0)
+            found[name] = sign * self.entries.max(best) + 0, self.lowest_of_best(best, lowest)
+        return found

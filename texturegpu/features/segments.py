@@ -16,13 +16,23 @@ class Arrays(NamedTuple):
     # ("add" or "fmax", float64 values, starts) -> a result for each segment, whose bits depend on that segment alone
     reduce: Callable[[str, Any, Any], Any]
 
+    def count(self, keys: Any, bins: int) -> Any:
+        """As int32. CuPy's `bincount` is slow with many bins."""
+        counts = self.xp.zeros(bins, np.int32)
+        self.xp.add.at(counts, keys, np.int32(1))
+        return counts
+
     def pool(self, keys: Any, bins: int, *weights: Any) -> list[Any]:
         """The distinct keys in order, how often each occurs, and its sum of each of the whole-numbered `weights`."""
         xp = self.xp
         if bins <= _MOST_BINS_FOR_A_KEY * len(keys):
-            counts = xp.bincount(keys)
+            counts = self.count(keys, bins)
             distinct = xp.flatnonzero(counts)
-            return [distinct, counts[distinct], *(xp.bincount(keys, each)[distinct] for each in weights)]
+            return [
+                distinct,
+                counts[distinct].astype(np.int64),
+                *(xp.bincount(keys, each)[distinct] for each in weights),
+            ]
         distinct, counts = xp.unique(keys, return_counts=True)
         return [distinct, counts, *(xp.bincount(xp.searchsorted(distinct, keys), each) for each in weights)]
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,13 +27,6 @@ def _mode(d: Distribution) -> Any:
     is_commonest = d.counts == d.each(d.entries.max(d.counts))
     times_n = abs(d.values * d.each(d.n) - d.each(d.entries.sum(d.values * d.counts)))  # so that ties are exact
     return d.lowest_of_best(np.where(is_commonest, -times_n, np.nan), d.values)
-
-
-def _steepest(d: Histogram, sign: int) -> tuple[Any, Any]:
-    """The greatest or least gradient, and the lowest level that has it."""
-    best = reduce(np.maximum, (sign * gradient for _, gradient in d.gradients))
-    levels = reduce(np.fmin, (np.where(sign * gradient == best, level, np.nan) for level, gradient in d.gradients))
-    return sign * d.entries.max(best) + 0, d.lowest_of_best(best, levels)
 
 
 def _entropy(d: Histogram) -> Any:
@@ -68,10 +60,10 @@ _OF_LEVELS: _Statistics = {
     "mode": ("the commonest x; of several, the nearest to μ, then the lowest", _mode),
     "entropy": ("−Σ p·log p", _entropy),
     "uniformity": ("Σ p²", lambda d: d.expect(d.shares)),
-    "max_gradient": ("the greatest numpy.gradient of the L counts", lambda d: _steepest(d, 1)[0]),
-    "max_gradient_level": ("the lowest level that has it", lambda d: _steepest(d, 1)[1]),
-    "min_gradient": ("the least gradient", lambda d: _steepest(d, -1)[0]),
-    "min_gradient_level": ("the lowest level that has it", lambda d: _steepest(d, -1)[1]),
+    "max_gradient": ("the greatest numpy.gradient of the L counts", lambda d: d.steepest["max"][0]),
+    "max_gradient_level": ("the lowest level that has it", lambda d: d.steepest["max"][1]),
+    "min_gradient": ("the least gradient", lambda d: d.steepest["min"][0]),
+    "min_gradient_level": ("the lowest level that has it", lambda d: d.steepest["min"][1]),
 }
 
 

@@ -4,6 +4,7 @@ The sums over two levels are rearranged, so that their cost does not grow with t
 """
 
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .family import Feature, Undirected
 from .segments import Segments, ratio, running_totals
 
 _MOST_COARSENESS = 1e6
+_MEETINGS_AT_A_TIME = 2**22
 
 
 class Tones:
@@ -49,23 +51,21 @@ def _busyness(t: Tones) -> Any:
 
 
 def _complexity(t: Tones) -> Any:
-    """Levels with equal counts are taken together, and N pixels have at most √(2N) distinct counts."""
-    xp, entries = t.entries.xp, t.entries
-    sums = xp.zeros(entries.total)  # for each level g: Σ |g − h| / (count of g + count of h)
-    active, levels, counts, done = xp.arange(entries.total), t.levels, t.counts, xp.zeros(len(entries))
-    while True:
-        done = entries.min(np.where(counts > entries.each(done), counts, np.nan))
-        if 2 * (left := int(entries.sizes[goes_on := done > 0].sum())) < entries.total:
-            if not left:
-                return 2 * t.entries.sum(t.counts * t.distances * sums) / t.n
-            kept, done = entries.each(goes_on), done[goes_on]
-            active, levels, counts = active[kept], levels[kept], counts[kept]
-            entries = Segments.of_sizes(entries.arrays, entries.sizes[goes_on])
-        is_member = counts == (count := entries.each(done))
-        signed = []  # over the members: those below a level, less the others
+    """Each level meets a class of levels with equal counts at once, and N pixels have at most √(2N) such classes."""
+    xp, arrays, span = t.entries.xp, t.entries.arrays, int(t.counts.max()) + 1
+    classes = arrays.pool(t.entries.owners * span + t.counts, len(t.entries) * span)[0]
+    regions, sums = classes // span, xp.empty(len(classes))
+    batches = Segments.of_equal(arrays, running_totals(xp, t.occupied[regions])[:-1] // _MEETINGS_AT_A_TIME)
+    for batch in starmap(slice, pairwise(batches.starts.tolist())):
+        meetings = Segments.of_sizes(arrays, t.occupied[regions[batch]])
+        met = meetings.each(t.entries.firsts[regions[batch]] - meetings.firsts) + xp.arange(meetings.total)
+        levels, counts, class_counts = t.levels[met], t.counts[met], meetings.each(classes[batch] % span)
+        is_member, signed = counts == class_counts, []  # over the members: those below a level, less the others
         for totals in running_totals(xp, is_member), running_totals(xp, levels * is_member):
-            signed.append(2 * totals[:-1] - entries.each(totals[entries.firsts] + totals[entries.starts[1:]]))
-        sums[active] += (levels * signed[0] - signed[1]) / (counts + np.fmax(count, 0))
+            signed.append(2 * totals[:-1] - meetings.each(totals[meetings.firsts] + totals[meetings.starts[1:]]))
+        apart = levels * signed[0] - signed[1]  # Σ |g − g′|
+        sums[batch] = meetings.sum(t.distances[met] * counts * apart / (counts + class_counts))
+    return 2 * Segments.of_equal(arrays, regions).sum(sums) / t.n
 
 
 def _strength(t: Tones) -> Any:

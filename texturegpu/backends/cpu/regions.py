@@ -1,5 +1,6 @@
 """The kernels of region tables. `backends/regions/kernels.py` says what each gives."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from texturegpu.compiler.program import Program
 from texturegpu.features.segments import Arrays
 from .compiling import compiled, traced
 from .pairs import SLACK
-from .primitives import LANES, evaluate, i32, i64, u32, u64
+from .primitives import LANES, evaluate, f64, i32, i64, u32, u64
 from .tally import Table, Totals
-from .tracing import Array, Variable, loop
-from .vectors import Value, cast, lane_numbers, maximum, select
+from .tracing import Array, Variable, as_long_as, loop
+from .vectors import Value, cast, lane_numbers, maximum, minimum, select
 
 _LEVEL = 2**LEVEL_BITS - 1
-_RECENT_ITEMS = 2**16
+_GATHERED_ITEMS = 2**17
+_WIDE = LANES // 2  # lanes of 64 bits
 
 
 class CpuKernels:
@@ -25,12 +27,13 @@ class CpuKernels:
         return _pair_ends(grid.codes.ravel(), grid.places, step, np.empty_like(grid.levels))
 
     def run_lengths(self, grid: Grid, step: int) -> Any:
-        return _run_lengths(grid.codes.ravel(), grid.places, step, np.empty_like(grid.levels))
+        return _run_lengths(grid.codes.ravel(), grid.places, abs(step), np.empty_like(grid.levels))
 
     def neighbours(self, grid: Grid, steps: list[int]) -> tuple[Any, Any]:
-        alike, distances = np.empty_like(grid.levels), np.empty(len(grid.levels))
-        _neighbours(grid.codes.ravel(), grid.places, np.array(steps), alike, distances)
-        return alike, distances
+        count, codes = len(grid.places), np.pad(grid.codes.ravel(), (0, SLACK))
+        alike, distances = np.empty(count + SLACK, np.int32), np.empty(count + SLACK)
+        _neighbours(codes=codes, places=grid.places, steps=np.array(steps), alike=alike, distances=distances)
+        return alike[:count], distances[:count]
 
     def zones(self, grid: Grid, steps: list[int]) -> Any:
         from skimage.measure import label
@@ -47,8 +50,8 @@ class CpuKernels:
 
     def add_items(self, program: Program, matrices: Matrices, levels: Any, seconds: Any, offset: int) -> None:
         items, repeats = (np.empty(len(levels) + SLACK, dtype) for dtype in (np.int64, np.uint32))
-        starts, recent = np.zeros_like(matrices.segments.starts), np.full(_RECENT_ITEMS, -1, np.int32)
-        _gather_repeats(levels, seconds, matrices.segments.starts, recent, items, repeats, starts)
+        starts, side = np.zeros_like(matrices.segments.starts), _GATHERED_ITEMS // int(matrices.level_counts.max())
+        _gather_repeats(levels, seconds, matrices.segments.starts, min(side, matrices.side + 2), items, repeats, starts)
         arguments = {name: value for name, value in matrices._asdict().items() if name != "segments"}
         tables = {"starts": starts, "offset": offset, "xlogx_table": program.xlogx_table()}
         _add_items(program, items=items, repeats=repeats, **tables, **arguments)
@@ -70,27 +73,36 @@ def _pair_ends(codes: np.ndarray, places: np.ndarray, step: int, seconds: np.nda
 
 @compiled
 def _run_lengths(codes: np.ndarray, places: np.ndarray, step: int, seconds: np.ndarray) -> np.ndarray:
+    """At the pixels that end a run, since the list comes to its others first. The step is above 0."""
+    lengths = np.empty(len(codes), np.int32)
     for index in range(len(places)):
-        place, length = places[index], 0
-        if codes[place - step] != codes[place]:
-            length = 1
-            while codes[place + length * step] == codes[place]:
-                length += 1
-        seconds[index] = length
+        before, own, after = np.uint64(places[index] - step), np.uint64(places[index]), np.uint64(places[index] + step)
+        lengths[own] = length = (lengths[before] & -np.int32(codes[before] == codes[own])) + 1
+        seconds[index] = length & -np.int32(codes[after] != codes[own])
     return seconds
 
 
-@compiled
-def _neighbours(
-    codes: np.ndarray, places: np.ndarray, steps: np.ndarray, alike: np.ndarray, distances: np.ndarray
-) -> None:
-    for index in range(len(places)):
-        own, same, count, total = codes[places[index]], 1, 0, 0
-        for step in steps:
-            other = codes[np.uint64(places[index] + step)]
-            counts = (other ^ own <= _LEVEL) & (other & _LEVEL != 0)
-            same, count, total = same + (other == own), count + counts, total + (other - own) * counts
-        alike[index], distances[index] = same, abs(total) / count if count else -1.0
+@traced
+def _neighbours(*, codes: Array, places: Array, steps: Array, alike: Array, distances: Array) -> None:
+    """A vector of the box at a time. Its lanes are the next listed pixels, up to the end of their row."""
+    index, last = Variable(i64(0)), places.shape[0] - 1
+    for _ in as_long_as(partial(index.__le__, last)):
+        place = places[index]
+        own = codes.by(_WIDE)[place]
+        same, count, total = (Variable(i64(0, lanes=_WIDE)) for _ in range(3))
+        for near in loop(steps.shape[0]):
+            other = codes.by(_WIDE)[place + steps[near]]
+            counts = (other >> LEVEL_BITS == own >> LEVEL_BITS) & (other & _LEVEL != 0)
+            same += i64(other == own)
+            count += i64(counts)
+            total += select(counts, other - own, 0)
+        alike.by(_WIDE)[index], distances.by(_WIDE)[index] = (
+            same + 1,
+            select(count > 0, f64(abs(total)) / f64(count), -1),
+        )
+        goes_on, first = Variable(cast(1, bool)), index + 0
+        for lane in range(_WIDE):
+            index += i64(goes_on.set(goes_on & (places[minimum(first + lane, last)] == place + lane)))
 
 
 @compiled
@@ -98,8 +110,8 @@ def _deepen(codes: np.ndarray, step: int, depths: np.ndarray) -> None:
     """Forward and back along one axis. The margins keep its lines apart."""
     for first, stop, turn in (step, len(codes), 1), (len(codes) - 1 - step, -1, -1):
         for place in range(first, stop, turn):
-            before = place - step * turn
-            depths[place] = min(depths[place], depths[before] * (codes[before] ^ codes[place] <= _LEVEL) + 1)
+            own, before = np.uint64(place), np.uint64(place - step * turn)
+            depths[own] = min(depths[own], (depths[before] & -np.int32(codes[before] ^ codes[own] <= _LEVEL)) + 1)
 
 
 @compiled
@@ -107,23 +119,27 @@ def _gather_repeats(
     levels: np.ndarray,
     seconds: np.ndarray,
     segments: np.ndarray,
-    recent: np.ndarray,
+    side: int,
     items: np.ndarray,
     repeats: np.ndarray,
     starts: np.ndarray,
 ) -> None:
-    """Lists each segment's items as (i << 32 | j + 1, how often), mostly just once. No branch depends on the data."""
-    end = 0
+    """Lists each segment's items as (i << 32 | j + 1, how often): just once, where j + 2 is under `side`."""
+    counts, end = np.zeros(_GATHERED_ITEMS, np.uint32), np.uint64(0)
     for segment in range(len(segments) - 1):
-        first = end
-        for index in range(np.uint64(segments[segment]), np.uint64(segments[segment + 1])):
-            level, second = np.int64(levels[index]), np.int64(seconds[index])
-            item, slot = level << 32 | second, np.uint64(level * 257 + second & _RECENT_ITEMS - 1)
-            seen = recent[slot]
-            is_known = (seen >= first) & (items[np.uint64(max(seen, 0))] == item)
-            at = np.uint64(end + (seen - end) * is_known)
-            items[at], repeats[at], recent[slot] = item, repeats[at] * is_known + (second > 0), at
-            end += not is_known
+        first, start, stop = end, np.uint64(segments[segment]), np.uint64(segments[segment + 1])
+        # Two loops: in one, each count would wait until the last had told where the next item goes.
+        for index in range(start, stop):
+            second, slot = seconds[index], np.uint64(levels[index] * side + min(seconds[index], side - 1))
+            repeats[index] = (counts[slot] == 0) & (second > 0) | (second >= side - 1)
+            counts[slot] += 1
+        for index in range(start, stop):
+            items[end] = np.int64(levels[index]) << 32 | seconds[index]
+            end += np.uint64(repeats[index])
+        for at in range(first, end):
+            level, second = items[at] >> 32, items[at] & 2**32 - 1
+            slot = np.uint64(level * side + min(second, side - 1))
+            repeats[at], counts[slot] = counts[slot] if second < side - 1 else 1, 0
         starts[segment + 1] = end
 
 
@@ -146,17 +162,17 @@ def _add_items(
     totals: Array,
 ) -> None:
     def parts(item: Value) -> tuple[Value, Value]:
-        return item >> 32, maximum(item & 2**32 - 1, 1) - 1
+        return item >> 32, (item & 2**32 - 1) - 1
 
     for segment in loop(level_counts.shape[0]):
         first, stop = starts[segment], starts[segment + 1]
-        sums = [Variable(u64(0, lanes=LANES)) for _ in range(program.words)]
-        for at in loop(first, stop, LANES):
-            is_own = lane_numbers(LANES, np.int64) < stop - at
-            i, j = map(i32, parts(select(is_own, items.by(LANES)[at], 0)))
+        sums = [Variable(u64(0, lanes=_WIDE)) for _ in range(program.words)]
+        for at in loop(first, stop, _WIDE):
+            is_own = lane_numbers(_WIDE, np.int64) < stop - at
+            i, j = map(i32, parts(select(is_own, items.by(_WIDE)[at], 1)))
             inputs = {"i": i, "j": j, "offset": offset, "first_bin": first_bin, "levels": level_counts[segment]}
-            for total, term in zip(sums, evaluate(program, program.terms, **inputs), strict=True):
-                total += u64(term) * u64(select(is_own, repeats.by(LANES)[at], 0))
+            for total, term in zip(sums, evaluate(program, program.terms, _WIDE, **inputs), strict=True):
+                total += u64(term) * u64(select(is_own, repeats.by(_WIDE)[at], 0))
         for word, total in enumerate(sums):
             totals[word, segment] += total.sum()
 

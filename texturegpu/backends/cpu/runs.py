@@ -152,12 +152,16 @@ class _Window:
         is_tabulated = self.settings.is_tabulated
         gain = self.gains.by(self.lanes)[level * self.side + j, 0] if is_tabulated else self._gain(level, j)
         self.words.set(self.words + gain if sign > 0 else self.words - gain)
-        for totals in self.totals:
-            if totals.counting.keys == ("first",):
-                totals.add(level, j, i64(j == 0) * sign)
-            else:
-                totals.add(level, j, i64(sign))
-                totals.add(level, maximum(j - 1, 0), i64(j > 0) * -sign)
+        by_length = [totals for totals in self.totals if totals.counting.keys != ("first",)]
+        for totals in by_length:
+            totals.add(level, j, i64(sign))
+        with when(j > 0):
+            for totals in by_length:
+                totals.add(level, j - 1, i64(-sign))
+        with when(j == 0):
+            for totals in self.totals:
+                if totals not in by_length:
+                    totals.add(level, j, i64(sign))
 
     def _store(self, *cell: Value) -> None:
         for word in range(self.program.words):

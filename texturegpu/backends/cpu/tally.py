@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texturegpu.compiler.program import Counting, Program
+from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting, Program
 from .codes import bin_of
 from .primitives import i64, u64, xlogx
 from .tracing import Array, Variable, as_long_as, when
@@ -60,4 +60,7 @@ class Totals:
 
     def _xlogx(self, count: Value) -> Value:
         dropped = self.program.window.log_bits() - self.counting.log_bits
-        return i64(xlogx(self.program, self.xlogx_table, count) >> dropped)
+        is_tabulated = self.program.most_count < XLOGX_TABLE_SIZE
+        return i64(
+            (self.xlogx_table[count] if is_tabulated else xlogx(self.program, self.xlogx_table, count)) >> dropped
+        )

@@ -72,7 +72,9 @@ class Value:
         return vector([function(self[lane]) for lane in range(self.lanes)]) if self.lanes else function(self)
 
     def sum(self) -> Value:
-        return sum((self[lane] for lane in range(1, self.lanes)), self[0])
+        """Of whole numbers."""
+        name = f"llvm.vector.reduce.add.v{self.lanes}i{8 * self.dtype.itemsize}"
+        return Value(_intrinsic(name, self.llvm.type.element, [self.llvm]), self.dtype)
 
     def any(self) -> Value:
         bits = current.builder.bitcast(self.llvm, ir.IntType(self.lanes))
@@ -138,6 +140,9 @@ def call(function: str, *values: Value) -> Value:
     """One of LLVM's functions of floats, such as "sqrt"."""
     kind, lanes = values[0].llvm.type, values[0].lanes
     name = f"llvm.{function}.{f'v{lanes}' if lanes else ''}f{8 * values[0].dtype.itemsize}"
-    module = current.builder.module
-    declared = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(values)), name)
-    return Value(current.builder.call(declared, [value.llvm for value in values]), values[0].dtype)
+    return Value(_intrinsic(name, kind, [value.llvm for value in values]), values[0].dtype)
+
+
+def _intrinsic(name: str, result: ir.Type, arguments: list[Any]) -> ir.Value:
+    module, signature = current.builder.module, ir.FunctionType(result, [each.type for each in arguments])
+    return current.builder.call(module.globals.get(name) or ir.Function(module, signature, name), arguments)

@@ -31,7 +31,7 @@ class Counter:
         self._seconds: dict[str, Callable[[Shape], Any]] = {
             "pairs": lambda offset: kernels.pair_ends(grid, box.step(offset)),
             "runs": lambda offset: kernels.run_lengths(grid, box.step(offset)),
-            "zones": lambda _: self.xp.bincount(self._zones, minlength=len(grid.places)).astype(np.int32),
+            "zones": lambda _: kernels.arrays.count(self._zones, len(grid.places)),
             "distances": lambda _: self._zone_distances(),
             "dependences": lambda _: self._neighbours[0],
         }

@@ -40,7 +40,7 @@ class Kernels(Protocol):
         """Seconds: the level a step away, within the region."""
 
     def run_lengths(self, grid: Grid, step: int) -> Any:
-        """Seconds, at the pixels that start a run."""
+        """Seconds, at one pixel of each run."""
 
     def neighbours(self, grid: Grid, steps: list[int]) -> tuple[Any, Any]:
         """Seconds: how many are of its own level. And its float64 distance from their mean level, or −1 with none."""

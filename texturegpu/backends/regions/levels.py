@@ -40,7 +40,7 @@ def own_levels(spec: Spec, regions: Segments, values: Any, distribution: Callabl
         return Levels((spec.levels * distribution().ranks() // each(regions.sizes)).astype(np.int32), count, lo, hi)
     greatest = hi
     if wanted := percentiles(spec.value_range):
-        lo, hi = map(distribution().percentile, wanted)
+        lo, hi = distribution().percentiles(*wanted)
     elif given := explicit_range(spec):
         lo, hi = (xp.full(len(regions), end) for end in given)
     shrink = shrink_for(float(lo.min()), float(hi.max()))

@@ -70,16 +70,27 @@ extern "C" __global__ void __launch_bounds__(THREADS) name_zones(const Arguments
   if (own_index() < in.count) in.results[own_index()] = root_of(in.parents, in.places[own_index()]);
 }
 
-// A thread goes forward and back along one line of the box.
+// A thread goes forward and back along one line of the box. It loads a few pixels at once, or it would only wait.
 extern "C" __global__ void __launch_bounds__(THREADS) deepen(const Arguments in) {
+  constexpr int AT_ONCE = 16;
   if (own_index() >= in.count) return;
-  i64 place = own_index() / in.step * in.step * in.line_length + own_index() % in.step, step = in.step;
-  for (int way = 0; way < 2; ++way, place -= step, step = -step) {
+  const i64 first = own_index() / in.step * in.step * in.line_length + own_index() % in.step;
+  for (int way = 0; way < 2; ++way) {
+    const auto place = [&](int turn) { return first + (way ? in.line_length - 1 - turn : turn) * in.step; };
     i64 last_code = 0;
-    for (int turn = 0, depth = 0; turn < in.line_length; ++turn, place += step) {
-      const i64 code = __ldg(in.codes + place);
-      depth = in.results[place] = min(in.results[place], share_a_region(code, last_code) ? depth + 1 : 1);
-      last_code = code;
+    for (int turn = 0, depth = 0; turn < in.line_length; turn += AT_ONCE) {
+      i64 codes[AT_ONCE];
+      int depths[AT_ONCE];
+#pragma unroll
+      for (int at = 0; at < AT_ONCE; ++at) {
+        const i64 own = place(min(turn + at, in.line_length - 1));
+        codes[at] = in.codes[own], depths[at] = in.results[own];
+      }
+#pragma unroll
+      for (int at = 0; at < AT_ONCE; ++at) {
+        depth = min(depths[at], share_a_region(codes[at], last_code) ? depth + 1 : 1), last_code = codes[at];
+        if (turn + at < in.line_length) in.results[place(turn + at)] = depth;
+      }
     }
   }
 }
