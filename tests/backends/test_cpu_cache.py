@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from cases import SAMPLES
+
 import texturegpu
 
 HELPER = "def helper():\n    return {}\n"
@@ -35,3 +37,15 @@ def test_an_edited_helper_and_a_damaged_cache_are_compiled_again(tmp_path):
             file.write_bytes(file.read_bytes()[:size])
         assert answer(20) == "compiled 20"
     assert answer(20) == "20"
+
+
+def test_the_command_says_once_that_it_is_compiling_and_not_when_it_is_warm(tmp_path):
+    script = "from texturegpu.backends import compile_notice as c; c._quiet_seconds = 0\n"
+    script += "from texturegpu.cli import main; main()"
+    flags = ["run", SAMPLES / "brick.png", "--out", tmp_path, "--backend", "cpu", "--overwrite", "--features", "mean"]
+    settings = os.environ | {"TEXTUREGPU_CACHE_DIR": str(tmp_path / "cache")}
+    for times in 1, 0:
+        run = subprocess.run(
+            [sys.executable, "-c", script, *flags], env=settings, capture_output=True, text=True, check=True
+        )
+        assert run.stderr.count("this happens once") == times

@@ -45,3 +45,15 @@ def test_a_cell_of_a_map_is_the_row_of_its_window(backend, window):
     for name in maps.names:
         power = 2 if name == "imc2" else 1
         np.testing.assert_allclose(maps[name].ravel() ** power, table[name] ** power, 1e-5, 1e-5, err_msg=name)
+
+
+@pytest.mark.gpu
+def test_arrays_on_the_card_give_the_bits_of_those_on_the_host_every_time():
+    cupy, torch = pytest.importorskip("cupy"), pytest.importorskip("torch")
+    image, labels = real("brick", 300, 410), np.kron(shapes(30, 41), np.ones((10, 10), int))
+    expected = tg.region_table(image, labels, features=FAMILIES, backend="cuda")
+    for move in (lambda array: cupy.asarray(array.T).T), (lambda array: torch.as_tensor(array).cuda()):
+        for _ in range(5):
+            np.testing.assert_equal(tg.region_table(move(image), move(labels), features=FAMILIES), expected)
+    for name, column in tg.region_table(image, labels, features=FAMILIES, backend="cpu").items():
+        np.testing.assert_allclose(expected[name], column, 1e-9, 1e-9, err_msg=name)
