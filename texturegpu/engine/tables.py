@@ -1,6 +1,7 @@
 """A region table on one back end: check the arrays, fit the levels that regions share, gather the rows."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .inputs import as_planes
 
 Table = dict[str, np.ndarray]
 COLUMNS = "label", "pixels", "levels", "lo", "hi"  # before the features
+_recent_backend = lru_cache(maxsize=8)(open_backend)
 
 
 class TableEngine:
@@ -25,7 +27,8 @@ class TableEngine:
 
     def __init__(self, spec: RegionSpec, backend: str | Backend = "auto", device: int | None = None) -> None:
         self.spec = spec
-        self.backend = backend if isinstance(backend, Backend) else open_backend(spec.counting, backend, device, 1)
+        opening: Any = _recent_backend if isinstance(backend, str) and isinstance(device, int | None) else open_backend
+        self.backend = backend if isinstance(backend, Backend) else opening(spec.counting, backend, device, 1)
 
     def table(
         self, luma: Luma, labels: Any, mask: Any, warn: Callable[[str], None], quantizer: Quantizer | None = None

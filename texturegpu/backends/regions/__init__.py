@@ -48,9 +48,9 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any) ->
         codes.ravel()[places] = numbers
         del numbers
         counter = Counter(kernels, box, Grid(codes, places, levels.of_pixels), request.axes)
+        seen = survey(request.spec, [(values, None)]) if request.quantizer else None
         features = _Features(request, counter, regions, levels.count, of_values).bands()
     columns = map(to_host, (regions.sizes, levels.count, levels.lo, levels.hi, features))
-    seen = survey(request.spec, [(values, None)]) if request.quantizer else None
     return Rows.of_some(request, to_host(found), rows, *columns)._replace(survey=seen)
 
 

@@ -1,15 +1,15 @@
 """What each kind of family counts in the regions, and the features of each segment from that."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from itertools import product
+from functools import cache, cached_property, partial
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
 
 from texturegpu.arrays import TooLarge
 from texturegpu.compiler.jobs import PlacedJob
-from texturegpu.compiler.program import Program, region_program
+from texturegpu.compiler.program import Program, level_bits, region_program
 from texturegpu.compiler.tables import bins_of
 from texturegpu.features.items import MOST_IN_A_REGION
 from texturegpu.features.segments import Segments, running_totals
@@ -60,26 +60,31 @@ class Counter:
         most_items = segments.sizes * len(job.groups[0])
         if segments.total * len(job.groups[0]) > MOST_IN_A_REGION and most_items.max() > MOST_IN_A_REGION:
             raise TooLarge("a region has over 2³¹ pairs in its merged offsets: give combine='mean'")
+        layout = cache(partial(self._layout, program, most_items, levels))
         for group in job.groups:
             found = map(self._seconds[job.counts], group)
             seconds = list(found) if sized else found
-            side = max(int(each.max()) for each in seconds) if sized else levels
-            room = self._room(program, most_items, levels, side)
-            matrices = Matrices(segments, level_counts, placed.first_bin, side, *room)
+            # Rounded up, so that groups share a layout.
+            side = 2 ** level_bits(max(int(each.max()) for each in seconds)) if sized else levels
+            bins, slots, room = layout(side)
+            matrices = Matrices(
+                segments, level_counts, placed.first_bin, side, bins, slots, *starmap(self.xp.zeros, room)
+            )
             for offset, each in enumerate(seconds):
                 self.kernels.add_items(program, matrices, self.grid.levels, each, offset)
             yield self.kernels.features(program, matrices)
 
-    def _room(self, program: Program, most_items: Any, levels: int, side: int) -> tuple[Any, ...]:
-        """A histogram has a slot for each bin, or where that is fewer, two for each key that it may be given."""
-        xp = self.xp
+    def _layout(self, program: Program, most_items: Any, levels: int, side: int) -> tuple[Any, Any, list[Any]]:
+        """`bins`, `slots`, and the shapes and types of the other arrays of `Matrices`.
+
+        A histogram has a slot for each bin, or where that is fewer, two for each key that it may be given.
+        """
         sizes = [(bins_of(each, levels, side), 2 * len(each.keys)) for each in program.countings] or [(1, 1)]
-        bins, for_an_item = xp.asarray(np.array(sizes, np.int64).T.copy())
-        slots = running_totals(xp, np.minimum(bins, most_items[:, None] * for_an_item).ravel())
-        total = int(slots[-1])
-        keys = xp.zeros(total if total < len(most_items) * sum(size for size, _ in sizes) else 1, np.uint64)
-        totals = xp.zeros((program.words + len(TOTALS) * len(program.countings), len(most_items) + _SLACK), np.uint64)
-        return bins, slots, xp.zeros(total, np.uint32), keys, totals
+        bins, for_an_item = self.xp.asarray(np.array(sizes, np.int64).T.copy())
+        slots = running_totals(self.xp, np.minimum(bins, most_items[:, None] * for_an_item).ravel())
+        total, totals = int(slots[-1]), program.words + len(TOTALS) * len(program.countings)
+        keys = total if total < len(most_items) * sum(size for size, _ in sizes) else 1
+        return bins, slots, [(total, np.uint32), (keys, np.uint64), ((totals, len(most_items) + _SLACK), np.uint64)]
 
     def tones(self, segments: Segments, levels: int) -> tuple[Any, Tones] | None:
         """The segments in which a pixel has a neighbour, and their `Tones`."""

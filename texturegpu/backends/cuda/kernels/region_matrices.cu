@@ -32,7 +32,7 @@ INLINE void gather(Gathered& gathered, const int* levels, const int* seconds, in
   for (int at = threadIdx.x; at < SHARE; at += WARP) gathered.recent[at] = gathered.repeats[at] = 0;
   if (threadIdx.x == 0) gathered.count = 0;
   __syncthreads();
-#pragma unroll 4
+#pragma unroll 8
   for (int place = threadIdx.x; place < pixels; place += WARP) {
     const int level = __ldg(levels + place), second = __ldg(seconds + place);
     if (!second) continue;
