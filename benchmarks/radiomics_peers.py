@@ -44,7 +44,7 @@ def works():
     """(name, unit, our call and its work, the peer with its arguments, its image, its labels, its work)"""
     plane, volume = mosaic(512) // 8, mosaic(512).reshape(8, 64, 8, 64).swapaxes(1, 2).reshape(64, 64, 64) // 8
     ours = maps(volume, window=(5, 5, 5))
-    for peer, part in (["itk_maps", "glcm", 5], volume[::2, :32, :32]), (["pyradiomics_maps"], volume[::5, :12, :12]):
+    for peer, part in (["itk_maps", "glcm", 5], volume[::2, :32, :32]), (["pyradiomics_maps"], volume[::3, :20, :20]):
         labels = np.ones_like(part)
         labels[0, 0, 0] = 0  # pyradiomics refuses a mask with no outside
         yield "volume maps", "voxels/s", ours, peer, part, labels, part.size
