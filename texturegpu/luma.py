@@ -1,12 +1,13 @@
 """A plane of luma, with what its file says about it, and the way from colour to luma."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from texturegpu.arrays import Patch
+from texturegpu.errors import WrongArgument
 from texturegpu.spec.settings import as_choice
 
 Weights = tuple[int, int, int]  # of red, green and blue, in parts of _WHOLE
@@ -25,14 +26,22 @@ class MaskReading(NamedTuple):
     black: int = 0  # what video in limited range stores for 0
 
 
+class Ground(NamedTuple):
+    """Where a plane lies, in the terms of no library."""
+
+    crs: str | None
+    transform: tuple[float, ...] | None  # x = [0]·column + [1]·row + [2], and y likewise, from the corner
+    points: tuple[tuple[float, ...], ...] = ()  # ground control points, as (row, column, x, y, z)
+
+
 @dataclass(frozen=True, eq=False)
 class Luma:
-    """One plane, as `read_luma` returns it, or one volume, as `read_volume` does.
+    """One plane or several bands, as `read_luma` returns them, or one volume, as `read_volume` does.
 
     Attributes
     ----------
     pixels : ndarray
-        The (H, W) or (D, H, W) samples, in their stored type.
+        The (H, W), (bands, H, W) or (D, H, W) samples, in their stored type.
     valid : ndarray of bool, or None
         False where a pixel is nodata, not finite or fully transparent; None where all are valid.
     full_scale : int or None
@@ -41,6 +50,12 @@ class Luma:
         Where the plane lies on the ground, or the volume in space. It is carried into stored maps.
     spacing : (float, float, float) or None
         Of a volume's voxels, as (z, y, x). It marks the last three axes as one volume, under any window.
+    bands : tuple of int or str, or None
+        The number, counted from 1, or the name of each band in `pixels`. Their maps are saved as one GeoTIFF.
+    time : float or None
+        Of a video's frame, in seconds from the first; None where the file does not say.
+    full_range : bool or None
+        Whether a video's frame is in full range or in limited; None where the file does not say.
     """
 
     pixels: np.ndarray
@@ -49,6 +64,21 @@ class Luma:
     georeference: Any = None
     spacing: tuple[float, ...] | None = None
     _as_mask: MaskReading | None = field(default=None, repr=False, kw_only=True)
+    bands: tuple[int | str, ...] | None = field(default=None, kw_only=True)
+    time: float | None = field(default=None, kw_only=True)
+    full_range: bool | None = field(default=None, kw_only=True)
+
+
+def stack_bands(planes: Sequence[Luma], bands: Sequence[int | str]) -> Luma:
+    """These bands of one frame, as one Luma."""
+    first = planes[0]
+    if len({(each.pixels.shape, each.full_scale, each.pixels.dtype == np.uint8) for each in planes}) > 1:
+        raise WrongArgument("band", list(bands), "these bands differ in size or depth; take them one at a time")
+    valid = None
+    if any(each.valid is not None for each in planes):
+        valid = np.stack([np.broadcast_to(True if p.valid is None else p.valid, p.pixels.shape) for p in planes])
+    pixels = np.stack([each.pixels for each in planes])
+    return replace(first, pixels=pixels, valid=valid, bands=tuple(bands), _as_mask=None)
 
 
 def to_luma(rgb: Any, luma: str = "bt601") -> Any:

@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from texturegpu.arrays import to_host
-from texturegpu.errors import suggestion
-from texturegpu.interop import labelled
+from texturegpu.errors import WrongArgument, suggestion
+from texturegpu.interop import geospatial, labelled
 from texturegpu.interop.convert import as_luma, as_numpy, is_lazy
-from texturegpu.io.store.header import Header
-from texturegpu.io.store.reading import read_values
-from texturegpu.io.store.writing import tile_writer
+from texturegpu.io.georeference import Georeference
+from texturegpu.io.store.geotags import georeference_of_cells
+from texturegpu.io.store.header import Header, folded_names
+from texturegpu.io.store.reading import read_header, read_values
+from texturegpu.io.store.writing import COG_MEMORY, tile_writer
 from texturegpu.preview import contact_sheet, middle_slice, thinned_image
 from texturegpu.quantize import Quantizer
+from texturegpu.quantize.given import GivenLevels
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import common_bands
 
@@ -56,6 +59,8 @@ class Maps:
     _quantizers: tuple[Quantizer, ...]  # one for all the planes, or one for each
     _georeference: Any = None  # of the input plane, or the volume's placement
     _labels: Any = None  # of the cells, where the input was a DataArray
+    _input_bands: tuple[int | str, ...] | None = None  # of each plane
+    _levels_given: bool = False
 
     @property
     def value_range(self) -> tuple[Any, Any]:
@@ -68,11 +73,17 @@ class Maps:
         return ends[..., 0], ends[..., 1]
 
     def __getitem__(self, name: str) -> Any:
-        """One band by its name, (..., H, W); or all the bands of a feature that has several, (..., n, H, W)."""
+        """One band by its name, (..., H, W); or all the bands of a feature that has several, (..., n, H, W).
+
+        Of several input bands, a name such as "b2_contrast" gives that one plane.
+        """
         key = name.lower() if isinstance(name, str) else repr(name)
         cells = [slice(None)] * self.spec.axes
         if key in self.names:
             return self.array[..., self.names.index(key), *cells]
+        flat = [each.lower() for each in folded_names(self._input_bands or (), self.names)]
+        if key in flat:
+            return self.array.reshape(len(flat), *self.array.shape[-len(cells) :])[flat.index(key)]
         bands = common_bands(self.spec, [each.levels for each in self._quantizers])
         found = [index for index, band in enumerate(bands) if band.feature.name == key]
         if not found:
@@ -100,22 +111,46 @@ class Maps:
             f"  spec: {self.spec!r}>"
         )
 
-    def to_xarray(self) -> Any:
+    def to_xarray(self, *, flat: bool = False) -> Any:
         """The maps as an `xarray.DataArray`, with the names along a dimension "band". Needs the xarray extra.
+
+        Parameters
+        ----------
+        flat : bool
+            Fold a batch into "band", with names such as "b2_contrast", and list the names in the attribute
+            "long_name". That is what rioxarray's `to_raster` needs.
 
         Returns
         -------
         xarray.DataArray
             It keeps the dimensions and coordinates of a DataArray input; under `step`, a cell has those of the pixel
-            whose window it is. Its attributes hold the Spec, as JSON, and the value range. Dask maps stay lazy.
+            whose window it is. Maps that lie on the ground have the CRS, transform and cell centres that `save` gives
+            them. Its attributes hold the Spec, as JSON, the value range and nodata. Dask maps stay lazy.
         """
-        attrs = {
+        attrs: dict[str, Any] = {
             "spec": json.dumps(self.spec.to_dict()),
             "value_range": np.stack(self.value_range, -1).ravel().tolist(),
+            "_FillValue": np.float32(np.nan),
         }
-        return labelled.to_xarray(self.array, self.names, self._labels, attrs, self.spec.axes)
+        array, names, axes = self.array, self.names, self.spec.axes
+        batch = tuple(array.shape[: -axes - 1])
+        labels = self._labels or labelled.plain_labels(len(batch), axes, self._input_bands)
+        if flat:
+            attrs["long_name"] = folded_names(self._input_bands or labelled.planes_of(labels, batch), names)
+            names, labels = list(attrs["long_name"]), self._labels and labelled.without_batch(labels, axes)
+            array, labels = (
+                array.reshape(len(names), *array.shape[-axes:]),
+                labels or labelled.plain_labels(0, axes, None),
+            )
+        maps = labelled.to_xarray(array, names, labels, attrs, axes)
+        if not (isinstance(self._georeference, Georeference) and axes == 2):
+            return maps
+        from texturegpu.io.ground import ground_of
 
-    def save(self, path: str | os.PathLike[str], *, compress: str | None = None) -> Path:
+        cells = ground_of(georeference_of_cells(self._georeference, self.spec))
+        return geospatial.placed(maps, cells, self.spec.step, labels.grid_mapping)
+
+    def save(self, path: str | os.PathLike[str], *, compress: str | None = None, format: str | None = None) -> Path:
         """Store the maps with their names, Spec, range and place, for `read_maps`.
 
         Parameters
@@ -125,12 +160,16 @@ class Maps:
             It is replaced, whole or not at all.
         compress : {"zstd", "deflate"}, optional
             For a TIFF.
+        format : {"cog"}, optional
+            Make the TIFF a cloud-optimised GeoTIFF: tiled, with overviews and statistics, and by default deflated.
 
         Returns
         -------
         Path
         """
-        return save_maps(self, path, compress=compress)
+        if format not in (None, "cog"):
+            raise WrongArgument("format", format, "give 'cog' or None; the path's ending chooses the other formats")
+        return save_maps(self, path, compress=compress, cog=format == "cog")
 
     def plot(self, image: Any = None) -> "Figure":
         """Draw each band of one plane, with its colour scale. Of a volume, the middle slice of those with values.
@@ -152,6 +191,7 @@ class Maps:
             array, title, shown = array[:, cell], f"Texture maps, slice {z}", z
         if image is not None:
             luma = as_luma(image)
+            shown = 0 if self._input_bands and luma.pixels.ndim == 3 > self.spec.axes else shown
             pixels, valid = to_host(luma.pixels[shown]), None if luma.valid is None else to_host(luma.valid[shown])
             image = thinned_image([(pixels, valid)], pixels.shape)
         figure = contact_sheet(array, header_of(self), image, title)
@@ -162,7 +202,24 @@ class Maps:
 
 def header_of(maps: Maps, provenance: Mapping[str, Any] | None = None) -> Header:
     shape = tuple(map(int, maps.array.shape))
-    return Header(maps.spec, maps._quantizers, tuple(maps.names), shape, maps._georeference, provenance or {})
+    return Header(
+        maps.spec,
+        maps._quantizers,
+        tuple(maps.names),
+        shape,
+        maps._georeference,
+        provenance or {},
+        input_bands=maps._input_bands,
+        levels_given=maps._levels_given,
+    )
+
+
+def levels_of(earlier: Any) -> GivenLevels:
+    """What `levels_from` stands for. Of stored maps, only the header is read."""
+    if not isinstance(earlier, Maps | str | os.PathLike):
+        raise WrongArgument("levels_from", earlier, "give a Maps, or the path of stored maps")
+    header = header_of(earlier) if isinstance(earlier, Maps) else read_header(earlier)
+    return GivenLevels(header.spec, header.quantizers, header.input_bands)
 
 
 def save_maps(
@@ -172,11 +229,14 @@ def save_maps(
     compress: str | None = None,
     provenance: Mapping[str, Any] | None = None,
     overwrite: bool = True,
+    cog: bool = False,
+    memory: int = COG_MEMORY,
 ) -> Path:
     """`Maps.save`, with what the command adds. A Dask array is computed a row or slab of chunks at a time."""
     array, first, axes = maps.array, 0, maps.spec.axes
     others = [slice(None)] * (axes - 1)
-    with tile_writer(Path(path), header_of(maps, provenance), compress=compress, overwrite=overwrite) as write:
+    header = header_of(maps, provenance)
+    with tile_writer(Path(path), header, compress=compress, overwrite=overwrite, cog=cog, memory=memory) as write:
         for count in array.chunks[-axes] if is_lazy(array) else [array.shape[-axes]]:
             write(as_numpy(array[..., first : first + count, *others]), first, *[0] * len(others))
             first += count
@@ -194,7 +254,8 @@ def read_maps(path: str | os.PathLike[str]) -> Maps:
     Returns
     -------
     Maps
-        With a NumPy array, and the band names, Spec and value range that were stored.
+        With a NumPy array, and the band names, Spec and value range that were stored. The maps of several input
+        bands come as they were saved, shaped (input bands, bands, H, W).
 
     Raises
     ------
@@ -207,7 +268,16 @@ def read_maps(path: str | os.PathLike[str]) -> Maps:
     (512, 512)
     """
     array, header = read_values(Path(path))
-    return Maps(array, list(header.names), header.spec, header.quantizers, header.georeference)
+    return Maps(
+        array,
+        list(header.names),
+        header.spec,
+        header.quantizers,
+        header.georeference,
+        None,
+        header.input_bands,
+        header.levels_given,
+    )
 
 
 def _png(figure: "Figure") -> bytes:

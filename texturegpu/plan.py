@@ -1,24 +1,31 @@
 """The public way in: a `Plan`, and the one-call function over it."""
 
+import math
+import os
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
 
-from texturegpu.engine import Engine, Warn
+import numpy as np
+
+from texturegpu.engine import Engine, Given, Warn
 from texturegpu.engine.inputs import uneven_spacing
-from texturegpu.errors import warn
-from texturegpu.interop import labelled, tensors
+from texturegpu.errors import WrongArgument, warn
+from texturegpu.interop import geospatial, labelled, tensors
 from texturegpu.interop.axes import channels_before_plane, doubt_about
 from texturegpu.interop.convert import as_luma, as_mask, as_out, is_instance, is_lazy
 from texturegpu.io.options import as_spacing
 from texturegpu.io.placement import Placement
 from texturegpu.luma import Luma
-from texturegpu.maps import Maps
+from texturegpu.maps import Maps, levels_of
 from texturegpu.quantize import Quantizer
+from texturegpu.quantize.given import LEVEL_SETTINGS, GivenLevels
 from texturegpu.spec import Spec
+from texturegpu.spec.settings import is_integer
 
 _DEFAULT_SPEC = Spec()
 _RECENT_PLANS = 8
+_IDLE = "{} has no effect beside levels_from; leave one of them out"
 
 
 class Plan:
@@ -72,9 +79,22 @@ class Plan:
         """The back end in use: "cuda", "cpu" or "reference"."""
         return self._engine.backend.name
 
-    def __call__(self, image: Any, mask: Any = None, *, out: Any = None, channel_axis: int | None = None) -> Maps:
+    def __call__(
+        self,
+        image: Any,
+        mask: Any = None,
+        *,
+        out: Any = None,
+        channel_axis: int | None = None,
+        levels_from: Maps | str | os.PathLike[str] | None = None,
+    ) -> Maps:
         """The maps of an image. The arguments and the result are those of `texture_maps`."""
-        return maps_of(self._engine, image, mask, out=out, channel_axis=channel_axis)
+        levels = None
+        if levels_from is not None:
+            levels = levels_of(levels_from)
+            for name in levels.overrides(self.spec):
+                warn(_IDLE.format(name))
+        return maps_of(self._engine, image, mask, out=out, channel_axis=channel_axis, levels=levels)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"spec": self.spec, **self._engine.options}
@@ -95,6 +115,7 @@ def texture_maps(
     threads: int | None = None,
     out: Any = None,
     channel_axis: int | None = None,
+    levels_from: Maps | str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Maps:
     """Texture features of the window around each pixel, from its gray-level co-occurrence matrix [1]_.
@@ -116,8 +137,12 @@ def texture_maps(
         Where to write: a C-contiguous float32 array of the result's shape, or an earlier result.
     channel_axis : int, optional
         The axis of colours or bands, which becomes the last of the batch: (H, W, C) gives maps of (C, bands, H, W).
+    levels_from : Maps or path, optional
+        Take the levels of these earlier or stored maps, plane by plane or band by band, in place of `levels`,
+        `value_range`, `quantize` and `bin_width`. Those of a single plane serve every plane of a batch.
     **settings
-        Any argument of `Spec`: `features`, `window`, `levels`, `value_range` and the rest.
+        Any argument of `Spec`: `features`, `window`, `levels`, `value_range` and the rest. `value_range` can also be
+        the two arrays that `Maps.value_range` gives for a batch.
 
     Returns
     -------
@@ -132,7 +157,7 @@ def texture_maps(
     Warns
     -----
     TextureWarning
-        Several values all fall into one level, or an explicit range clips over 5 % of the pixels; the image looks
+        Several values all fall into one level, or a given range clips over 5 % of the pixels; the image looks
         channels-last; or a setting has no effect.
 
     References
@@ -149,9 +174,25 @@ def texture_maps(
     >>> float(texture_maps(stripes)["contrast"][8, 8])
     0.75
     """
+    spec, levels = _spec_and_levels(settings, levels_from)
     hashable = isinstance(backend, str) and isinstance(device, int | None) and isinstance(threads, int | None)
-    plan = (_recent_plan if hashable else Plan)(Spec.from_dict(settings), backend, device=device, threads=threads)
-    return plan(image, mask, out=out, channel_axis=channel_axis)
+    plan = (_recent_plan if hashable else Plan)(spec, backend, device=device, threads=threads)
+    return maps_of(plan._engine, image, mask, out=out, channel_axis=channel_axis, levels=levels)
+
+
+def _spec_and_levels(settings: dict[str, Any], levels_from: Any) -> tuple[Spec, GivenLevels | None]:
+    """A Spec holds neither earlier levels nor a range for each plane."""
+    if levels_from is not None:
+        for name in LEVEL_SETTINGS:
+            if settings.pop(name, None) is not None:
+                warn(_IDLE.format(name))
+        return Spec.from_dict(settings), levels_of(levels_from)
+    ends = settings.get("value_range")
+    # Lists are left out, since two ranges would be taken for the lows and the highs.
+    if isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(e, np.ndarray) and e.ndim for e in ends):
+        spec = Spec.from_dict({**settings, "value_range": "auto"})
+        return spec, GivenLevels.of_ranges(spec, *ends)
+    return Spec.from_dict(settings), None
 
 
 _recent_plan = lru_cache(_RECENT_PLANS)(Plan)
@@ -165,25 +206,32 @@ def maps_of(
     out: Any = None,
     channel_axis: int | None = None,
     quantizer: Quantizer | None = None,
+    levels: GivenLevels | None = None,
     warn: Warn = warn,
 ) -> Maps:
     """The maps of any kind of image. Its arrays are converted here, once on the way in and once on the way out."""
     out, labels, knows_plane = out.array if isinstance(out, Maps) else out, None, channel_axis is not None
-    if is_instance(image, "cupy", "ndarray") and image.ndim == 2 and mask is None and not knows_plane:
+    if is_instance(image, "cupy", "ndarray") and image.ndim == 2 and mask is None and not (knows_plane or levels):
         array, names, quantizers = engine.maps(Luma(image), None, warn, quantizer, as_out(out))  # nothing to convert
         return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers)
     engine = engine.for_volumes if isinstance(image, Luma) and image.spacing is not None else engine
-    axes = engine.spec.axes
+    axes, place = engine.spec.axes, None
     if is_instance(mask, "xarray", "DataArray"):
         mask = labelled.without_nodata(mask)
     if is_instance(image, "xarray", "DataArray"):
         ordered, knows_plane = labelled.with_plane_last(image, channel_axis, axes)
         labels, channel_axis = labelled.labels_of_cells(ordered, engine.spec), None
+        place = _place_of_data_array(ordered) if axes == 2 else None
         image, mask = labelled.pixels_of(ordered), labelled.mask_for(ordered, mask, image.dims, axes)
     with tensors.on_stream_of(image):
         luma = as_luma(image, may_stay_lazy=True)
+        luma = replace(luma, georeference=place) if place else luma
         luma, mask = _arranged(luma, mask, channel_axis, axes, warn)
-        doubt = None if knows_plane or luma.spacing is not None else doubt_about(luma.pixels.shape, axes)
+        batch = luma.pixels.shape[:-axes]
+        bands = labelled.input_bands(labels, batch) if labels else _checked_bands(luma.bands, batch)
+        spec = levels.in_spec(engine.spec) if levels else engine.spec
+        given: Given = levels.for_planes(math.prod(batch), bands, warn) if levels else quantizer
+        doubt = None if knows_plane or luma.bands or luma.spacing is not None else doubt_about(luma.pixels.shape, axes)
         for reason in filter(None, (doubt, uneven_spacing(engine.spec, luma.spacing))):
             warn(reason)
         if is_lazy(luma.pixels):
@@ -191,10 +239,29 @@ def maps_of(
 
             if out is not None:
                 raise ValueError("out is not allowed with a Dask image: the maps are lazy, so use dask.array.store")
-            array, names, quantizers = lazy_maps(engine, cast(Any, luma.pixels), mask, warn)
+            array, names, quantizers = lazy_maps(engine, cast(Any, luma.pixels), mask, warn, given)
         else:
-            array, names, quantizers = engine.maps(luma, mask, warn, quantizer, as_out(out))
-        return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers, _place_of(luma), labels)
+            array, names, quantizers = engine.maps(luma, mask, warn, given, as_out(out))
+        array = tensors.as_given(array, image, out)
+        return Maps(array, names, spec, quantizers, _place_of(luma), labels, bands, levels is not None)
+
+
+def _checked_bands(bands: Any, batch: tuple[int, ...]) -> tuple[int | str, ...] | None:
+    if bands is None:
+        return None
+    are_labels = np.ndim(bands) == 1 and all(isinstance(each, str) or is_integer(each) for each in bands)
+    if not (are_labels and len(set(bands)) == len(bands) == math.prod(batch)):
+        allowed = f"give a different number or name for each of the {math.prod(batch)} plane(s) or volume(s)"
+        raise WrongArgument("bands", bands, allowed)
+    return tuple(str(each) if isinstance(each, str) else int(each) for each in bands)
+
+
+def _place_of_data_array(image: Any) -> Any:
+    if (ground := geospatial.ground_of(image)) is None:
+        return None
+    from texturegpu.io.ground import tags_of
+
+    return tags_of(ground)
 
 
 def _place_of(luma: Luma) -> Any:

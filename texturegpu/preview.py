@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterable
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -83,14 +84,16 @@ def contact_sheet(maps: np.ndarray, header: Header, image: np.ndarray | None = N
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
+    maps = maps.reshape(-1, *maps.shape[-2:]) if header.input_bands and header.spec.axes == 2 else maps
     if maps.ndim != 3:
         raise ValueError(f"maps of shape {maps.shape} are not allowed: give those of one plane")
     shown = np.linspace(0, len(maps) - 1, min(len(maps), MAX_PANELS - 1)).round().astype(int).tolist()
     every = stride(maps.shape[-2:], len(shown))
-    panels = [(header.names[band], _samples(maps[band], None, every)) for band in shown]
+    panels = [(header.flat_names[band], _samples(maps[band], None, every)) for band in shown]
     if image is not None:
         panels.insert(0, ("image", image))
-    features = {band.name: band.feature for band in bands(header.spec, header.quantizers[0].levels)}
+    of_one = {band.name: band.feature for band in bands(header.spec, header.quantizers[0].levels)}
+    features = dict(zip(header.flat_names, map(of_one.get, cycle(header.names)), strict=False))
 
     covered = np.maximum(header.shape[-2:], 1) * header.spec.step[-2:]
     width, height = _panel_size(covered[0], covered[1], len(panels))
@@ -137,10 +140,12 @@ def _caption(header: Header, shown: int) -> str:
     offsets = len(spec.all_offsets)
     parts = [
         f"{shape[1]} wide, {shape[0]} high",
-        f"{shown} of {len(header.names)} bands" if shown < len(header.names) else "",
+        f"{shown} of {len(header.flat_names)} bands" if shown < len(header.flat_names) else "",
         "window " + ", ".join("×".join(map(str, window)) for window in spec.all_windows),
         "step " + "×".join(map(str, spec.step)) if max(spec.step) > 1 else "",
-        f"{quantizer.levels} {kind} from {quantizer.lo:g} to {quantizer.hi:g}",
+        f"{quantizer.levels} {kind} from {quantizer.lo:g} to {quantizer.hi:g}"
+        if len(set(header.quantizers)) == 1
+        else f"each input band has {kind} of its own",
         f"{spec.combine} of {offsets} offsets" if offsets > 1 and spec.combine != "none" else "",
     ]
     return "  ·  ".join(filter(None, parts))

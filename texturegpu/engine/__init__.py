@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import product
+from itertools import cycle, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from texturegpu.errors import WrongArgument
 from texturegpu.features import can_be_mapped
 from texturegpu.grid import Tile, whole
 from texturegpu.luma import Luma
-from texturegpu.quantize import Quantizer, Survey, explicit_range, fit_quantizer, fixed_quantizer, poor_fit
+from texturegpu.quantize import Quantizer, Survey, explicit_range, fit_quantizer, fixed_quantizer, poor_fit, survey
 from texturegpu.spec import Spec, for_volumes
 from texturegpu.spec.bands import band_names, bands, common_bands
 from .inputs import as_planes, check_out
@@ -26,6 +27,7 @@ _KNOWN_LAYOUTS = 32
 _SAMPLED_PIXELS, _SAMPLED_ROW_STEP = 2**21, 61
 
 Warn = Callable[[str], None]
+Given = Quantizer | tuple[Quantizer, ...] | None  # levels not to be fitted: one for all the planes, or one for each
 
 
 class Computed(NamedTuple):
@@ -71,7 +73,7 @@ class Engine:
         """The engine for what is known to be a volume, under a window of two sides too."""
         return self if self.spec.axes == 3 else Engine(for_volumes(self.spec), **self.options)
 
-    def maps(self, luma: Luma, mask: Any, warn: Warn, quantizer: Quantizer | None = None, out: Any = None) -> Computed:
+    def maps(self, luma: Luma, mask: Any, warn: Warn, quantizer: Given = None, out: Any = None) -> Computed:
         """The maps of NumPy or CuPy pixels with any leading axes."""
         pixels = luma.pixels
         is_plain = mask is None and luma.valid is None and quantizer is None and is_on_device(pixels)
@@ -146,12 +148,13 @@ class Engine:
                 self.backend.adopt(as_planes(Luma(pixels, valid), axes=self.spec.axes)), tile, quantizer
             )
 
-    def _fit(
-        self, luma: Luma, mask: Any, given: Quantizer | None
-    ) -> tuple[Planes, tuple[Quantizer, ...], list[Survey] | None]:
+    def _fit(self, luma: Luma, mask: Any, given: Given) -> tuple[Planes, tuple[Quantizer, ...], list[Survey] | None]:
         """The planes, their quantizers, and their surveys unless those can wait until the kernels are on their way."""
         planes = as_planes(luma, mask, self.spec.axes)
-        fixed = given or fixed_quantizer(self.spec, luma.pixels.dtype, luma.full_scale)
+        if given:
+            planes, quantizers = self.backend.adopt(planes), given if isinstance(given, tuple) else (given,)
+            return planes, quantizers, self._survey_under(planes, quantizers)
+        fixed = fixed_quantizer(self.spec, luma.pixels.dtype, luma.full_scale)
         if fixed and luma.pixels.dtype.kind != "f":
             return self.backend.adopt(planes, read_once=self._sampling_can_do(planes)), (fixed,), None
         planes = self.backend.adopt(planes)
@@ -165,6 +168,17 @@ class Engine:
         if self.spec.axes == 2:
             return self.backend.survey(planes)
         return [sum(self.backend.survey(planes[index]), Survey()) for index in range(len(planes.pixels))]
+
+    def _survey_under(self, planes: Planes, given: Sequence[Quantizer]) -> list[Survey]:
+        """The back end counts what the Spec's range clips, and that is not the range in use."""
+        surveys = []
+        for index, (found, quantizer) in enumerate(zip(self._survey(planes), cycle(given))):
+            (lo, hi), plane = quantizer.span, planes[index]
+            is_within = lo <= found.least and found.greatest <= hi
+            surveys.append(
+                replace(found, clipped=0) if is_within else survey(self.spec, [(plane.pixels, plane.valid)], quantizer)
+            )
+        return surveys
 
     def _sampling_can_do(self, planes: Planes) -> bool:
         """With no range to clip, the one question is whether a plane has two levels; a few rows nearly always show."""

@@ -10,7 +10,8 @@ import dask.array as da
 import numpy as np
 
 from texturegpu.arrays import Planes
-from texturegpu.engine import Computed, Engine, Warn
+from texturegpu.engine import Computed, Engine, Given, Warn
+from texturegpu.errors import warn
 from texturegpu.grid import Tile, whole
 from texturegpu.grid.span import Span
 from texturegpu.luma import Luma
@@ -22,11 +23,13 @@ from .inputs import as_planes
 _engine = lru_cache(8)(Engine)  # each process opens its own, and keeps it for the next chunk
 
 
-def lazy_maps(engine: Engine, image: da.Array, mask: Any, warn: Warn) -> Computed:
+def lazy_maps(engine: Engine, image: da.Array, mask: Any, warn: Warn, given: Given = None) -> Computed:
     """Nothing is computed here but levels that depend on the data."""
     spec = engine.spec
     arrays = _chunked_alike(image, mask, spec.axes)
-    if fixed := fixed_quantizer(spec, image.dtype):
+    if given:
+        quantizers = list(given) if isinstance(given, tuple) else [given]
+    elif fixed := fixed_quantizer(spec, image.dtype):
         quantizers = [fixed]
     else:
         quantizers, surveys = _fit(spec, arrays)
@@ -34,7 +37,8 @@ def lazy_maps(engine: Engine, image: da.Array, mask: Any, warn: Warn) -> Compute
             warn(reason)
     names = [band.name for band in common_bands(spec, [each.levels for each in quantizers])]
     options = {**engine.options, "threads": engine.options["threads"] or 1}  # Dask's own threads fill the cores
-    return Computed(_graph(spec, options, arrays, quantizers, len(names)), names, tuple(quantizers))
+    compute = partial(_maps_of_chunk, spec, options, bool(given))
+    return Computed(_graph(spec, compute, arrays, quantizers, len(names)), names, tuple(quantizers))
 
 
 def _chunked_alike(image: da.Array, mask: Any, axes: int) -> list[da.Array]:
@@ -86,7 +90,7 @@ def _measure_planes(measure: Callable[..., Any], axes: int, pixels: Any, mask: A
 
 
 def _graph(
-    spec: Spec, options: dict[str, Any], arrays: list[da.Array], quantizers: Sequence[Quantizer], bands: int
+    spec: Spec, compute: Callable[..., Any], arrays: list[da.Array], quantizers: Sequence[Quantizer], bands: int
 ) -> da.Array:
     image = arrays[0]
     axes = spec.axes
@@ -101,7 +105,7 @@ def _graph(
     arrays = [da.from_array(of_planes, chunks=(*image.chunks[:-axes], *[1] * axes)), *arrays]
     index = tuple(range(image.ndim))
     return da.blockwise(
-        partial(_maps_of_chunk, spec, options),
+        compute,
         (*index[:-axes], image.ndim, *index[-axes:]),
         *(da.from_array(tiles, chunks=1), index[-axes:]),
         *(part for array in arrays for part in (array, index)),
@@ -126,10 +130,19 @@ def _with_halos(array: da.Array, spans: list[Span], axis: int) -> da.Array:
 
 
 def _maps_of_chunk(
-    spec: Spec, options: dict[str, Any], tiles: np.ndarray, quantizers: np.ndarray, pixels: Any, mask: Any = None
+    spec: Spec,
+    options: dict[str, Any],
+    are_given: bool,
+    tiles: np.ndarray,
+    quantizers: np.ndarray,
+    pixels: Any,
+    mask: Any = None,
 ) -> np.ndarray:
     engine = _engine(spec, **options)
-    planes = zip(_planes(pixels, mask, spec.axes), quantizers.flat, strict=True)
+    planes = list(zip(_planes(pixels, mask, spec.axes), quantizers.flat, strict=True))
+    for plane, quantizer in planes if are_given else ():  # the call read nothing, so only now can this be seen
+        if survey(spec, [(plane.pixels, plane.valid)], quantizer).is_much_clipped:  # one text, so it is shown once
+            warn(f"value_range={quantizer.range_text} clips over 5% of the valid pixels of a chunk")
     maps = [engine.tile(plane.pixels, plane.valid, tiles.item(), quantizer) for plane, quantizer in planes]
     return (maps[0] if len(maps) == 1 else np.stack(maps)).reshape(*pixels.shape[: -spec.axes], *maps[0].shape)
 

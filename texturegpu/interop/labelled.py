@@ -1,10 +1,12 @@
 """xarray: what a DataArray says about its pixels, and maps with named bands and coordinates."""
 
+import math
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,10 @@ from texturegpu.spec import Spec
 from . import tensors
 from .axes import channels_last, checked_axis, doubt_about
 from .convert import as_mask, as_numpy, is_lazy
+from .geospatial import PLANES, mapping_of
 
 _BAND = "band"
-_PLANES = ("y", "x"), ("lat", "lon"), ("latitude", "longitude")
+_INPUT_BAND = f"input_{_BAND}"
 _CHANNELS = _BAND, "channel", "c", "wavelength", "variable", "time"
 _NODATA = "_FillValue", "missing_value", "fill_value", "nodata", "nodatavals"  # the attributes that rioxarray reads
 
@@ -28,6 +31,7 @@ class Labels:
 
     dims: tuple[Hashable, ...]
     coords: Any
+    grid_mapping: Hashable | None = None
 
 
 def with_plane_last(image: Any, channel_axis: Any, axes: int) -> tuple[Any, bool]:
@@ -35,7 +39,7 @@ def with_plane_last(image: Any, channel_axis: Any, axes: int) -> tuple[Any, bool
     channel = () if channel_axis is None else (image.dims[checked_axis(channel_axis, image.ndim, axes)],)
     others = [dim for dim in image.dims if dim not in channel]
     by_name = {str(dim).lower(): dim for dim in others}
-    named = next(([by_name[y], by_name[x]] for y, x in _PLANES if y in by_name and x in by_name), None)
+    named = next(([by_name[y], by_name[x]] for y, x in PLANES if y in by_name and x in by_name), None)
     if named and axes == 3:  # the depth is z, or else the last of the other dimensions
         named = [*([by_name["z"]] if "z" in by_name else [dim for dim in others if dim not in named][-1:]), *named]
     is_by_bands = image.ndim > 2 and str(image.dims[-1]).lower().removesuffix("s") in _CHANNELS
@@ -95,13 +99,60 @@ def labels_of_cells(image: Any, spec: Spec) -> Labels:
     axes = zip(image.dims[::-1], image.shape[::-1], spec.step[::-1], strict=False)
     cells = image.isel({dim: slice(step // 2, size // step * step, step) for dim, size, step in axes})
     if _BAND in cells.dims or _BAND in cells.coords:
-        cells = cells.rename({_BAND: f"input_{_BAND}"})
-    return Labels(cells.dims, cells.coords.to_dataset().coords)  # without a reference to the pixels
+        cells = cells.rename({_BAND: _INPUT_BAND})
+    return Labels(cells.dims, cells.coords.to_dataset().coords, mapping_of(image))  # with no reference to the pixels
 
 
-def to_xarray(array: Any, names: list[str], labels: Labels | None, attrs: dict[str, Any], axes: int) -> Any:
+def input_bands(labels: Labels, shape: tuple[int, ...]) -> tuple[int | str, ...] | None:
+    """The number or name of each plane's band, where a batch of this shape is of nothing but bands."""
+    sizes = dict(zip(labels.dims, shape, strict=False))
+    if _INPUT_BAND not in sizes or sizes[_INPUT_BAND] != math.prod(shape):
+        return None
+    return _bands_along(labels, _INPUT_BAND, sizes[_INPUT_BAND])
+
+
+def _bands_along(labels: Labels, dim: Hashable, size: int) -> tuple[int | str, ...]:
+    """By its coordinate, if that holds whole numbers or names that tell them apart, and else counted from 1."""
+    values = labels.coords[dim].values.tolist() if dim == _INPUT_BAND and dim in labels.coords else []
+    are_labels = len(set(values)) == size and all(type(each) in (int, str) for each in values)
+    return tuple(values if are_labels else range(1, size + 1))
+
+
+def plain_labels(batch_axes: int, axes: int, bands: Sequence[int | str] | None) -> Labels:
+    """For maps that come from no DataArray."""
+    if bands and batch_axes == 1:
+        return Labels(
+            (_INPUT_BAND, *"zyx"[-axes:]),
+            {_INPUT_BAND: np.array(bands, None if len(set(map(type, bands))) == 1 else object)},
+        )
+    return Labels((*(f"dim_{axis}" for axis in range(batch_axes)), *"zyx"[-axes:]), {})
+
+
+def planes_of(labels: Labels, shape: tuple[int, ...]) -> Sequence[int | str]:
+    """What to call each plane of any batch: a number from 1, or along several axes a name such as time2_b3."""
+    sizes = {dim: size for dim, size in zip(labels.dims, shape, strict=False) if size != 1}
+    if len(sizes) < 2:
+        return range(1, math.prod(shape) + 1)
+    parts = (
+        [
+            f"{'b' if dim == _INPUT_BAND else dim}{n}" if isinstance(n, int) else n
+            for n in _bands_along(labels, dim, size)
+        ]
+        for dim, size in sizes.items()
+    )
+    return ["_".join(each) for each in product(*parts)]
+
+
+def without_batch(labels: Labels, axes: int) -> Labels:
+    batch = set(labels.dims[:-axes])
+    kept = {
+        name: each.variable for name, each in labels.coords.items() if name not in batch and not batch & set(each.dims)
+    }
+    return Labels(labels.dims[-axes:], kept, labels.grid_mapping)
+
+
+def to_xarray(array: Any, names: list[str], labels: Labels, attrs: dict[str, Any], axes: int) -> Any:
     xarray = import_extra("xarray", "xarray", "to_xarray")
-    labels = labels or Labels((*(f"dim_{axis}" for axis in range(array.ndim - axes - 1)), *"zyx"[-axes:]), {})
     dims = (*labels.dims[:-axes], _BAND, *labels.dims[-axes:])
     data = as_numpy(array) if tensors.is_tensor(array) else array
     return xarray.DataArray(data, labels.coords, dims, "texture", attrs).assign_coords({_BAND: names})

@@ -51,6 +51,11 @@ class Quantizer:
     def range_text(self) -> str:
         return f"({self.lo:g}, {self.hi:g})"
 
+    @property
+    def span(self) -> Range:
+        """Values beyond these are clipped. Bins of a width end with the last one that the fitted plane reached."""
+        return self.lo, self.hi if self.bin_width is None else self.lo + self.levels * self.bin_width
+
     def share_a_level(self, least: float, greatest: float) -> bool:
         # Most planes span many levels. Seeing that without NumPy keeps a batch of small ones quick.
         width = self.bin_width or (self.hi - self.lo) / self.levels
@@ -87,7 +92,11 @@ class Survey:
     count: int = 0
     least: float = math.inf
     greatest: float = -math.inf
-    clipped: int = 0  # outside the Spec's explicit range
+    clipped: int = 0  # outside the Spec's explicit range, or the span of given levels
+
+    @property
+    def is_much_clipped(self) -> bool:
+        return self.clipped > 0.05 * self.count
 
     def __add__(self, other: "Survey") -> "Survey":
         least, greatest = min(self.least, other.least), max(self.greatest, other.greatest)
@@ -111,16 +120,17 @@ def valid_values(pixels: Any, valid: Any = None) -> Any:
     return pixels if valid is None or valid.all() else pixels[valid]
 
 
-def survey(spec: Spec, chunks: Iterable[Patch]) -> Survey:
-    """Survey (pixels, valid) chunks in host memory."""
-    return reduce(Survey.__add__, (_survey_values(spec, valid_values(*chunk)) for chunk in chunks), Survey())
+def survey(spec: Spec, chunks: Iterable[Patch], given: Quantizer | None = None) -> Survey:
+    """Survey (pixels, valid) chunks, for levels that are to be fitted or are `given`."""
+    span = given.span if given else explicit_range(spec)
+    return reduce(Survey.__add__, (_survey_values(span, valid_values(*chunk)) for chunk in chunks), Survey())
 
 
-def _survey_values(spec: Spec, values: np.ndarray) -> Survey:
+def _survey_values(span: Range | None, values: np.ndarray) -> Survey:
     if values.size == 0:
         return Survey()
     least, greatest = float(values.min()), float(values.max())
-    lo, hi = np.array(explicit_range(spec) or (least, greatest))  # float64 scalars, so that nothing is rounded
+    lo, hi = np.array(span or (least, greatest))  # float64 scalars, so that nothing is rounded
     clipped = np.count_nonzero((values < lo) | (values > hi)) if least < lo or greatest > hi else 0
     return Survey(values.size, least, greatest, int(clipped))
 
@@ -185,7 +195,7 @@ def poor_fit(quantizer: Quantizer, found: Survey) -> str | None:
             f"values from {found.least:g} to {found.greatest:g} all fall into one level of the range "
             f"{quantizer.range_text}, so the maps are flat; use value_range='minmax' or more levels"
         )
-    if found.clipped > 0.05 * found.count:
+    if found.is_much_clipped:
         reasons.append(
             f"value_range={quantizer.range_text} clips {found.clipped / found.count:.1%} of the valid pixels"
         )

@@ -46,7 +46,7 @@ def atomic_files(*paths: Path, overwrite: bool = True, outdated: Iterable[Path] 
     target = paths[0]
     with _naming_errors(target), ExitStack() as stack:
         target.parent.mkdir(parents=True, exist_ok=True)
-        files = [stack.enter_context(_temporary(target.parent)) for _ in paths]
+        files = [stack.enter_context(temporary_file(target.parent)) for _ in paths]
         yield files
         for file in files:
             file.close()  # before any rename, since closing can be what finds the disk full
@@ -117,7 +117,7 @@ def _remove_if_stale(path: Path, is_local: bool) -> bool:
 
 
 @contextmanager
-def _temporary(folder: Path) -> Iterator[BinaryIO]:
+def temporary_file(folder: Path) -> Iterator[BinaryIO]:
     """A new, locked file, which is removed at the end unless it was renamed."""
     while True:
         path = folder / f".texturegpu-{_HOST}-{secrets.token_hex(8)}.tmp"

@@ -18,7 +18,7 @@ _RPC_COUNT, _RPC_OFFSETS, _RPC_SCALES = 92, [3, 2], [8, 7]  # where those of sam
 
 def extra_tags(header: Header) -> list[tuple[int, str, int, Any, bool]]:
     """Band names, nodata and georeferencing, in the form of tifffile's `extratags`."""
-    texts = (_GDAL_METADATA, _band_xml(header.names).encode(errors="replace")), (_GDAL_NODATA, b"nan")
+    texts = (_GDAL_METADATA, _band_xml(header.flat_names).encode(errors="replace")), (_GDAL_NODATA, b"nan")
     place = header.georeference
     cells = georeference_of_cells(place, header.spec) if isinstance(place, Georeference) else None
     return [(code, "s", len(text), text, False) for code, text in texts] + tiff_tags(cells)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -15,8 +15,8 @@ from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
 
 FORMAT_NAME = "texturegpu-maps"
-FORMAT_VERSION = 3
-_VERSION_OF_PLANES = 2  # which has all that they need, so that its readers go on opening them
+FORMAT_VERSION = 4
+_VERSION_OF_AXES = {2: 2, 3: 3}  # the oldest that has all that such maps need, so that its readers go on opening them
 _PLACEMENT = "spacing", "origin", "direction", "unit", "is_anchored"
 
 
@@ -31,6 +31,18 @@ class Header:
     georeference: Georeference | Placement | None = None  # of the input plane or volume
     provenance: Mapping[str, Any] = field(default_factory=dict)  # whatever JSON the writer supplied
     whole: bool = True  # False where `read_header` found the values cut short
+    input_bands: tuple[int | str, ...] | None = None  # the number or name of each plane's band in the input
+    levels_given: bool = False  # the quantizers came with the call, and were not fitted to this input
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether a TIFF holds several input bands in its one page."""
+        return len(self.input_bands or ()) > 1 and self.spec.axes == 2
+
+    @property
+    def flat_names(self) -> tuple[str, ...]:
+        """The names of the bands that a GIS sees."""
+        return folded_names(self.input_bands, self.names) if self.input_bands and self.is_folded else self.names
 
     @property
     def plane_count(self) -> int:
@@ -55,15 +67,17 @@ class Header:
         place = self.georeference
         record = {
             "format": FORMAT_NAME,
-            "format_version": FORMAT_VERSION if self.spec.axes == 3 else _VERSION_OF_PLANES,
+            "format_version": FORMAT_VERSION if self.is_folded else _VERSION_OF_AXES[self.spec.axes],
             "software": f"texturegpu {__version__}",
             "shape": self.shape,
             "names": self.names,
+            **({"input_bands": self.input_bands} if self.input_bands else {}),
             "spec": self.spec.to_dict(),
             "quantizers": [
                 {"levels": q.levels, "value_range": (q.lo, q.hi), "bin_width": q.bin_width, "edges": q.edges}
                 for q in self.quantizers
             ],
+            **({"levels_given": True} if self.levels_given else {}),
             "georeference": _georeference_record(place) if isinstance(place, Georeference) else None,
             **({"placement": {key: getattr(place, key) for key in _PLACEMENT}} if isinstance(place, Placement) else {}),
             "provenance": dict(self.provenance),
@@ -79,6 +93,12 @@ class Header:
             raise Unreadable(f"its metadata is damaged: {error} is missing") from None
         except (ValueError, OverflowError, RecursionError) as error:
             raise Unreadable(f"its metadata is damaged: {error}") from None
+
+
+def folded_names(input_bands: Sequence[int | str], names: Sequence[str]) -> tuple[str, ...]:
+    """Such as b2_contrast, or red_contrast, input band first. A single input band adds nothing to the names."""
+    prefixes = [f"{band}_" if isinstance(band, str) else f"b{band}_" for band in input_bands]
+    return tuple(prefix + name for prefix in (prefixes if len(prefixes) != 1 else [""]) for name in names)
 
 
 def is_header(text: str) -> bool:
@@ -104,6 +124,7 @@ def _parse(record: Any) -> Header:
             f"it is stored in format version {version}, and texturegpu {__version__} reads up to version "
             f"{FORMAT_VERSION}; upgrade texturegpu"
         )
+    bands = _typed(record.get("input_bands", []), "input_bands", list)
     header = Header(
         Spec.from_dict(_typed(record["spec"], "spec", dict)),
         tuple(_parse_quantizer(each) for each in _typed(record["quantizers"], "quantizers", list)),
@@ -111,12 +132,16 @@ def _parse(record: Any) -> Header:
         tuple(_whole(side, "shape", 0, 2**62) for side in _typed(record["shape"], "shape", list)),
         _parse_placement(record) if record["georeference"] is None else _parse_georeference(record["georeference"]),
         _typed(record["provenance"], "provenance", dict),
+        input_bands=tuple(_typed(band, "an input band", int, str) for band in bands) or None,
+        levels_given=_typed(record.get("levels_given", False), "levels_given", bool),
     )
     axes = header.spec.axes
     if not axes < len(header.shape) <= 64 or header.shape[-axes - 1] != len(header.names):
         raise ValueError(f"the shape does not fit {len(header.names)} band names")
     if len(header.quantizers) not in (1, header.plane_count):
         raise ValueError(f"{len(header.quantizers)} quantizers do not fit {header.plane_count} planes")
+    if len(bands) not in (0, header.plane_count):
+        raise ValueError(f"{len(bands)} input bands do not fit {header.plane_count} planes")
     return header
 
 

@@ -1,7 +1,7 @@
 """Maps as a TIFF.
 
-Planes have a page each, a sample plane for each band, and the header as description. Volumes are OME-TIFF: a page for
-each band and slice, and the header in a tag of its own.
+Planes have a page each, a sample plane for each band, and the header as description; the planes of input bands
+share one page. Volumes are OME-TIFF: a page for each band and slice, and the header in a tag of its own.
 """
 
 import math
@@ -31,7 +31,9 @@ _CLASSIC_BYTES = 2**32 - 2**26  # what 32-bit offsets reach, less room for table
 _BATCH_STRIPS = 64  # compressed, or decoded, at a time
 
 
-def start(file: BinaryIO, header: Header, compress: str | None) -> "RawWriter | CompressingWriter":
+def start(
+    file: BinaryIO, header: Header, compress: str | None, will_grow: bool = False
+) -> "RawWriter | CompressingWriter":
     """Write all but the values, and return the writer of those."""
     pages, samples, height, width = _layout(header)
     strip_rows = min(max(_STRIP_BYTES // (STORED_TYPE.itemsize * width), 1), height)
@@ -41,7 +43,7 @@ def start(file: BinaryIO, header: Header, compress: str | None) -> "RawWriter | 
     else:
         description, tags = _ome_xml(header), [(_HEADER_TAG, "s", 0, text, True)]
     page_overhead = 1024 + 128 * samples + 8 * sum(count for _, kind, count, _, _ in tags if kind != "s")
-    bigtiff = header.nbytes + len(text) + pages * page_overhead > _CLASSIC_BYTES
+    bigtiff = will_grow or header.nbytes + len(text) + pages * page_overhead > _CLASSIC_BYTES
     strip_count = pages * samples * math.ceil(height / strip_rows)
     with tifffile.TiffWriter(file, bigtiff=bigtiff, byteorder="<", ome=False) as tiff:
         place = tiff.write(
@@ -66,7 +68,7 @@ def start(file: BinaryIO, header: Header, compress: str | None) -> "RawWriter | 
 
 def _layout(header: Header) -> tuple[int, int, int, int]:
     """(pages, samples, height, width)."""
-    samples = len(header.names) if header.spec.axes == 2 else 1
+    samples = len(header.flat_names) if header.spec.axes == 2 else 1
     return math.prod(header.shape[:-2]) // samples, samples, header.shape[-2], header.shape[-1]
 
 
@@ -91,28 +93,29 @@ class CompressingWriter:
     def __init__(self, file: BinaryIO, header: Header, strip_rows: int, encode: Any) -> None:
         self._file, self._strip_rows, self._encode = file, strip_rows, encode
         self._pages, samples, self._height, self._width = _layout(header)
-        self._rows_seen = 0
-        self._waiting: list[np.ndarray] = []  # rows that do not yet fill a strip
+        # By the first of the layers that are written together: the rows seen, and those that do not yet fill a strip
+        self._progress: dict[int, tuple[int, list[np.ndarray]]] = {}
         # (offset, bytes), by layer and strip
         self._places = np.zeros((self._pages * samples, math.ceil(self._height / strip_rows), 2), np.int64)
 
     def write(self, layers: np.ndarray, numbers: Sequence[int], top: int, left: int) -> None:
-        """`layers` holds the next whole rows of the layers of these numbers. Others can follow once they are full."""
-        if (top, layers.shape[2]) != (self._rows_seen, self._width):
+        """`layers` holds the next whole rows of the layers of these numbers."""
+        seen, waiting = self._progress.get(numbers[0], (0, []))
+        if (top, layers.shape[2]) != (seen, self._width):
             raise ValueError("compressed maps must be written in whole rows, from the top down")
         strips: list[np.ndarray] = []
         places: list[tuple[int, int]] = []
         while layers.shape[1]:
-            room = self._strip_rows - self._rows_seen % self._strip_rows
+            room = self._strip_rows - seen % self._strip_rows
             rows, layers = layers[:, :room], layers[:, room:]
-            self._rows_seen += rows.shape[1]
-            if rows.shape[1] == room or self._rows_seen == self._height:
-                strips += list(np.concatenate([*self._waiting, rows], axis=1) if self._waiting else rows)
-                places += [(number, (self._rows_seen - 1) // self._strip_rows) for number in numbers]
-                self._waiting = []
+            seen += rows.shape[1]
+            if rows.shape[1] == room or seen == self._height:
+                strips += list(np.concatenate([*waiting, rows], axis=1) if waiting else rows)
+                places += [(number, (seen - 1) // self._strip_rows) for number in numbers]
+                waiting = []
             else:
-                self._waiting.append(rows.copy())
-        self._rows_seen %= self._height
+                waiting.append(rows.copy())
+        self._progress[numbers[0]] = seen, waiting
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             for first in range(0, len(strips), _BATCH_STRIPS):
                 for index, data in enumerate(pool.map(self._compress, strips[first : first + _BATCH_STRIPS]), first):
