@@ -1,8 +1,10 @@
 """MP4, Matroska and other video containers, through PyAV: the decoded Y plane, with no trip through RGB."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from texturegpu.io.channels import Channels, limited_black, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
 from texturegpu.io.raster import UPRIGHT, DecodedRaster, StoredFrame
-from texturegpu.io.source import Source
 from . import transport
+from .timed import NO_TIMES, TimedFrame, TimedSource
+from .timeline import Clock, Jump, Timeline
 
 # Playlists and the like are left out, so that a file cannot make FFmpeg open other files or addresses.
 _DEMUXERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ivf,ogg,asf,nut,mxf,h264,hevc"
@@ -22,10 +25,13 @@ _ORIENTATIONS = {(-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4}
 _ORIENTATIONS |= {(0, 1, 1, 0): 5, (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8}
 _LOSSLESS = ("rawvideo", "ffv1", "png", "huffyuv", "ffvhuff", "utvideo", "qtrle", "magicyuv")
 _FLAGS_DAMAGE = ("h264", "mpeg1video", "mpeg2video", "mpeg4")  # the decoders that say when a frame lacks data
-_FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
+_IS_FULL_RANGE = {1: False, 2: True}  # by FFmpeg's AVColorRange
+_PROBED_FRAMES = 4
 
 
-class VideoSource(Source):
+class VideoSource(TimedSource):
+    _jump: Jump | None = None  # to the first frame that is wanted
+
     def _open(self) -> None:
         try:
             av = import_extra("av", "video", "compressed video")
@@ -59,8 +65,55 @@ class VideoSource(Source):
         self._container.close()
         super().close()
 
+    def _rewind(self) -> None:
+        self._container.close()
+        self.file.stream.seek(0)
+        self._open()
+
+    def _numbers_at(self, start: float, stop: float) -> tuple[int, int | None]:
+        timeline = self._timeline(start if stop == math.inf else stop)
+        if timeline:
+            first, end, count = timeline.number_at(start), timeline.number_at(stop), len(timeline.stamps)
+            self._jump = timeline.jump_to(first)
+        else:
+            first, end, count = self._count_by_decoding(start, stop)
+        self._rewind()
+        return first, None if first < count and (stop == math.inf or end == count) else end
+
+    def _timeline(self, until: float) -> Timeline | None:
+        if self._container.format.name == "avi" or self._stream.codec_context.name == "vp8":  # which hides frames
+            return None
+        first = [picture for picture, _ in islice(self._pictures(), _PROBED_FRAMES)]
+        self._rewind()
+        has_fields = self._container.format.name.startswith("mpeg") and any(p.interlaced_frame for p in first)
+        if not first or has_fields or any(each.pts is None for each in first):  # a field can be a packet of its own
+            return None
+        packets = self._container.demux(self._stream)
+        return Timeline.of(packets, [each.pts for each in first], self._stream.time_base, until)
+
+    def _count_by_decoding(self, start: float, stop: float) -> tuple[int, int, int]:
+        """The frames before each time, and all that were seen."""
+        self._rewind()
+        first = end = count = 0
+        for _, time in self._pictures():
+            if time is None:
+                raise Unreadable(NO_TIMES)
+            first, end, count = first + (time < start), end + (time < stop), count + 1
+            if time >= (start if stop == math.inf else stop):
+                break
+        return first, end, count
+
+    def _numbered(self) -> Iterator[tuple[int, tuple[Any, float | None]]]:
+        if jump := self._jump:
+            pictures = self._pictures(jump)
+            for picture, time in islice(pictures, 1):
+                if picture.pts == jump.stamp and not picture.is_corrupt:
+                    return enumerate(chain([(picture, time)], pictures), jump.number)
+            self._rewind()  # not every key frame can be decoded by itself
+        return enumerate(self._pictures())
+
     def _frames(self, wanted: range) -> Iterator[StoredFrame]:
-        for index, picture in enumerate(self._pictures()):
+        for index, (picture, time) in self._numbered():
             if picture.is_corrupt:
                 raise Unreadable(f"it is damaged or cut short in frame {index}, after {index} whole frame(s)")
             if index >= wanted.stop:
@@ -69,28 +122,40 @@ class VideoSource(Source):
                 samples, channels = _samples(picture)
                 channels = replace(channels, lossy=self._stream.codec_context.name not in _LOSSLESS)
                 remarks, self._remarks = tuple(self._remarks), []
-                yield StoredFrame(DecodedRaster.of(samples), channels, _orientation(picture), remarks=remarks)
+                about: dict[str, Any] = {"remarks": remarks, "time": time, "full_range": _is_full_range(picture)}
+                yield TimedFrame(DecodedRaster.of(samples), channels, _orientation(picture), **about)
 
-    def _pictures(self) -> Iterator[Any]:
-        count, last, is_cut, longest = 0, None, self._lacks_end, 0
-        for packet in self._container.demux(self._stream):
+    def _pictures(self, jump: Jump | None = None) -> Iterator[tuple[Any, float | None]]:
+        """Each with its time."""
+        count, last, is_cut, longest = jump.number if jump else 0, None, self._lacks_end, 0
+        clock = Clock(self._stream.time_base, self._container.format.name == "avi", jump.origin if jump else None)
+        packets = self._container.demux(self._stream)
+        if jump:  # they are read, since only counting them gives the frames' numbers, but not decoded
+            packets = islice((each for each in packets if each.size), jump.packets, None)
+
+        def decoded(packet: Any) -> list[Any]:
+            pictures = self._stream.decode(packet)
+            return [each for each in pictures if (each.pts or 0) >= jump.stamp] if jump and not last else pictures
+
+        for packet in packets:
             if packet.is_corrupt and self._is_transport and not is_cut:  # its packets' count jumps; the decoder judges
                 self._remarks.append(Remark(f"near frame {count}, two streams are joined or packets are missing"))
             elif packet.is_corrupt:
                 is_cut = True
                 break
             if packet.size:  # an empty one would drain the decoder
-                for picture in packet.decode():
+                clock.note(packet)
+                for picture in decoded(packet):
                     count, last, longest = count + 1, picture, max(longest, _step(last, picture))
-                    yield picture
-        for picture in self._stream.decode(None):
+                    yield picture, clock.time_of(picture)
+        for picture in decoded(None):
             # These declare no length: a gap that is new among their last frames is all that shows a cut.
             if self._container.format.name in ("mpegts", "mpeg") and last is not None:
                 is_cut |= _step(last, picture) > 1.5 * max(longest, last.duration) > 0
             if is_cut and not self._comes_next(picture, last):
                 break
             count, last = count + 1, picture
-            yield picture
+            yield picture, clock.time_of(picture)
         if is_cut:
             raise CutShort(f"it ends after {count} whole frame(s)")
         if self._is_transport and (other := transport.joined_stream(self.file, self._stream.id)):
@@ -112,6 +177,10 @@ def _step(earlier: Any, later: Any) -> int:
     return 0 if earlier is None or None in (earlier.pts, later.pts) else later.pts - earlier.pts
 
 
+def _is_full_range(picture: Any) -> bool | None:
+    return True if picture.format.is_rgb or picture.format.is_bayer else _IS_FULL_RANGE.get(picture.color_range)
+
+
 def _orientation(picture: Any) -> int:
     if (matrix := picture.side_data.get("DISPLAYMATRIX")) is None:
         return UPRIGHT
@@ -125,7 +194,7 @@ def _samples(picture: Any) -> tuple[np.ndarray, Channels]:
         return picture.to_ndarray(format="rgba"), Channels.usual(4, 256)
     first, has_alpha = form.components[0], any(each.is_alpha for each in form.components)
     is_float, depth = bool(re.search(r"f(16|32)", form.name)), max(first.bits, 8)
-    is_limited = not (form.is_rgb or form.is_bayer) and picture.color_range != _FULL_RANGE
+    is_limited = not _is_full_range(picture)
     suffix = "f32le" if is_float else f"{depth}le" if depth > 8 else ""
     if form.is_rgb or form.is_bayer:  # into planes of the same depth, which changes no value
         picture, planes = picture.reformat(format=f"gbr{'a' * has_alpha}p{suffix}"), [2, 0, 1, 3][: 3 + has_alpha]

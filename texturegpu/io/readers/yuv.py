@@ -1,7 +1,10 @@
 """Uncompressed video, Y4M and raw, from a file or a pipe. Of a file, only the Y planes are read."""
 
+import math
 import re
+import sys
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,7 +15,7 @@ from texturegpu.io.file import InputFile
 from texturegpu.io.layouts import Layout
 from texturegpu.io.limits import MAX_HEADER_BYTES, check_decodable, check_shape
 from texturegpu.io.raster import DecodedRaster, Raster, StoredFrame, StridedRaster, check_samples
-from texturegpu.io.source import Source
+from .timed import TimedFrame, TimedSource
 
 Y4M_SIGNATURE = b"YUV4MPEG2"
 _COLOUR_SPACE = re.compile(
@@ -21,13 +24,23 @@ _COLOUR_SPACE = re.compile(
 _SKIPPED_AT_A_TIME = 2**20
 
 
-class _YuvSource(Source):
+class _YuvSource(TimedSource):
     """Frames of one `Layout`, one after another."""
 
     _layout: Layout
     _offsets: Sequence[int]  # where each frame's samples start in a file
     _most: int | None = None  # the greatest sample that is allowed, where that is checked
-    _is_full_range = False
+    _is_full_range: bool | None = None
+    _rate: tuple[int, int] | None = None  # so many frames in so many seconds
+
+    def _time_of(self, index: int) -> float:
+        return index * self._rate[1] / self._rate[0] if self._rate else math.nan
+
+    def _numbers_at(self, start: float, stop: float) -> tuple[int, int | None]:
+        if not self._rate:
+            return super()._numbers_at(start, stop)
+        first, end = (bisect_left(range(sys.maxsize // 2), time, key=self._time_of) for time in (start, stop))
+        return first, None if stop == math.inf else end
 
     def _starts_frame(self, index: int) -> bool:
         """Read from a pipe what comes before a frame's samples; whether a frame must now follow."""
@@ -37,14 +50,16 @@ class _YuvSource(Source):
         layout, size = self._layout, self._layout.stored_type.itemsize
         shape, strides = (layout.height, layout.width), (layout.width * size, size, size)
         return self._frame_of(
-            StridedRaster(self.file, self._offsets[index], shape, layout.stored_type, strides, self._most)
+            StridedRaster(self.file, self._offsets[index], shape, layout.stored_type, strides, self._most), index
         )
 
-    def _frame_of(self, raster: Raster) -> StoredFrame:
+    def _frame_of(self, raster: Raster, index: int) -> StoredFrame:
         layout = self._layout
         padding = 16 - layout.depth if layout.high_bits else 0
         black = 0 if self._is_full_range else limited_black(layout.depth)
-        return StoredFrame(raster, Channels(full_scale=scale_of_depth(layout.depth), padding_bits=padding, black=black))
+        channels = Channels(full_scale=scale_of_depth(layout.depth), padding_bits=padding, black=black)
+        time = self._time_of(index) if self._rate else None
+        return TimedFrame(raster, channels, time=time, full_range=self._is_full_range)
 
     def _frames(self, wanted: range) -> Iterator[StoredFrame]:
         return self._piped_frames(wanted) if self.file.is_pipe else super()._frames(wanted)
@@ -66,7 +81,7 @@ class _YuvSource(Source):
             if index in wanted:
                 samples = luma.view(layout.stored_type).reshape(layout.height, layout.width)
                 check_samples(samples, self._most)
-                yield self._frame_of(DecodedRaster.of(samples))
+                yield self._frame_of(DecodedRaster.of(samples), index)
 
 
 class RawSource(_YuvSource):
@@ -94,7 +109,11 @@ class Y4mSource(_YuvSource):
 
     def _open(self) -> None:
         header = self.file.stream.readline(MAX_HEADER_BYTES) if self.file.is_pipe else self._line_at(0)
-        self._layout, self._is_full_range = parse_y4m_header(header), b" XCOLORRANGE=FULL" in header
+        self._layout = parse_y4m_header(header)
+        if stated := re.search(rb" XCOLORRANGE=(FULL|LIMITED)", header):
+            self._is_full_range = stated[1] == b"FULL"
+        if rate := re.search(rb" F([1-9]\d{0,17}):([1-9]\d{0,17})\s", header):  # 0:0 stands for unknown
+            self._rate = int(rate[1]), int(rate[2])
         if self.file.is_pipe:
             self.frame_count = None
             return
