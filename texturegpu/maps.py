@@ -137,11 +137,8 @@ class Maps:
         labels = self._labels or labelled.plain_labels(len(batch), axes, self._input_bands)
         if flat:
             attrs["long_name"] = folded_names(self._input_bands or labelled.planes_of(labels, batch), names)
-            names, labels = list(attrs["long_name"]), self._labels and labelled.without_batch(labels, axes)
-            array, labels = (
-                array.reshape(len(names), *array.shape[-axes:]),
-                labels or labelled.plain_labels(0, axes, None),
-            )
+            names, labels = list(attrs["long_name"]), labelled.without_batch(labels, axes)
+            array = array.reshape(len(names), *array.shape[-axes:])
         maps = labelled.to_xarray(array, names, labels, attrs, axes)
         if not (isinstance(self._georeference, Georeference) and axes == 2):
             return maps

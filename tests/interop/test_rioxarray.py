@@ -80,6 +80,22 @@ def test_uneven_coordinates_give_no_false_place(tmp_path):
     assert tg.read_luma(maps.save(tmp_path / "b.tif"), band=1).georeference is None
 
 
+def test_a_crs_in_the_attributes(tmp_path):
+    xr = pytest.importorskip("xarray")
+    coords = {"y": 3_999_995 - 10.0 * np.arange(34), "x": 500_005 + 10.0 * np.arange(41)}
+    scene = xr.DataArray(PIXELS[0], coords, attrs={"crs": "EPSG:32633"})
+    assert_raster(tg.texture_maps(scene, **SETTINGS).save(tmp_path / "a.tif"), UPRIGHT)
+    (text := tmp_path / "crs.prj").write_text(CRS.to_wkt())
+    with pytest.warns(tg.TextureWarning, match="does not know the image's CRS"):
+        tg.texture_maps(scene.assign_attrs(crs=str(text)), **SETTINGS)
+
+
+def test_a_file_with_no_place_gains_none(tmp_path):
+    scene = rioxarray.open_rasterio(write(tmp_path / "a.tif", PIXELS[0], crs=None, transform=None))
+    with rasterio.open(tg.texture_maps(scene, step=4, **SETTINGS).save(tmp_path / "b.tif")) as file:
+        assert file.transform.is_identity
+
+
 def test_control_points(tmp_path):
     points = [GroundControlPoint(row, column, 10 * column, -10 * row) for row, column in [(0, 0), (0, 30), (15, 0)]]
     scene = write(tmp_path / "a.tif", PIXELS[0], transform=None, gcps=points)

@@ -70,7 +70,10 @@ def test_clipping_is_told(fast_backend, rule):
     image = USE.copy()
     image[1, :2] = 5000
     with pytest.warns(tg.TextureWarning, match=r"plane 1: .*clips 25\.0%"):
-        tg.texture_maps(image, levels_from=trained(rule), backend=fast_backend, **BLOCK)
+        maps = tg.texture_maps(image, levels_from=trained(rule), backend=fast_backend, **BLOCK)
+    top = {"linear": 15, "equal": 7, "width": np.ptp(TRAINING[1]) // 70}[rule]
+    levels = np.minimum(RULES[rule][1](image[1], TRAINING[1]), top)
+    assert maps["mean"][1] == pytest.approx((levels[:, 1:] + levels[:, :-1]).mean() / 2)
 
 
 def test_level_settings_beside_it_have_no_effect():

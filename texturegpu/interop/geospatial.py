@@ -37,8 +37,10 @@ def ground_of(image: Any) -> Ground | None:
         stated = np.array(about["GeoTransform"].split(), float).reshape(2, 3)[:, [1, 2, 0]]
     elif crs and "transform" in image.attrs:
         stated = np.array(image.attrs["transform"][:6], float).reshape(2, 3)
-    if not crs and stated is None:
+    if not crs and (stated is None or np.array_equal(stated, np.eye(2, 3))):  # GDAL's transform for no place
         return None
+    if stated is None and not set(image.dims[-2:]) <= set(image.coords):
+        return Ground(str(crs), None)
     if (matrix := _matrix_of(image, stated)) is None:
         warn("the image's coordinates make no even grid, so its maps are saved without their place on the ground")
         return None

@@ -121,10 +121,8 @@ def _bands_along(labels: Labels, dim: Hashable, size: int) -> tuple[int | str, .
 def plain_labels(batch_axes: int, axes: int, bands: Sequence[int | str] | None) -> Labels:
     """For maps that come from no DataArray."""
     if bands and batch_axes == 1:
-        return Labels(
-            (_INPUT_BAND, *"zyx"[-axes:]),
-            {_INPUT_BAND: np.array(bands, None if len(set(map(type, bands))) == 1 else object)},
-        )
+        coords = import_extra("xarray", "xarray", "to_xarray").Coordinates({_INPUT_BAND: list(bands)})
+        return Labels((_INPUT_BAND, *"zyx"[-axes:]), coords)
     return Labels((*(f"dim_{axis}" for axis in range(batch_axes)), *"zyx"[-axes:]), {})
 
 
@@ -144,10 +142,7 @@ def planes_of(labels: Labels, shape: tuple[int, ...]) -> Sequence[int | str]:
 
 
 def without_batch(labels: Labels, axes: int) -> Labels:
-    batch = set(labels.dims[:-axes])
-    kept = {
-        name: each.variable for name, each in labels.coords.items() if name not in batch and not batch & set(each.dims)
-    }
+    kept = {name: each.variable for name, each in labels.coords.items() if set(each.dims) <= set(labels.dims[-axes:])}
     return Labels(labels.dims[-axes:], kept, labels.grid_mapping)
 
 

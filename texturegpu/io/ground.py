@@ -1,5 +1,6 @@
 """Between the GeoTIFF tags of a place and its plain numbers, as GDAL translates them."""
 
+import re
 from functools import lru_cache
 
 from rasterio import CRS, Affine
@@ -16,12 +17,17 @@ from .georeference import Georeference
 def tags_of(ground: Ground) -> Georeference | None:
     try:
         with gdal_calls():
-            crs = ground.crs and CRS.from_user_input(ground.crs)
+            crs = ground.crs and _crs_of(ground.crs)
     except ValueError:
         warn(f"GDAL does not know the image's CRS, {ground.crs!r:.80}, so its maps are saved without it")
         crs = None
     points = [GroundControlPoint(*point) for point in ground.points]
     return Place(crs, ground.transform and Affine(*ground.transform), points, None).as_tags()
+
+
+def _crs_of(text: str) -> CRS:
+    """GDAL would take any other text for a file or an address, and open it."""
+    return CRS.from_user_input(text) if re.fullmatch(r"(\w+:)?\w+|\+[^/]*", text.strip()) else CRS.from_wkt(text)
 
 
 def ground_of(tags: Georeference) -> Ground:

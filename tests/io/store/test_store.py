@@ -159,7 +159,7 @@ def test_a_newer_version_is_refused_by_name(kind):
     save_maps(made_up_maps(), kind[0], compress=kind[1])
     holder = output_files(kind[0])[-1]
     holder.write_bytes(holder.read_bytes().replace(b'"format_version": 2', b'"format_version": 7'))
-    with pytest.raises(InputError, match=rf"{kind[0].name}.*format version 7.*up to version 3"):
+    with pytest.raises(InputError, match=rf"{kind[0].name}.*format version 7.*up to version 4"):
         read_maps(kind[0])
     assert is_own_output(kind[0])
 
