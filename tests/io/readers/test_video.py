@@ -236,3 +236,15 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(tg.InputError, match=r'pip install "\.\[video\]"'):
         tg.read_luma(written(tmp_path / "a.mp4", b"\0\0\0\x10ftypisom\0\0\0\0"))
+
+
+@pytest.mark.parametrize("width", [6, 7])
+@pytest.mark.parametrize("name", ["uyvy422", "yuyv422", "yvyu422"])
+def test_packed_raw_video_as_ffmpeg_packs_it(deliver, name, width):
+    av = pytest.importorskip("av")
+    clip, codec, data = noise((2, 5, width), 256), av.CodecContext.create("rawvideo", "w"), b""
+    codec.width, codec.height, codec.pix_fmt = width, 5, name
+    for luma in clip:
+        frame = av.VideoFrame.from_ndarray(np.stack([luma, ~luma, ~luma]), "yuv444p").reformat(format=name)
+        data += b"".join(map(bytes, codec.encode(frame)))
+    np.testing.assert_array_equal(pixels_of(deliver(data), raw=f"{width}x5:{name}"), clip)

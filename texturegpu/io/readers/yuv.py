@@ -47,11 +47,9 @@ class _YuvSource(TimedSource):
         return False
 
     def _frame(self, index: int) -> StoredFrame:
-        layout, size = self._layout, self._layout.stored_type.itemsize
-        shape, strides = (layout.height, layout.width), (layout.width * size, size, size)
-        return self._frame_of(
-            StridedRaster(self.file, self._offsets[index], shape, layout.stored_type, strides, self._most), index
-        )
+        layout, offset = self._layout, self._offsets[index] + (self._layout.packed_at or 0)
+        shape, strides = (layout.height, layout.width), (*layout.luma_strides, layout.stored_type.itemsize)
+        return self._frame_of(StridedRaster(self.file, offset, shape, layout.stored_type, strides, self._most), index)
 
     def _frame_of(self, raster: Raster, index: int) -> StoredFrame:
         layout = self._layout
@@ -79,7 +77,8 @@ class _YuvSource(TimedSource):
             if held < layout.frame_bytes:
                 raise _cut(index, held, layout)
             if index in wanted:
-                samples = luma.view(layout.stored_type).reshape(layout.height, layout.width)
+                shape = layout.height, layout.width
+                samples = np.ndarray(shape, layout.stored_type, luma, layout.packed_at or 0, layout.luma_strides)
                 check_samples(samples, self._most)
                 yield self._frame_of(DecodedRaster.of(samples), index)
 
