@@ -64,7 +64,7 @@ class Tuning:
 
 DEFAULT = Tuning()
 # By compute capability; only cards that we have measured.
-TABLE = {(9, 0): Tuning(most_scratch_bytes=2**32, pairs_per_launch=2**23, download_bytes=2**26)}
+TABLE = {(9, 0): Tuning(most_scratch_bytes=2**32, pairs_per_launch=2**23, download_bytes=2**26, most_gains_bytes=2**17)}
 
 
 def tuning_for(limits: Limits) -> Tuning:

@@ -148,7 +148,7 @@ class Matching(_OnCodes):
         posted = 4 * self.change_bytes * self.columns * (overlap + self.threads)
         reached = 4 * (self.entries + 1) * (self.threads * self.columns // self.stack if counting.peak else 1)
         self.shared_bytes = round_up(posted + self.gains_bytes + reached, 8)
-        is_small = width <= min(64, self.threads) and job.window[1] < 512 and 4 * self.most_count < 2**16
+        is_small = width <= min(128, self.threads) and job.window[1] < 512 and 4 * self.most_count < 2**16
         is_short = 2 * sum(self.widths) * self.columns <= _MOST_UNROLLED
         self.fits = self.streams <= 64 and is_small and is_short and self.resident_blocks(self.shared_bytes) > 0
 

@@ -16,6 +16,8 @@ INLINE u32 weight_of(Bin bin) { return MIRRORED && bin <= LEVELS ? 2 : 1; }
 
 // When a bin goes from `count` to `count + 1`: what count * ln(count) gains, and the entry that the peak sees.
 INLINE Gain log_gain(const u64* xlogx_table, u32 count) {
+  if (MOST_COUNT < XLOGX_TABLE_SIZE)
+    return (xlogx_table[count + 1] >> DROPPED_BITS) - (xlogx_table[count] >> DROPPED_BITS);
   return (xlogx(xlogx_table, count + 1) >> DROPPED_BITS) - (xlogx(xlogx_table, count) >> DROPPED_BITS);
 }
 INLINE u32 entry_of(Bin bin, u32 count) { return bin ? weight_of(bin) * (count + 1) : 0; }
