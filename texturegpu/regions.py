@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from texturegpu.engine.inputs import uneven_spacing
 from texturegpu.engine.tables import Table, TableEngine
 from texturegpu.errors import warn
-from texturegpu.interop import tensors
-from texturegpu.interop.convert import as_luma, as_mask
+from texturegpu.interop import labelled, tensors
+from texturegpu.interop.axes import doubt_about
+from texturegpu.interop.convert import as_luma, is_instance
+from texturegpu.luma import Luma
+from texturegpu.plan import _arranged
 from texturegpu.spec.regions import RegionSpec
 
 
@@ -19,6 +24,7 @@ def region_table(
     levels_per: str = "region",
     backend: str = "auto",
     device: int | None = None,
+    channel_axis: int | None = None,
     **settings: Any,
 ) -> Table:
     """Texture features of each labelled region, as the Image Biomarker Standardisation Initiative defines them [1]_.
@@ -28,15 +34,18 @@ def region_table(
     image : array_like or Luma
         A plane or a volume, of any kind that `texture_maps` takes. Axes before those of `labels` are a batch.
     labels : array_like or Luma
-        (H, W) or (D, H, W) integers or booleans. Each value above 0 is a region, which need not be connected.
+        (H, W) or (D, H, W) integers or booleans. Each value above 0 is a region, which need not be connected. What
+        `read_luma` or `read_volume` gave is read by its stored values, and laid on the image by its place.
     mask : array_like or Luma, optional
-        False or 0 where a pixel takes no part.
+        False or 0 where a pixel takes no part, as for `texture_maps`.
     aggregate : {"3d", "2.5d", "2d"}
         In a volume: count across slices; count in each slice and pool the counts; or take the features of each slice.
     levels_per : {"region", "image"}
         What levels that depend on the data are fitted to.
     backend, device
         As for `Plan`.
+    channel_axis : int, optional
+        The axis of colours or bands, which becomes the last of the batch.
     **settings
         Any argument of `Spec` but those of windows. Any feature or family can be asked for.
 
@@ -53,16 +62,61 @@ def region_table(
 
     Examples
     --------
-    >>> import numpy as np
     >>> image = np.uint8([[0, 8, 0, 0], [0, 8, 0, 0]])
     >>> region_table(image, [[1, 1, 2, 2], [1, 1, 2, 2]], features="contrast")["contrast"].tolist()
     [0.75, 0.0]
     """
+    labels = _with_named_axes_last(labels)
+    if not isinstance(labels, Luma) and not is_instance(labels, "xarray", "DataArray"):
+        with tensors.on_stream_of(image):
+            labels = as_luma(labels).pixels
+    shape = np.shape(labels.pixels if isinstance(labels, Luma) else labels)
+    if (axes := len(shape)) not in (2, 3):
+        raise ValueError(f"labels of shape {tuple(shape)} are not allowed: give (H, W) or (D, H, W)")
+    spec = RegionSpec.of(axes, settings | {"aggregate": aggregate, "levels_per": levels_per})
+    knows_plane = channel_axis is not None
+    if is_instance(mask, "xarray", "DataArray"):
+        mask = labelled.without_nodata(mask)
+    if is_instance(image, "xarray", "DataArray"):
+        ordered, knows_plane = labelled.with_plane_last(image, channel_axis, axes)
+        labels, mask = (
+            _in_order_of(ordered, labels, image.dims, axes),
+            labelled.mask_for(ordered, mask, image.dims, axes),
+        )
+        image, channel_axis = labelled.pixels_of(ordered), None
     with tensors.on_stream_of(image):
-        luma, labels = as_luma(image), as_luma(labels).pixels
-        if labels.ndim not in (2, 3):
-            raise ValueError(f"labels of shape {labels.shape} are not allowed: give (H, W) or (D, H, W)")
-        spec = RegionSpec.of(labels.ndim, settings | {"aggregate": aggregate, "levels_per": levels_per})
-        if reason := uneven_spacing(spec.counting, luma.spacing):
+        luma, mask = _arranged(as_luma(image), mask, channel_axis, axes, warn)
+        doubt = None if knows_plane or luma.spacing is not None else doubt_about(luma.pixels.shape, axes)
+        for reason in filter(None, (doubt, uneven_spacing(spec.counting, luma.spacing))):
             warn(reason)
-        return TableEngine(spec, backend, device).table(luma, labels, as_mask(mask), warn)
+        return TableEngine(spec, backend, device).table(luma, _laid_on(luma, labels, axes), mask, warn)
+
+
+def _with_named_axes_last(labels: Any) -> Any:
+    """Of a DataArray, with no region where it has nodata. The lone band of a raster does not make it a volume."""
+    if not is_instance(labels, "xarray", "DataArray"):
+        return labels
+    if labels.ndim == 3 and labels.sizes.get("band") == 1:
+        labels = labels.squeeze("band", drop=True)
+    labels = labelled.without_nodata(labels).fillna(0)
+    return labelled.with_plane_last(labels, None, labels.ndim)[0]
+
+
+def _in_order_of(image: Any, labels: Any, given_dims: tuple[Any, ...], axes: int) -> Any:
+    """As a mask is, for the plane or volume of the DataArray `image`."""
+    plane = image.isel(dict.fromkeys(image.dims[:-axes], 0), drop=True)
+    try:
+        return labelled.mask_for(plane, labels, tuple(dim for dim in given_dims if dim in plane.dims), axes)
+    except ValueError as error:
+        raise ValueError(str(error).replace("mask", "labels", 1).replace(" is not", " are not", 1)) from error
+
+
+def _laid_on(image: Luma, labels: Any, axes: int) -> Any:
+    if not isinstance(labels, Luma):
+        return as_luma(labels).pixels
+    from texturegpu.io.masks import Labels, mask_from_luma
+
+    laid, remarks = mask_from_luma(as_luma(labels), image.pixels.shape[-axes:], image.georeference, Labels)
+    for remark in remarks:
+        warn(remark.text)
+    return laid

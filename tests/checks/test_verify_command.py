@@ -118,9 +118,20 @@ def test_a_wrong_call_exits_2(arguments, message, tmp_path, monkeypatch):
 
 def test_features_lists_each_with_its_formula():
     result = CliRunner().invoke(app, ["features"])
-    listed = dict(line.split(maxsplit=1) for line in result.stdout.splitlines() if line.startswith("  "))
+    lines = [line.split(maxsplit=2) for line in result.stdout.splitlines() if line.startswith("  ")]
     assert result.exit_code == 0
-    assert listed == {name: feature.definition for name, feature in FEATURES.items()}
+    assert {name: text for name, _, text in lines} == {name: each.definition for name, each in FEATURES.items()}
+    assert {"glcm", "intensity", "histogram", "glrlm", "glszm", "gldzm", "ngldm", "ngtdm"} < {
+        *result.stdout.split("\n")
+    }
+    mapped = [name for name, use, _ in lines if use != "table"]
+    assert len(mapped) == 28 + 3 + 16 + 9
+    assert "histogram_range" in mapped and "histogram_median" not in mapped
+
+
+def test_runs_and_histograms_are_verified():
+    result = verify("--features", "glrlm_entropy,histogram_min")
+    assert verdicts(result) == {"glrlm_entropy": "ok", "histogram_min": "ok"}
 
 
 def test_features_spells_out_what_the_terminal_cannot_show():

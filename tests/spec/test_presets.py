@@ -18,7 +18,7 @@ def preset(name):
 
 
 def test_each_says_who_it_is_for():
-    assert list(presets()) == NAMES
+    assert list(presets()) == sorted([*NAMES, "radiomics"])  # which is for tables, and is tested with them
     for path in presets().values():
         assert path.read_text(encoding="utf-8").startswith("# For ")
 

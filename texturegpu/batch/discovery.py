@@ -16,6 +16,18 @@ from texturegpu.io.store.reading import is_own_output
 
 
 @dataclass(frozen=True)
+class Case:
+    """A row of `--cases`."""
+
+    line: int
+    image: str  # as it is written there
+    labels: Path
+    label: int | None  # the one to keep
+    layer: int | None  # of the labels, counted from 0
+    carried: tuple[tuple[str, str], ...]  # the name and text of each column that the table repeats
+
+
+@dataclass(frozen=True)
 class Input:
     path: Path
     relative: PurePath  # to the folder that was searched; just its name, if the file itself was given
@@ -23,6 +35,7 @@ class Input:
     output: PurePath | None = None  # its maps' place in the output folder, without ".texture.tif"
     series: tuple[Path, ...] = field(default=(), compare=False)  # the DICOM files that it stands for
     part: str = ""  # which of its folder's series it is, where there are several
+    case: Case | None = None
 
     def open(self, options: ReadOptions) -> Source:
         return open_source(self.label if self.series else self.path, replace(options, series=self.series))

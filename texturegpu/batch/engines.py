@@ -1,15 +1,19 @@
 """The engine of a batch: started when a frame first needs it, and then kept, once for each process."""
 
+import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from texturegpu.engine import Engine
+from texturegpu.engine.tables import TableEngine
 from texturegpu.errors import BackendError, CannotStart
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
+from texturegpu.spec.regions import RegionSpec
 
 _starting = threading.Lock()
 
@@ -22,12 +26,18 @@ class EngineChoice:
     threads: int | None = None
     quantizer: Quantizer | None = None  # the equal levels that all the frames share, which a Spec cannot hold
 
-    @contextmanager
-    def turn(self) -> Iterator[Engine]:
+    def turn(self) -> AbstractContextManager[Engine]:
         """The engine, once it is this thread's turn to compute."""
+        return self._turn(self.spec)
+
+    def turn_at_tables(self, spec: RegionSpec) -> AbstractContextManager[TableEngine]:
+        return self._turn(spec)
+
+    @contextmanager
+    def _turn(self, spec: Spec | RegionSpec) -> Iterator[Any]:
         with _starting:
             try:
-                engine, turns = _start(self.spec, self.backend, self.device, self.threads)
+                engine, turns = _start(spec, self.backend, self.device, self.threads)
             except (BackendError, ValueError) as error:
                 raise CannotStart(str(error)) from error
         with turns:
@@ -35,7 +45,12 @@ class EngineChoice:
 
 
 @lru_cache(maxsize=2)  # a batch can hold both planes and volumes
-def _start(spec: Spec, backend: str, device: int | None, threads: int | None) -> tuple[Engine, threading.Semaphore]:
+def _start(
+    spec: Spec | RegionSpec, backend: str, device: int | None, threads: int | None
+) -> tuple[Engine | TableEngine, threading.Semaphore]:
+    if isinstance(spec, RegionSpec):
+        tables = TableEngine(spec, backend, device or 0)  # on the CPU, each table takes one thread
+        return tables, threading.Semaphore(2 if tables.backend.name == "cuda" else threads or os.cpu_count() or 1)
     engine = Engine(spec, backend, device or 0, threads)  # no image comes on a card, so the card is known
     # With two frames at a time, one's copies and set-up hide behind the other's kernels.
     return engine, threading.Semaphore(1 if threads else 2)

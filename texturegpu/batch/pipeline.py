@@ -99,11 +99,14 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
         for item in inputs:
             files = ExitStack()
             try:
-                for frame in task.reader.frames(item, files):
-                    fitted = task.fitted_to(frame)
-                    size = fitted.bytes_needed(frame)
-                    yield from in_hand.make_room(size)
-                    in_hand.join(pool.submit(_attempt, fitted, frame, progress, cancel), size)
+                for reader in task.reader.by_band(item):
+                    for frame in reader.frames(item, files):
+                        fitted = task.fitted_to(frame)
+                        size = fitted.bytes_needed(frame)
+                        yield from in_hand.make_room(size)
+                        in_hand.join(pool.submit(_attempt, fitted, frame, progress, cancel), size)
+                    if len(reader.bands) > 1:  # a scene can have more bands than a process can have open files
+                        in_hand.join(files.pop_all())
             except _FAULTS as error:
                 yield from in_hand.make_room(0)
                 in_hand.join(Outcome(item, item.label, error=describe(item, item.label, error)))

@@ -1,7 +1,7 @@
 """A whole batch: from the paths that were given to stored maps, or to a table."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,15 +12,19 @@ from texturegpu.errors import WrongArgument
 from texturegpu.io.formats import data_file_of, is_image
 from texturegpu.io.signatures import sidecars_of
 from texturegpu.io.store.atomic import remove_stale_files
-from . import cluster
+from texturegpu.io.vectors import files_of, is_polygons
+from . import cluster, statistics
+from .cases import read_cases
 from .discovery import Input, find_inputs
 from .engines import EngineChoice
 from .frames import Reader
 from .naming import frame_beyond, inputs_named_like_outputs, name_outputs
 from .pipeline import Outcome, Outcomes, Task, process
 from .ranges import with_common_levels
-from .statistics import PoolMoments, write_table
+from .regions import MeasureRegions
+from .sheet import Sheet
 from .store_maps import StoreMaps
+from .table import write_table
 
 
 @dataclass
@@ -47,7 +51,7 @@ class Session:
         with self._started(folder) as inputs:
             folder.mkdir(parents=True, exist_ok=True)
             remove_stale_files(folder)
-            read = [item.path for item in inputs] + ([self.reader.mask] if self.reader.mask else [])
+            read = [item.path for item in inputs] + self.reader.paths
             where = folder.absolute() if self._client else folder
             how = where, file_format, compress, preview, overwrite, inputs_named_like_outputs(read)
             task = StoreMaps(self.reader, self._choose_engine(inputs), self.memory, *how)
@@ -64,34 +68,51 @@ class Session:
                 remove_stale_files(folder)  # of workers that died
 
     def write_statistics(self, table: Path) -> None:
+        with self._started_on_table(table) as inputs:
+            task = statistics.PoolMoments(self.reader, self._choose_engine(inputs), self.memory)
+            write_table(table, inputs, self._work(task, inputs), statistics.COLUMNS, statistics.rows_of)
+
+    def write_regions(self, table: Path, cases: Path | None, own: Mapping[str, str], flags: Sequence[str]) -> None:
+        """`own` are the settings of regions alone that were given, and `flags` say how the inputs are read."""
+        self.other_files = [*self.other_files, *filter(None, [cases])]
+        with self._started_on_table(table, cases) as inputs:
+            task = MeasureRegions(self.reader, self._choose_engine(inputs), self.memory, own)
+            sheet = Sheet(task, inputs, flags)
+            outcomes = self._work(task, inputs, sheet.admit)
+            write_table(table, inputs, outcomes, sheet.columns, sheet.rows_of, sheet.settings)
+
+    @contextmanager
+    def _started_on_table(self, table: Path, cases: Path | None = None) -> Iterator[list[Input]]:
         if table.is_dir():
             raise WrongArgument("out", str(table), "it is a folder; give a file, such as stats.csv")
-        with self._started(table) as inputs:
+        with self._started(table, cases) as inputs:
             self._refuse_to_replace(table, inputs)
             if table.suffix.lower() not in (".csv", "") and not (table.exists() and not table.is_file()):
                 self.say(f"warning: {table} is written as CSV, whatever its name says")
-            task = PoolMoments(self.reader, self._choose_engine(inputs), self.memory)
-            write_table(table, inputs, self._work(task, inputs))
+            yield inputs
 
     def _refuse_to_replace(self, table: Path, inputs: list[Input]) -> None:
         if not table.is_file():
             return
-        rasters = [*(item.path for item in inputs), *filter(None, [self.reader.mask])]
+        rasters = [*(item.path for item in inputs), *self.reader.paths, *(it.case.labels for it in inputs if it.case)]
         rasters += [*filter(None, map(data_file_of, rasters)), *(path for item in inputs for path in item.series)]
+        rasters += [each for path in filter(is_polygons, rasters) for each in files_of(path)]
         read = [*self.paths, *self.other_files, *rasters, *(each for path in rasters for each in sidecars_of(path))]
         if is_image(table) or any(os.path.exists(path) and path.samefile(table) for path in read):  # noqa: PTH110
             allowed = "the table would replace an image, or a file that this command reads; give a name like stats.csv"
             raise WrongArgument("out", str(table), allowed)
 
     @contextmanager
-    def _started(self, out: Path) -> Iterator[list[Input]]:
+    def _started(self, out: Path, cases: Path | None = None) -> Iterator[list[Input]]:
         """The inputs of all the shards, which must agree on names and on the range. The work stops with the block."""
-        self.reader.check_mask()
-        paths, mask, address = self.paths, self.reader.mask, self.scheduler
+        self.reader.check_masks()
+        paths, mask, labels, address = self.paths, self.reader.mask, self.reader.labels, self.scheduler
         if address is not None:  # the workers' folders are not ours
-            paths = [path if str(path) == "-" else path.absolute() for path in paths]
-            self.reader = replace(self.reader, mask=mask and mask.absolute())
-        inputs = find_inputs(paths, self.reader.options, [out, mask] if mask else [out], self.say)
+            paths, cases = [path if str(path) == "-" else path.absolute() for path in paths], cases and cases.absolute()
+            self.reader = replace(self.reader, mask=mask and mask.absolute(), labels=labels and labels.absolute())
+        inputs = (
+            read_cases(cases) if cases else find_inputs(paths, self.reader.options, [out, *self.reader.paths], self.say)
+        )
         if (self.batch_range or address is not None) and (streams := [item for item in inputs if item.is_stream]):
             flag = "--value-range batch" if self.batch_range else "--scheduler"
             raise ValueError(f"{streams[0].label} can be read only once, and only here, so it cannot go with {flag}")
@@ -115,8 +136,10 @@ class Session:
         )
         return engine
 
-    def _work(self, task: Task, inputs: list[Input]) -> Outcomes:
+    def _work(self, task: Task, inputs: list[Input], admit: Callable[[Outcome], None] = lambda _: None) -> Outcomes:
+        """`admit` can still fail an outcome, before it is counted."""
         for outcome in self._cleanup.enter_context(closing(self._outcomes(task, inputs[self.shard], "computing"))):
+            admit(outcome)
             self.count(outcome)
             yield outcome
 

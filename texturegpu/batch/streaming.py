@@ -21,6 +21,7 @@ from texturegpu.grid import Slices, Tile, whole
 from texturegpu.grid.span import Span
 from texturegpu.io.masks import Mask
 from texturegpu.io.plane import Plane
+from texturegpu.io.polygons import Polygons
 from texturegpu.io.store.header import Header
 from texturegpu.io.store.writing import check_disk, tile_writer
 from texturegpu.io.volume import Volume
@@ -42,7 +43,7 @@ _READING_WEIGHT = 0.1  # how many passes the levels will take is not known, so e
 _SMALL_BLOCK_ROWS = 16  # such strips cost little to decode twice
 _WIDE = 16  # how many times as wide as high a volume's tile can be
 # glibc keeps what each thread has freed for that thread alone, which adds up to hundreds of megabytes.
-_trim_heap = getattr(psutil, "heap_trim", lambda: None)
+trim_heap = getattr(psutil, "heap_trim", lambda: None)
 
 Progress = Callable[[float], None]  # takes the share of the plane that is done, from 0 to 1
 ReadPatch = Callable[..., Patch]  # takes a slice for each axis
@@ -69,7 +70,7 @@ class Stream:
     """
 
     plane: Plane | Volume
-    mask: Mask | None = None
+    mask: Mask | Polygons | None = None
     budget: int = DEFAULT_BUDGET
     progress: Progress = lambda share: None
     cancel: threading.Event = field(default_factory=threading.Event)
@@ -100,7 +101,11 @@ class Stream:
         pixels = max(min(self._room // _pixel_bytes(self.plane), _CHUNK_PIXELS), self.plane.shape[-1])
         everything = Tile(tuple(Span(size, 0, size, 1, 1, reflect=False) for size in self.plane.shape))
         strips = [strip.source for strip in everything.split_by_size(pixels)]
-        return map(self._sample.add, self._read_ahead(strips, weight))
+        return map(self._sample.add, self._read_ahead(strips, weight, self._room))
+
+    def patches(self, areas: Sequence[Slices]) -> Generator[Patch, None, None]:
+        """The last pass, over areas in any order."""
+        return self._read_ahead(areas, weight=1, room=0)
 
     def save_maps(
         self,
@@ -164,16 +169,16 @@ class Stream:
         everything = whole(spec, self.plane.shape)
         shape = _tile_shape(everything, _pixel_bytes(self.plane), band_count, self._room, whole_rows)
         tiles = list(everything.split(*shape))
-        with closing(self._read_ahead([tile.source for tile in tiles], weight=1)) as patches:
+        with closing(self._read_ahead([tile.source for tile in tiles], 1, self._room)) as patches:
             for tile, patch in zip(tiles, patches, strict=True):
-                _trim_heap()
+                trim_heap()
                 yield tile, patch
-        _trim_heap()
+        trim_heap()
 
-    def _read_ahead(self, areas: Sequence[Slices], weight: float) -> Generator[Patch, None, None]:
-        """The patches of these areas, each read while the one before is in use."""
+    def _read_ahead(self, areas: Sequence[Slices], weight: float, room: int) -> Generator[Patch, None, None]:
+        """The patches of these areas, each read while the one before is in use. `room` is for decoded blocks."""
         start, self._done = self._done, 1 - (1 - self._done) * (1 - weight)
-        read_pixels, read_mask = _reader_of(self.plane, self._room), self.mask and _reader_of(self.mask, self._room)
+        read_pixels, read_mask = _reader_of(self.plane, room), self.mask and _reader_of(self.mask, room)
 
         def read(*area: slice) -> Patch:
             pixels, valid = read_pixels(*area)
@@ -196,7 +201,7 @@ def _both(valid: np.ndarray | None, counted: np.ndarray) -> np.ndarray:
     return counted if valid is None else counted & valid
 
 
-def _reader_of(plane: Plane | Volume | Mask, room: int) -> ReadPatch:
+def _reader_of(plane: Plane | Volume | Mask | Polygons, room: int) -> ReadPatch:
     """`read_patch` for one pass down a plane, which decodes a file's tiles once though several patches cut them."""
     height, block = plane.shape[0], plane.block_shape[0]
     if not _SMALL_BLOCK_ROWS < block < height or 2 * block * plane.shape[1] * (plane.dtype.itemsize + 1) > room:

@@ -29,7 +29,7 @@ def check_inputs(engine: Engine, path: Path | None, reader: Reader, samples: int
     if path is None:
         yield "the mosaic", _check_whole(engine, Luma(mosaic(1024) if engine.spec.axes == 2 else cube(100)), samples)
         return
-    for item in find_inputs([path], reader.options, [reader.mask] if reader.mask else []):
+    for item in find_inputs([path], reader.options, reader.paths):
         try:
             with ExitStack() as files:
                 for frame in islice(reader.frames(item, files), None if reader.options.frames else 1):

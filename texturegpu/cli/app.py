@@ -10,6 +10,7 @@ from .console import reporting_errors
 from .doctor import doctor
 from .features import features
 from .flags import expand_groups
+from .regions import regions
 from .run import run, stats
 from .verify import verify
 
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in run, stats, verify, bench, doctor, features:
+for command in run, stats, regions, verify, bench, doctor, features:
     app.command()(expand_groups(reporting_errors()(command)))
 
 

@@ -1,34 +1,52 @@
 """`texturegpu features`."""
 
-from texturegpu.features import FEATURES
-from texturegpu.features.cooccurrence import ALL_FEATURES, DEFAULT_FEATURES
+import re
+
+from texturegpu.features import FAMILIES, FEATURES, can_be_mapped
+from texturegpu.features.cooccurrence import DEFAULT_FEATURES
 from .console import console
 
-_NOTATION = """\
-p(i, j) is the share of a window's pairs with level i at a pixel and level j at that pixel + offset.
-k = |i − j|, and L is the number of levels. p₊ and p₋ are the distributions of i + j and of k.
+_INTRODUCTION = """\
+Every feature can be a column of `texturegpu regions`. Those marked map or default can also be mapped by `run` and
+`stats`, and those marked table cannot. A family's name stands for all its features, and all stands for glcm.
+L is the number of levels. Logarithms are natural and levels count from 0; with --convention ibsi, base 2 and from 1."""
+_NOTATION = {  # by what a family counts
+    "pairs": """\
+p(i, j) is the share of the pairs with level i at a pixel and level j at that pixel + offset.
+k = |i − j|. p₊ and p₋ are the distributions of i + j and of k.
 μx, σx and HX are the mean, deviation and entropy of i; μy, σy and HY are those of j.
-c0, c45, c90 and c135 are the contrasts at those angles, at the first distance.
-Logarithms are natural and levels count from 0; with --convention ibsi, base 2 and from 1."""
+c0, c45, c90 and c135 are the contrasts at those angles, at the first distance.""",
+    "values": "x is a pixel's stored value. μ and σ are the mean and deviation of x, and P10 to P90 its percentiles.",
+    "levels": "x is a pixel's level, and p the share of the pixels that have it.",
+    "runs": """\
+There are N items, each with a level g, counted from 1, and a size s. p is the share of them with one g and s.
+An item is a run of one level along an offset, and s is its length.""",
+    "zones": "An item is a connected zone of one level, and s is its number of pixels.",
+    "distances": "An item is such a zone, and s is the fewest steps from it to outside the region.",
+    "dependences": "An item is a pixel, and s is 1 + its neighbours of the same level.",
+    "tones": """\
+Of N pixels, the share p have the level g, counted from 1. G levels are occupied, and g′ is a second one.
+d is the sum, over a level's pixels, of the distance from g to the mean level of their neighbours.""",
+}
 _IN_ASCII = str.maketrans(
     {"Σ": "sum", "μ": "mu_", "σ": "sigma_", "√": "sqrt ", "·": "*", "−": "-", "≥": ">=", "°": " deg"}
-    | {"²": "^2", "³": "^3", "⁴": "^4", "₊": "_plus", "₋": "_minus"}
+    | {"²": "^2", "³": "^3", "⁴": "^4", "₊": "_plus", "₋": "_minus", "′": "'"}
 )
 
 
 def features() -> None:
-    """List the features, each with its formula."""
+    """List the features by family, each with its formula, and say which can be mapped."""
     width = max(map(len, FEATURES))
-    groups = {
-        "The default features": [*DEFAULT_FEATURES],
-        "Also in --features all": [name for name in ALL_FEATURES if name not in DEFAULT_FEATURES],
-        "Only by name": [name for name in FEATURES if name not in ALL_FEATURES],
-    }
-    _show(_NOTATION)
-    for title, names in groups.items():
-        _show(f"\n{title}", "bold")
-        for name in names:
-            _show(f"  {name:{width}}  {FEATURES[name].definition}")
+    _show(_INTRODUCTION)
+    explained = set()
+    for family in FAMILIES:
+        _show(f"\n{family.name}", "bold")
+        if (notation := _NOTATION.get(family.counts)) and family.counts not in explained:
+            explained.add(family.counts)
+            _show(notation)
+        for name in (feature.name for feature in family.features):
+            use = "default" if name in DEFAULT_FEATURES else "map" if can_be_mapped(name) else "table"
+            _show(f"  {name:{width}}  {use:7}  {FEATURES[name].definition}")
 
 
 def _show(text: str, style: str | None = None) -> None:
@@ -36,5 +54,5 @@ def _show(text: str, style: str | None = None) -> None:
     try:
         text.encode(output.encoding)
     except UnicodeEncodeError:  # as in a pipe on Windows
-        text = text.translate(_IN_ASCII)
+        text = re.sub(r"(mu|sigma)_\b", r"\1", text.translate(_IN_ASCII))
     output.print(text, style=style, soft_wrap=True)

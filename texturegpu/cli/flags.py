@@ -8,7 +8,8 @@ A command takes a whole group as one parameter, and `expand_groups` shows typer 
 
 import inspect
 import re
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
@@ -21,9 +22,10 @@ from texturegpu.errors import WrongArgument
 from texturegpu.spec import Spec
 from texturegpu.spec.config import parse_setting, presets, read_config, with_flags
 from texturegpu.spec.idle import idle_settings
-from texturegpu.spec.settings import CHOICES
+from texturegpu.spec.regions import OF_WINDOWS, OWN_CHOICES, RegionSpec
+from texturegpu.spec.settings import CHOICES, as_offsets
 from . import console
-from .values import parse_frames, parse_spacing
+from .values import parse_bands, parse_frames, parse_spacing, parse_valid_range
 
 if TYPE_CHECKING:
     from texturegpu.batch.frames import Reader
@@ -52,12 +54,13 @@ def choice(panel: str, words: tuple[str, ...], text: str, *names: str) -> Any:
 
 
 LUMA_WEIGHTS = ("bt601", "bt709")
+OUTPUT = "What to write"
 _WHAT, _INPUT, _WHERE = "What to compute", "How to read the inputs", "Where to compute"
 
 
 @dataclass(frozen=True)
-class SpecFlags:
-    """--config, and a flag for each setting of a Spec. In a list of choices, the default is first."""
+class SettingFlags(ABC):
+    """--config, and a flag for each setting that maps and tables share. In a list of choices, the default is first."""
 
     config: Annotated[
         Text, option(_WHAT, "FILE", f"A TOML file of these settings, or a preset: {', '.join(presets())}. Flags win.")
@@ -65,10 +68,6 @@ class SpecFlags:
     features: Annotated[
         Texts, option(_WHAT, "A,B", "Names from `texturegpu features`, or all. Default: the usual eight.")
     ] = None
-    window: Annotated[
-        Texts, option(_WHAT, "N|HxW|DxHxW", "The window's side, or its sides; three for a volume. Default: 7.")
-    ] = None
-    windows: Annotated[Texts, option(_WHAT, "N,HxW", "Several windows, as in 5,9,15x31.")] = None
     levels: Annotated[Text, option(_WHAT, "N", "Gray levels, 2 to 65536. Default: 32.")] = None
     value_range: Annotated[
         Text, option(_WHAT, "LO:HI", "What the levels span; or auto (default), minmax, p2:p98, batch, batch:p2:p98.")
@@ -82,9 +81,6 @@ class SpecFlags:
     ] = None
     symmetric: Annotated[bool | None, option(_WHAT, None, "Count each pair both ways (default), or not.")] = None
     combine: Annotated[Text, choice(_WHAT, CHOICES["combine"], "How offsets become one band")] = None
-    border: Annotated[Text, choice(_WHAT, CHOICES["border"], "Where the window leaves the image")] = None
-    fill_value: Annotated[Text, option(_WHAT, "X", "What --border fill writes. Default: nan.")] = None
-    step: Annotated[Text, option(_WHAT, "N|[Zx]YxX", "Pixels between cells. Default: 1.")] = None
     convention: Annotated[Text, choice(_WHAT, CHOICES["convention"], "Logarithm base and first level")] = None
 
     def settings(self) -> dict[str, Any]:
@@ -95,8 +91,12 @@ class SpecFlags:
     def _flags(self) -> dict[str, Any]:
         given = {name: value for name, value in vars(self).items() if value is not None and name != "config"}
         if windows := given.pop("window", None):
-            given |= {"window": windows[0]} if len(windows) == 1 else {"windows": windows + (self.windows or [])}
+            given |= {"window": windows[0]} if len(windows) == 1 else {"windows": windows + given.get("windows", [])}
         return {name: parse_setting(name, value) for name, value in given.items()}
+
+    @abstractmethod
+    def _spec_of(self, settings: dict[str, Any]) -> Spec:
+        """It takes out of the settings those that it has no use for, and leaves other warnings to the caller."""
 
     def spec(self) -> Spec:
         return self.spec_and_batch_range()[0]
@@ -108,7 +108,7 @@ class SpecFlags:
         if batch:
             settings["value_range"] = batch[1] or "minmax"
         try:
-            spec = Spec.from_dict(Spec().to_dict() | settings)  # complete, so that it leaves the warnings to us
+            spec = self._spec_of(settings)
         except WrongArgument as error:
             in_config = self.config is not None and error.name in settings and getattr(self, error.name) is None
             raise ValueError(f"{self.config}: {error}") if in_config else error from None
@@ -119,6 +119,40 @@ class SpecFlags:
                 console.warn(idle if idle.name in flags else f"{self.config}: {idle}")
         return spec, bool(batch)
 
+    def _pass_over(self, settings: dict[str, Any], names: Iterable[str], why: str) -> None:
+        if found := [name for name in names if settings.pop(name, None) is not None]:
+            console.say(f"note: {self.config}: {', '.join(found)} {'is' if len(found) == 1 else 'are'} not used: {why}")
+
+
+@dataclass(frozen=True)
+class SpecFlags(SettingFlags):
+    """A flag for each setting of a Spec."""
+
+    window: Annotated[
+        Texts, option(_WHAT, "N|HxW|DxHxW", "The window's side, or its sides; three for a volume. Default: 7.")
+    ] = None
+    windows: Annotated[Texts, option(_WHAT, "N,HxW", "Several windows, as in 5,9,15x31.")] = None
+    border: Annotated[Text, choice(_WHAT, CHOICES["border"], "Where the window leaves the image")] = None
+    fill_value: Annotated[Text, option(_WHAT, "X", "What --border fill writes. Default: nan.")] = None
+    step: Annotated[Text, option(_WHAT, "N|[Zx]YxX", "Pixels between cells. Default: 1.")] = None
+
+    def _spec_of(self, settings: dict[str, Any]) -> Spec:
+        self._pass_over(settings, OWN_CHOICES, "only `texturegpu regions` has regions")
+        return Spec.from_dict(Spec().to_dict() | settings)  # complete, so that it does not warn
+
+
+@dataclass(frozen=True)
+class RegionFlags(SettingFlags):
+    """A flag for each setting of a region table."""
+
+    aggregate: Annotated[Text, choice(_WHAT, OWN_CHOICES["aggregate"], "How a volume's slices are counted")] = None
+    levels_per: Annotated[Text, choice(_WHAT, OWN_CHOICES["levels_per"], "What the levels are fitted to")] = None
+
+    def _spec_of(self, settings: dict[str, Any]) -> Spec:
+        self._pass_over(settings, OF_WINDOWS, "a region table has no windows")
+        offsets = as_offsets("offsets", settings["offsets"]) if "offsets" in settings else ()
+        return RegionSpec.of(len(offsets[0]) if offsets else 2, settings, quietly=True).counting
+
 
 @dataclass(frozen=True)
 class InputFlags:
@@ -126,24 +160,39 @@ class InputFlags:
 
     mask: Annotated[
         Path | None,
-        option(_INPUT, "FILE|DIR", "An image that is 0 where pixels do not count, or a folder of them, by name."),
+        option(_INPUT, "FILE|DIR", "An image that is 0 where pixels do not count, or polygons; or a folder of them."),
     ] = None
     label: Annotated[int | None, option(_INPUT, "N", "Keep only this label of the mask.", min=0)] = None
-    band: Annotated[Text, option(_INPUT, "N|NAME", "A band or channel, from 1 or by name; or a variable.")] = None
+    valid_range: Annotated[Text, option(_INPUT, "LO:HI", "Only these values count, both ends included.")] = None
+    nodata: Annotated[float | None, option(_INPUT, "VALUE", "A value that does not count.")] = None
+    band: Annotated[Texts, option(_INPUT, "N|NAME", "A band or channel, from 1 or by name; or a variable.")] = None
     spacing: Annotated[Text, option(_INPUT, "X|ZxYxX", "Resample volumes to this spacing, in the file's units.")] = None
     frames: Annotated[Text, option(_INPUT, "START:STOP:STEP", "The frames to read, counted from 0.")] = None
     raw: Annotated[Text, option(_INPUT, "WxH:FORMAT", "The layout of raw video, as in 3840x2160:yuv420p10le.")] = None
     luma: Annotated[str, choice(_INPUT, LUMA_WEIGHTS, "The weights that turn colour into luma")] = "bt601"
 
-    def reader(self, spec: Spec) -> "Reader":
-        from texturegpu.batch.frames import Reader
+    def as_words(self) -> list[str]:
+        """The flags that were given."""
+        given = {name: value for name, value in vars(self).items() if value != getattr(InputFlags, name)}
+        return [f"--{name.replace('_', '-')}={','.join(v) if isinstance(v, list) else v}" for name, v in given.items()]
+
+    def reader(self, spec: Spec, takes_bands: bool = False) -> "Reader":
+        from texturegpu.batch.frames import EVERY_BAND, Reader
         from texturegpu.io.layouts import parse_raw
         from texturegpu.io.options import ReadOptions, as_spacing
 
         if self.label is not None and self.mask is None:
             raise WrongArgument("label", self.label, "it picks a label of --mask, and none was given")
+        bands = parse_bands(self.band or [])
+        is_one = len(bands) == 1 and bands != (EVERY_BAND,)
+        if bands and not (is_one or takes_bands):
+            raise WrongArgument("band", ",".join(self.band or []), "give one; only `texturegpu regions` takes several")
+        for band in bands:
+            ReadOptions(band)  # which checks it
         options = ReadOptions(
-            band=int(self.band) if self.band and re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", self.band) else self.band,
+            band=bands[0] if is_one else None,
+            nodata=self.nodata,
+            valid_range=None if self.valid_range is None else parse_valid_range(self.valid_range),
             raw=None if self.raw is None else parse_raw(self.raw),
             luma=self.luma,
             frames=None if self.frames is None else parse_frames(self.frames),
@@ -151,7 +200,7 @@ class InputFlags:
             volumes=spec.axes == 3 or self.spacing is not None,
             spacing=None if self.spacing is None else as_spacing(parse_spacing(self.spacing)),
         )
-        return Reader(options, self.mask)
+        return Reader(options, self.mask, () if is_one else bands)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Annotated
 
 from texturegpu.spec.settings import as_choice
-from .flags import BackendFlags, BatchFlags, InputFlags, Inputs, SpecFlags, Text, choice, option
+from .flags import OUTPUT, BackendFlags, BatchFlags, InputFlags, Inputs, SpecFlags, Text, choice, option
 
-_OUTPUT = "What to write"
 _FORMATS = ("tif", "npy", "nifti", "nrrd")
 _COMPRESSIONS = ("none", "zstd", "deflate")
 
@@ -14,14 +13,14 @@ _COMPRESSIONS = ("none", "zstd", "deflate")
 def run(
     inputs: Inputs,
     *,
-    out: Annotated[Path, option(_OUTPUT, "DIR", "The folder for the maps.", "--out", "-o")],
+    out: Annotated[Path, option(OUTPUT, "DIR", "The folder for the maps.", "--out", "-o")],
     file_format: Annotated[
-        Text, choice(_OUTPUT, _FORMATS, "By default tif, but a volume keeps its kind", "--format")
+        Text, choice(OUTPUT, _FORMATS, "By default tif, but a volume keeps its kind", "--format")
     ] = None,
-    compress: Annotated[str, choice(_OUTPUT, _COMPRESSIONS, "For TIFF; smaller and much slower")] = "none",
-    preview: Annotated[bool, option(_OUTPUT, None, "Also draw each image beside its maps.", "--preview")] = False,
+    compress: Annotated[str, choice(OUTPUT, _COMPRESSIONS, "For TIFF; smaller and much slower")] = "none",
+    preview: Annotated[bool, option(OUTPUT, None, "Also draw each image beside its maps.", "--preview")] = False,
     overwrite: Annotated[
-        bool, option(_OUTPUT, None, "Replace maps made from another Spec or input.", "--overwrite")
+        bool, option(OUTPUT, None, "Replace maps made from another Spec or input.", "--overwrite")
     ] = False,
     spec_flags: SpecFlags,
     input_flags: InputFlags,
@@ -40,7 +39,7 @@ def run(
 def stats(
     inputs: Inputs,
     *,
-    out: Annotated[Path, option(_OUTPUT, "FILE.csv", "The table, or - for standard output.", "--out", "-o")],
+    out: Annotated[Path, option(OUTPUT, "FILE.csv", "The table, or - for standard output.", "--out", "-o")],
     spec_flags: SpecFlags,
     input_flags: InputFlags,
     backend_flags: BackendFlags,

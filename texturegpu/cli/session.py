@@ -1,4 +1,4 @@
-"""What `run` and `stats` share: from their flags to a batch, and from its end to the closing line."""
+"""What `run`, `stats` and `regions` share: from their flags to a batch, and from its end to the closing line."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from texturegpu.io.store.atomic import remove_unfinished_files
 from texturegpu.spec.config import find_config
 from texturegpu.spec.settings import as_choice
 from . import console, signals
-from .flags import BackendFlags, BatchFlags, InputFlags, SpecFlags
+from .flags import BackendFlags, BatchFlags, InputFlags, RegionFlags, SettingFlags
 from .progress import show_progress
 from .tally import Tally
 from .values import parse_bytes, parse_shard
@@ -25,7 +25,7 @@ signals.before_exit.append(remove_unfinished_files)
 
 @contextmanager
 def open_session(
-    paths: Sequence[Path], what: SpecFlags, how: InputFlags, where: BackendFlags, batch: BatchFlags
+    paths: Sequence[Path], what: SettingFlags, how: InputFlags, where: BackendFlags, batch: BatchFlags
 ) -> Iterator[Session]:
     """When the block ends, print the closing line and exit 1 if any input failed."""
     (spec, batch_range), backend = what.spec_and_batch_range(), as_choice("backend", where.backend, BACKENDS)
@@ -34,7 +34,8 @@ def open_session(
     shard = slice(None) if batch.shard is None else parse_shard(batch.shard)
     reporting = console.say, tally.add, show_progress
     configs = [] if what.config is None else [find_config(what.config)]
-    yield Session(paths, how.reader(spec), engine, batch_range, memory, shard, batch.scheduler, *reporting, configs)
+    reader = how.reader(spec, takes_bands=isinstance(what, RegionFlags))
+    yield Session(paths, reader, engine, batch_range, memory, shard, batch.scheduler, *reporting, configs)
     console.say(tally.closing_line(backend))
     if tally.failed:
         raise typer.Exit(console.FAILED)

@@ -1,6 +1,8 @@
 """The values of the flags that are not settings of a Spec."""
 
+import math
 import re
+from contextlib import suppress
 
 from texturegpu.errors import WrongArgument
 
@@ -26,6 +28,26 @@ def parse_spacing(text: str) -> list[float]:
         return [float(part) for part in re.split("[xX×,]", text)]
     except ValueError:
         raise WrongArgument("spacing", text, "give a length, or three as ZxYxX, such as 2 or 2x1x1") from None
+
+
+def parse_bands(texts: list[str]) -> tuple[int | str, ...]:
+    """Numbers and names, each once, in the order given; or just "all"."""
+    words = [word.strip() for text in texts for word in text.split(",")]
+    if "all" not in map(str.lower, words):
+        return tuple(dict.fromkeys(int(word) if re.fullmatch(r"\+?[0-9]{1,9}", word) else word for word in words))
+    if len(words) > 1:
+        raise WrongArgument("band", ",".join(texts), "give all alone, or a list such as 2,3,4")
+    return ("all",)
+
+
+def parse_valid_range(text: str) -> tuple[float, float]:
+    """LO:HI, of which one can be left out."""
+    with suppress(ValueError):
+        lo, hi = (part.strip().replace("−", "-") for part in text.split(":"))
+        ends = float(lo or -math.inf), float(hi or math.inf)
+        if (lo or hi) and ends[0] <= ends[1]:
+            return ends
+    raise WrongArgument("valid_range", text, "give LO:HI with LO at most HI, such as -1000:400, or 1: for no upper end")
 
 
 def parse_bytes(name: str, text: str, least: int) -> int:

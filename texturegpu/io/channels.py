@@ -9,7 +9,7 @@ import numpy as np
 from texturegpu.arrays import Patch
 from texturegpu.luma import to_luma
 from .faults import Unreadable
-from .options import ReadOptions
+from .options import ReadOptions, within
 
 
 class Model(Enum):
@@ -66,7 +66,9 @@ class Conversion:
         if stored_type.kind not in "biuf":
             raise Unreadable(f"its samples are of type {stored_type.name}; only integers and real floats have luma")
         self._channels, self._weights = channels, options.luma
-        self.values = value_channels(channels, options.band)
+        self.values, self.band_count = value_channels(channels, options.band), channels.count
+        self._nodata = options.nodata
+        self._valid_range = None if options.spacing else options.valid_range  # there, it is for the resampled values
         self._has_alpha = channels.alpha not in (None, *self.values)  # a band that is asked for is data
         self._has_alpha &= channels.alpha_masks
         self.used = self.values + [channels.alpha or 0] * self._has_alpha
@@ -85,6 +87,10 @@ class Conversion:
         if self._channels.nodata:
             checks.append(~self._is_nodata(values))
         checks += [(values != each).any(axis=-1) for each in self._channels.missing]
+        if self._nodata is not None:
+            with np.errstate(over="ignore"):
+                checks.append(((pixels[..., None] if self._channels.padding_bits else values) != self._nodata).any(-1))
+        checks += within(pixels, self._valid_range)
         if self._is_lookup and self._palette.shape[1] == 4 and not as_mask:
             checks.append((self._palette[:, 3] != 0)[values[..., 0]])
         if pixels.dtype.kind == "f":

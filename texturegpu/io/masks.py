@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,7 @@ from .raster import DecodedRaster, StoredFrame
 from .stack import Stack, in_order
 from .volume import Volume
 
-_PIXELS_AT_A_TIME = 2**22
+_PIXELS_AT_A_TIME = 2**21
 _INVERTED = (
     "its colours show 0 as the bright part, but a mask goes by its stored values: pixels count where it is not 0"
 )
@@ -30,6 +31,7 @@ class Mask:
     """Where the pixels of an image count, from a plane that was opened `as_mask`. It reads like a plane of booleans."""
 
     dtype = np.dtype(bool)
+    role = "a mask"
 
     def __init__(
         self,
@@ -71,15 +73,16 @@ class Mask:
             counted = values > self._cut
         else:
             values = values - self._plane.black if self._is_limited else values
-            counted = values != 0 if self._label is None else values == self._label
+            counted = self._kept(values, valid)
             self._labels.update(distinct_labels(values if valid is None else values[valid]))
-        return counted if valid is None else counted & valid
+        return counted if valid is None else counted * valid
+
+    def _kept(self, values: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+        return values != 0 if self._label is None else values == self._label
 
     @cached_property
     def _extremes(self) -> tuple[float, float]:
-        (height, *others), plane = self._plane.shape, self._plane
-        rows, across = max(_PIXELS_AT_A_TIME // math.prod(others), 1), [slice(None)] * len(others)
-        strips = (plane.read_patch(slice(top, top + rows), *across)[0] for top in range(0, height, rows))
+        strips = (self._plane.read_patch(*area)[0] for area in strips_of(self._plane.shape))
         ends = np.array([(strip.min(), strip.max()) for strip in strips], np.float64)
         return ends.min(), ends.max()
 
@@ -97,7 +100,7 @@ class Mask:
     def remarks(self, looks_inverted: bool = False) -> list[Remark]:
         """What its user should know, from all that has been read."""
         looks_inverted |= self._plane.conversion.looks_inverted(np.array(list(self._labels)))
-        is_pooled = self._label is None and len(self._labels) > 1
+        is_pooled = self.role == Mask.role and self._label is None and len(self._labels) > 1
         lack = "it is empty" if self._label is None else f"it has no label {self._label} on the image"
         found = {
             Remark(_INVERTED, "warning"): looks_inverted,
@@ -107,11 +110,45 @@ class Mask:
             Remark(f"{lack}, so no pixel counts"): self._keeps_any is False,
         }
         return (self._plane.remarks if isinstance(self._plane, Volume) else []) + [
-            Remark(f"{self._plane.name}, as a mask: {text}", kind) for (text, kind), applies in found.items() if applies
+            Remark(f"{self._plane.name}, as {self.role}: {text}", kind)
+            for (text, kind), holds in found.items()
+            if holds
         ]
 
 
-def mask_from_luma(mask: Luma, shape: tuple[int, ...], georeference: Any) -> tuple[Any, list[Remark]]:
+class Labels(Mask):
+    """A mask that keeps its labels apart. It reads like a plane of integers, with no region at 0 and below."""
+
+    role = "labels"
+
+    def _kept(self, values: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+        if values.dtype.kind == "f":
+            values = values if valid is None else np.where(valid, values, 0)
+            if (is_wrong := (values != np.floor(values)) | (abs(values) > np.float64(2**53))).any():
+                raise InputError(f"{self._plane.name} holds {values[is_wrong][0]}, and labels must be whole numbers")
+            values = values.astype(np.int64)
+        return values if self._label is None else values * (values == self._label)
+
+    def expected(self) -> Iterator[np.ndarray]:
+        """The labels that should have a row, even if none of their pixels lands on the image."""
+        if self._label:
+            yield np.array([self._label])
+        elif self._resampler and isinstance(self._plane, Volume):  # a map of a whole country is no such list
+            yield from (
+                np.unique(labels[labels > 0]) for labels in (self._read_own(*a) for a in strips_of(self._plane.shape))
+            )
+
+
+def strips_of(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    """The areas of one pass, in little memory."""
+    height, *others = shape
+    rows = max(_PIXELS_AT_A_TIME // math.prod(others), 1)
+    return ((slice(top, top + rows), *[slice(None)] * len(others)) for top in range(0, height, rows))
+
+
+def mask_from_luma(
+    mask: Luma, shape: tuple[int, ...], georeference: Any, kind: type[Mask] = Mask
+) -> tuple[Any, list[Remark]]:
     """What `read_luma` or `read_volume` gave, as the mask that the command would make of that file for an image."""
     pixels, valid, reading = mask.pixels, mask.valid, mask._as_mask or MaskReading(lossy=False)
     own = mask.georeference
@@ -133,8 +170,8 @@ def mask_from_luma(mask: Luma, shape: tuple[int, ...], georeference: Any) -> tup
 
     if is_volume:
         stack = Stack(in_order(1, len(values)), own)
-        laid = Mask(Volume(0, lambda z, _: plane_of(values[z]), stack, as_mask=True), shape, georeference)
+        laid = kind(Volume(0, lambda z, _: plane_of(values[z]), stack, as_mask=True), shape, georeference)
     else:
-        laid = Mask(plane_of(values, own), shape[-2:], georeference)
+        laid = kind(plane_of(values, own), shape[-2:], georeference)
     whole = laid.read_patch(*[slice(None)] * len(laid.shape))[0]
     return whole, laid.remarks(is_as_read and reading.looks_inverted)

@@ -26,6 +26,9 @@ class ReadOptions:
     volumes: bool = False  # take a stack's planes for slices, and not for frames
     spacing: tuple[float, ...] | None = None  # to resample volumes to, as (z, y, x)
     series: tuple[Path, ...] = ()  # the DICOM files that the path stands for
+    layer: int | None = None  # the one to take alone, of segments that overlap
+    nodata: float | None = None  # besides the file's own
+    valid_range: tuple[float, float] | None = None  # both ends are valid
 
     def __post_init__(self) -> None:
         luma_weights(self.luma)
@@ -34,6 +37,12 @@ class ReadOptions:
             raise WrongArgument("band", self.band, "give a whole number, counted from 1, or a name")
         if self.frames is not None and not _is_forward_slice(self.frames):
             raise WrongArgument("frames", self.frames, "give a slice of whole numbers, with a step from 1 up")
+
+
+def within(pixels: np.ndarray, ends: tuple[float, float] | None) -> list[np.ndarray]:
+    """The checks for a valid range. Its ends are rounded as float32 pixels were, so that 0.3 holds a stored 0.3."""
+    with np.errstate(over="ignore"):
+        return [pixels >= ends[0], pixels <= ends[1]] if ends else []
 
 
 def as_spacing(spacing: Any) -> tuple[float, ...]:

@@ -17,6 +17,7 @@ from texturegpu.spec.settings import Shape
 from .channels import all_of
 from .faults import Unreadable
 from .limits import MAX_PIXELS
+from .options import within
 from .placement import MILLIMETRES, Placement
 from .volume import Volume, sides
 
@@ -28,9 +29,9 @@ _VOXELS_AT_A_TIME = 2**22
 class Resampled(Volume):
     """The grid has the volume's centre, and the fewest voxels that cover it. Values are interpolated linearly."""
 
-    def __init__(self, source: Volume, spacing: tuple[float, ...]) -> None:
+    def __init__(self, source: Volume, spacing: tuple[float, ...], valid_range: tuple[float, float] | None) -> None:
         vars(self).update(vars(source))
-        own, self._source = source.georeference, source
+        own, self._source, self._valid_range = source.georeference, source, valid_range
         ratios = np.divide(spacing, own.spacing)
         ratios[abs(ratios - 1) < 1e-6] = 1  # but for a header's rounding
         counts = np.maximum(np.ceil(np.round(source.shape / ratios, 3)), 1)
@@ -66,7 +67,8 @@ class Resampled(Volume):
         for z in depths.tolist():
             below, above = in_plane(math.floor(z)), in_plane(math.ceil(z))
             values = below + (above - below) * (z % 1)
-            yield values if self.dtype.kind == "f" else np.nan_to_num(values), all_of([np.isfinite(values)])
+            pixels = (values if self.dtype.kind == "f" else np.nan_to_num(values)).astype(self.dtype)
+            yield pixels, all_of([np.isfinite(values), *within(pixels, self._valid_range)])
 
 
 def _between(values: np.ndarray, places: np.ndarray) -> np.ndarray:

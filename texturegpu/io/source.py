@@ -36,6 +36,7 @@ class Source(ABC):
         self._break: Unreadable | None = None  # what follows the whole frames, if not the file's proper end
         self.stack: Stack | None = None  # how its planes make volumes, where the file says so
         self._time_points: np.ndarray | None = None  # the planes of each frame, where frames are a stack's time points
+        self.layer_count = 1  # of segments that overlap
         self._finding = threading.Lock()  # the slices of a volume are looked up by whichever thread reads them
         self._open()
         self._take_time_points()
@@ -84,7 +85,7 @@ class Source(ABC):
         if not self.gives_volumes:
             return slice_at(0, self.options.as_mask)
         volume = Volume(index, slice_at, self.stack, self.options.as_mask)
-        return Resampled(volume, self.options.spacing) if self.options.spacing else volume
+        return Resampled(volume, self.options.spacing, self.options.valid_range) if self.options.spacing else volume
 
     def _planes(self, wanted: range) -> Iterator[Plane | Volume]:
         if self._time_points is not None:
@@ -96,6 +97,11 @@ class Source(ABC):
     def has_depth(self) -> bool:
         """Whether it is a stack with more than one slice, or in a format of volumes."""
         return self.stack is not None and (self.stack.pages.shape[2] > 1 or self.stack.format != "tif")
+
+    def count_bands(self) -> int:
+        """The channels of a stack, or else the samples of a pixel. This uses up the iteration."""
+        channels = self.stack.pages.shape[1] if self.stack else 1
+        return channels if channels > 1 else next(iter(self)).conversion.band_count
 
     @property
     def gives_volumes(self) -> bool:

@@ -3,14 +3,16 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from texturegpu.errors import WrongArgument, suggestion
 from texturegpu.spec import SETTING_NAMES
+from .regions import OWN_CHOICES
 
 MAX_CONFIG_BYTES = 2**20
+_NAMES = (*SETTING_NAMES, *OWN_CHOICES)
 # A flag also wins over the settings of a config that would otherwise be used in its place.
 _DISPLACES = {
     "window": ("windows",),
@@ -48,6 +50,12 @@ def read_config(name: str | Path) -> dict[str, Any]:
         raise ValueError(f"{path}: {error.strerror}") from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
+
+
+def config_text(settings: Mapping[str, Any], comments: Iterable[str]) -> str:
+    """What `read_config` reads as these settings, whose values JSON and TOML write alike."""
+    lines = [f"# {json.dumps(comment)[1:-1]}" for comment in comments]
+    return "\n".join([*lines, *(f"{name} = {json.dumps(value)}" for name, value in settings.items()), ""])
 
 
 def with_flags(config: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,10 +112,10 @@ def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, value in table.items():
         name = re.sub("[- ]", "_", key.strip().lower())
-        if name not in SETTING_NAMES:
+        if name not in _NAMES:
             hint = "put the settings at the top, under no [section]. " if isinstance(value, dict) else ""
-            hint = hint or suggestion(name, SETTING_NAMES)
-            raise ValueError(f"no such setting as {key[:80]!r}; {hint}The settings: {', '.join(SETTING_NAMES)}")
+            hint = hint or suggestion(name, _NAMES)
+            raise ValueError(f"no such setting as {key[:80]!r}; {hint}The settings: {', '.join(_NAMES)}")
         if name in settings:
             raise ValueError(f"{name} is set twice; keep one")
         settings[name] = parse_setting(name, value)

@@ -10,6 +10,7 @@ from .settings import as_choice, as_distances, as_offsets
 
 OWN_CHOICES = {"aggregate": ("3d", "2.5d", "2d"), "levels_per": ("region", "image")}
 OF_WINDOWS = "window", "windows", "step", "border", "fill_value"
+_DEFAULTS = Spec().to_dict()
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,16 @@ class RegionSpec:
     levels_per: str
 
     @classmethod
-    def of(cls, axes: int, settings: Mapping[str, Any]) -> "RegionSpec":
-        """For labels of so many axes."""
+    def of(cls, axes: int, settings: Mapping[str, Any], quietly: bool = False) -> "RegionSpec":
+        """For labels of so many axes. Unless `quietly`, it warns of the settings that have no effect."""
         aggregate, levels_per = (
             as_choice(name, settings.get(name, words[0]), words) for name, words in OWN_CHOICES.items()
         )
         for name in OF_WINDOWS:
-            if name in settings:
+            if name in settings and not quietly:
                 warn(f"{name} has no effect beside labels: a region table has no windows")
         settings = {name: value for name, value in settings.items() if name not in (*OF_WINDOWS, *OWN_CHOICES)}
+        settings = _DEFAULTS | settings if quietly else settings  # a complete Spec is not warned of
         is_deep = axes == 3 and aggregate == "3d"
         if settings.get("offsets") is not None:
             offsets = as_offsets("offsets", settings["offsets"])

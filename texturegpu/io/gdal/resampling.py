@@ -71,21 +71,23 @@ class Resampler:
         return tuple(range(max(int(np.floor(a)) - margin, 0), min(int(np.ceil(b)) + margin, n)) for a, b, n in ends)
 
     def _warp_strip(self, top: int) -> np.ndarray:
-        strip = np.zeros((min(self.block_shape[0], self._shape[0] - top), self._shape[1]), np.uint8)
-        rows, columns = self.under(range(top, top + len(strip)), range(self._shape[1]))
+        """Each byte of a label is a band, since GDAL would round the widest integers."""
+        dtype, height = self._read(slice(0), slice(0)).dtype, min(self.block_shape[0], self._shape[0] - top)
+        strip = np.zeros((dtype.itemsize, height, self._shape[1]), np.uint8)
+        rows, columns = self.under(range(top, top + height), range(self._shape[1]))
         if rows and columns:
-            source = self._read(slice(rows.start, rows.stop), slice(columns.start, columns.stop)).astype(np.uint8)
+            source = self._read(slice(rows.start, rows.stop), slice(columns.start, columns.stop))
             grids = _from(self._own.transform, columns.start, rows.start), _from(self._image.transform, 0, top)
             with gdal_calls():
                 reproject(
-                    source,
+                    np.moveaxis(np.ascontiguousarray(source)[..., None].view(np.uint8), -1, 0),
                     strip,
                     src_transform=grids[0],
                     src_crs=self.crs[0],
                     dst_transform=grids[1],
                     dst_crs=self.crs[1],
                 )
-        return strip.view(bool)
+        return np.ascontiguousarray(np.moveaxis(strip, 0, -1)).view(dtype)[..., 0]
 
 
 def _applied(transform: Any, point: tuple[float, float]) -> Any:

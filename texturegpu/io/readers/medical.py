@@ -80,6 +80,7 @@ class _MedicalSource(Source):
         self._is_merged = samples.segments is not None and self.options.band is None and count > 1
         if samples.segments and self._is_merged:
             remarks += samples.segments.remarks
+            self.layer_count = count
         self.stack = Stack(pages, samples.placement, self._FORMAT, (), samples.segments is not None, remarks)
 
     def _open_samples(self, samples: _Samples, needed: int) -> tuple[Remark, ...]:
@@ -113,7 +114,7 @@ class _MedicalSource(Source):
             offset += place * stride
         raster = StridedRaster(self.file, offset, self._shape, self._samples.dtype, self._strides)
         if self._samples.segments and self._is_merged:
-            merged = self._samples.segments.merged(raster, self._channels.count, self.options.label)
+            merged = self._samples.segments.merged(raster, self._channels.count, self.options)
             return StoredFrame(merged, Channels())
         return StoredFrame(raster, self._channels)
 

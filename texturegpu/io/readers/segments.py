@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from texturegpu.errors import Remark
+from texturegpu.io.options import ReadOptions
 from texturegpu.io.raster import MappedRaster, Raster
 
 
@@ -32,10 +33,11 @@ class Segments:
         said = "its layers repeat label values, so its segments are labelled from 1 in the file's order"
         return (Remark(said),) if self._are_renumbered else ()
 
-    def merged(self, layers: Raster, count: int, on_top: int | None) -> Raster:
-        """One plane of labels. Where segments overlap, it has the label `on_top`, or else the last one's."""
+    def merged(self, layers: Raster, count: int, options: ReadOptions) -> Raster:
+        """One plane of labels. Where segments overlap, it has the label that is asked for, or else the last one's."""
         labels = range(1, len(self.stored) + 1) if self._are_renumbered else [value for _, value in self.stored]
-        segments = sorted(zip(labels, self.stored, strict=True), key=lambda each: each[0] == on_top)
+        segments = sorted(zip(labels, self.stored, strict=True), key=lambda each: each[0] == options.label)
+        segments = [each for each in segments if options.layer in (None, each[1][0])]
         dtype = np.promote_types(layers.dtype, np.min_scalar_type(max(labels)))
 
         def merge(values: np.ndarray) -> np.ndarray:

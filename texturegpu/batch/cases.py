@@ -1,0 +1,76 @@
+"""`--cases`: a CSV file with a row for each image and its labels, as pyradiomics takes it."""
+
+import csv
+import io
+import re
+from pathlib import Path, PurePath
+
+from .discovery import Case, Input
+
+_NEEDED, _NUMBERS = {"image", "mask"}, ("label", "label_channel")
+
+
+def read_cases(path: Path) -> list[Input]:
+    """A row that cannot be used fails alone. A file that cannot is a `ValueError` that names it."""
+    try:
+        (_, header), *rows = _rows(path.read_text(encoding="utf-8-sig"))
+        if not rows:
+            raise ValueError("it has no row under its header")
+        width = max(len(cells) for _, cells in rows)
+        header += [""] * (width - len(header))
+        keys = [name.lower() for name in header]
+        if twice := [key for key in (*_NEEDED, *_NUMBERS) if keys.count(key) > 1]:
+            raise ValueError(f"it has two columns named {twice[0]}; keep one")
+        names = [name or f"column_{number}" for number, name in enumerate(header, 1)]
+        return [_input(path, line, keys, names, cells + [""] * (len(keys) - len(cells))) for line, cells in rows]
+    except UnicodeDecodeError:
+        raise ValueError(f"--cases {path}: it is not UTF-8 text; in a spreadsheet, save it as CSV UTF-8") from None
+    except (OSError, ValueError) as error:
+        raise ValueError(f"--cases {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _rows(text: str) -> list[tuple[int, list[str]]]:
+    """The header and the rows under it that are not blank, each with its line, and with no empty cells at its end."""
+    lines = io.StringIO(text).readlines()
+    for skipped, line in enumerate(lines):  # past any title
+        for delimiter in ",;\t":
+            if {cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)} >= _NEEDED:
+                return _rows_from(lines, skipped, delimiter)
+    raise ValueError("it has no header with the columns Image and Mask, between commas, semicolons or tabs")
+
+
+def _rows_from(lines: list[str], skipped: int, delimiter: str) -> list[tuple[int, list[str]]]:
+    reader, rows = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True), []
+    line, width = skipped + 1, 0
+    try:
+        for row in reader:
+            cells, width = [cell.strip() for cell in row], width or len(row)
+            while cells and not cells[-1]:
+                cells.pop()
+            if len(cells) > width:
+                raise csv.Error(f"it has more cells than the header; put text that holds {delimiter!r} in quotes")
+            rows += [(line, cells)] if cells else []
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line}: {error}") from error
+    return rows
+
+
+def _input(path: Path, line: int, keys: list[str], names: list[str], cells: list[str]) -> Input:
+    row = dict(zip(keys, cells, strict=True))
+    image, labels = (PurePath(row[key].replace("\\", "/")) for key in ("image", "mask"))
+    faults = [f"line {line} has no {key.title()}" for key in ("image", "mask") if not row[key]]
+    numbers: list[int | None] = []
+    for key, least in zip(_NUMBERS, (1, 0), strict=True):
+        match = re.fullmatch(r"([0-9]{1,18})([.,]0{1,2})?", text := row.get(key, ""))
+        numbers.append(int(match[1]) if match else None)
+        if text and not (match and int(match[1]) >= least):
+            faults.append(f"line {line} has the {key.capitalize()} {text!r}; give a whole number from {least} up")
+    carried = tuple(
+        (name, cell) for key, name, cell in zip(keys, names, cells, strict=True) if key not in ("image", "label")
+    )
+    case = Case(line, row["image"], path.parent / labels, numbers[0], numbers[1], carried)
+    relative = PurePath(image.name) if image.is_absolute() or ".." in image.parts else image  # to a folder of masks
+    # Absolute where it is "-", which is a file's name here.
+    file = path if faults else (path.parent / image).absolute() if str(image) == "-" else path.parent / image
+    return Input(file, relative, "; ".join(faults) or None, case=case)
