@@ -70,7 +70,7 @@ def test_each_polygon_has_a_row_of_all_its_pixels(name, crs, memory):
 
 
 def test_on_a_rotated_grid_with_edges_through_pixels_centres():
-    turned = TRANSFORM * Affine.rotation(20) * Affine.scale(1, 1.3)
+    turned = Affine(9.4, -4.4, X, -3.4, -12.2, Y)
     shapes = [FIELDS[0], shapely.box(X + 15, Y - 95, X + 75, Y - 25), shapely.box(X + 15, Y - 145, X + 75, Y - 95)]
     for transform in turned, TRANSFORM:
         regions(write("r.tif", SCENE, transform=transform), "--labels", store("f.shp", shapes=shapes))

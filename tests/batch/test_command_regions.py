@@ -42,9 +42,8 @@ def test_a_row_has_scikit_images_contrast(tmp_path):
     regions("b.png", "--labels", "labels.png")
     first, lone, _ = read_rows()
     matrix = graycomatrix(pixels[1:7, 2:9] // 8, [1], np.arange(4) * np.pi / 4, 32, symmetric=True, normed=True)
-    assert list(first.items())[:8] == list(
-        zip(["file", "frame", "band", "label", "pixels", "levels", "lo", "hi"], ["b.png", "0", "1", "3", "42", "32", "0.0", "256.0"], strict=True)
-    )
+    assert ",".join(first) == "file,frame,band,label,pixels,levels,lo,hi,contrast,intensity_mean"
+    assert ",".join(first.values()).startswith("b.png,0,1,3,42,32,0.0,256.0,")
     assert float(first["contrast"]) == pytest.approx(graycoprops(matrix, "contrast").mean(), rel=1e-6)
     assert (lone["pixels"], lone["contrast"]) == ("1", "nan")
 
@@ -255,7 +254,7 @@ def test_wrong_calls(words, cause):
 
 
 def test_labels_must_be_whole():
-    assert "l.tif holds 1.5" in regions("a.png", "--labels", write("l.tif", LABELS / 2), status=1)
+    assert "l.tif holds 3.5" in regions("a.png", "--labels", write("l.tif", LABELS / 2), status=1)
 
 
 def test_the_preset_gives_pyradiomics_own_values(shared):

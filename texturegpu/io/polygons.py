@@ -39,6 +39,7 @@ class Polygons:
             raise InputError(f"{shapes.name} has no polygon {label}: it has {count}, counted from 1")
         self._shapes, self.shape, self.block_shape = shapes, shape, (1, 1)
         self._said: list[Remark] = []
+        self._y_sign = 1
         self._labels = np.arange(1, count + 1, dtype=np.uint64) if label is None else np.array([label], np.uint64)
         self._polygons = self._in_pixels(shapes.geometries[self._labels - 1], georeference)
         corners = np.nan_to_num(shapely.bounds(self._polygons)).reshape(-1, 2, 2)[..., ::-1].clip(0, shape)
@@ -65,7 +66,7 @@ class Polygons:
         else:
             self._said.append(Remark("it or the image names no CRS, so they are taken to have the same"))
         a, b, left, d, e, top = place.transform[:6]
-        inverse = np.array([[e, -d], [-b, a]])
+        inverse, self._y_sign = np.array([[e, -d], [-b, a]]), 1 if a * e > b * d else -1
         # Dividing last keeps an edge that runs through pixels' centres exactly there.
         return shapely.transform(polygons, lambda points: (points - (left, top)) @ inverse / (a * e - b * d))
 
@@ -103,7 +104,7 @@ class Polygons:
         spans = [range(size)[run] for size, run in zip(self.shape, area, strict=True)]
         near = (self._starts < [span.stop for span in spans]) & (self._stops > [span.start for span in spans])
         polygons = self._polygons[near.all(1)]
-        return _burnt(polygons, np.ones(len(polygons), np.uint8), *spans).view(bool), None
+        return self._burnt(polygons, np.ones(len(polygons), np.uint8), *spans).view(bool), None
 
     def boxes(self) -> Boxes:
         return Boxes(self._labels, self._starts, self._stops)
@@ -119,7 +120,7 @@ class Polygons:
             layers[at] = next(layer for layer in itertools.count() if layer not in taken)
         spans = [range(run.start, run.stop) for run in area]
         for layer in range(layers.max() + 1):
-            yield _burnt(polygons[layers == layer], chosen[layers == layer].astype(np.uint32), *spans)
+            yield self._burnt(polygons[layers == layer], chosen[layers == layer].astype(np.uint32), *spans)
 
     def names(self, labels: np.ndarray) -> np.ndarray:
         return labels if self._shapes.names is None else self._shapes.names[labels - 1]
@@ -127,15 +128,17 @@ class Polygons:
     def remarks(self) -> list[Remark]:
         return [Remark(f"{self._shapes.name}: {text}", kind) for text, kind in self._said]
 
+    def _burnt(self, polygons: np.ndarray, values: np.ndarray, rows: range, columns: range) -> np.ndarray:
+        import shapely
+        from rasterio import Affine, features
 
-def _burnt(polygons: np.ndarray, values: np.ndarray, rows: range, columns: range) -> np.ndarray:
-    from rasterio import Affine, features
+        from .gdal.opening import gdal_calls
 
-    from .gdal.opening import gdal_calls
-
-    out = np.zeros((len(rows), len(columns)), values.dtype)
-    if len(polygons) and out.size:
-        with gdal_calls(), quietly():
-            grid = Affine.translation(columns.start, rows.start)
-            features.rasterize(zip(polygons, values.tolist(), strict=True), out=out, transform=grid)
-    return out
+        out = np.zeros((len(rows), len(columns)), values.dtype)
+        if len(polygons) and out.size:
+            # Which way y runs decides, in GDAL, about an edge through pixels' centres.
+            mirrored = shapely.transform(polygons, lambda points: points * (1, self._y_sign))
+            grid = Affine(1, 0, columns.start, 0, self._y_sign, self._y_sign * rows.start)
+            with gdal_calls(), quietly():
+                features.rasterize(zip(mirrored, values.tolist(), strict=True), out=out, transform=grid)
+        return out
