@@ -18,7 +18,7 @@ MODULES = [
     if ">>> " in path.read_text(encoding="utf-8")
 ]
 BLOCK = re.compile(r"(?P<gpu><!-- needs: gpu -->\n)?^```python\n(?P<code>.*?)^```", re.MULTILINE | re.DOTALL)
-OPTIONAL = {"av", "dask", "distributed", "rasterio", "sklearn", "torch", "xarray"}
+OPTIONAL = {"av", "dask", "distributed", "pandas", "rasterio", "sklearn", "torch", "xarray"}
 WORKED_EXAMPLE = "segmentation.md"
 
 

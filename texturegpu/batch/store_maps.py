@@ -109,7 +109,9 @@ class StoreMaps(Task):
                 changed = (
                     "pixels, mask, --band or --luma" if self.spec.axes == 2 else "voxels, mask, --band or --spacing"
                 )
-                obstacle = f"{path} was made from another input ({source}, with other {changed})"
+                obstacle = (
+                    f"{path} was made from another input ({source}, with other {changed}; or --nodata or --valid-range)"
+                )
             elif self.engine.quantizer != (stored.quantizers[0] if stored.provenance.get("batch_levels") else None):
                 obstacle = (
                     f"{path} was made with other equal levels (under --value-range batch, every input moves them)"
