@@ -88,6 +88,13 @@ def test_polygons_are_a_mask_in_every_command():
     assert int(read_rows()[0]["pixels"]) == union.sum()
 
 
+def test_polygons_far_from_the_images_zone():
+    for box, pixels in ((-180, -90, 180, 90), SCENE.size), ((-175, -60, -155, 60), 0):
+        Path("f.geojson").write_text(shapely.to_geojson(shapely.box(*box)))
+        regions("s.tif", "--labels", "f.geojson")
+        assert int(read_rows()[0]["pixels"]) == pixels
+
+
 def test_on_a_plain_picture_they_are_in_pixels(tmp_path):
     save(tmp_path / "cells.png", SCENE)
     (tmp_path / "drawn").mkdir()

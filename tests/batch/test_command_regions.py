@@ -73,6 +73,15 @@ def test_each_band_has_its_rows(words, bands):
         expect([row for row in rows if row["band"] == str(band)], scene[band - 1], LABELS)
 
 
+def test_a_fault_of_one_band_stops_no_other_and_one_of_the_file_is_said_once(tmp_path):
+    save(tmp_path / "rgb.png", noise(3, (*LABELS.shape, 3)))
+    (tmp_path / "cut.png").write_bytes(b"")
+    for bands in "all", "2,7,3":
+        said = regions("cut.png", "rgb.png", "--labels", "labels.png", "--band", bands, status=1)
+        assert said.count("cut.png: the file is empty") == 1
+    assert "band=7" in said and [row["band"] for row in read_rows()[::3]] == ["2", "3"]
+
+
 def test_the_channels_of_a_stack_are_bands_and_its_slices_a_volume():
     stack = np.stack([VOXELS, VOXELS[::-1]])
     write_ome("cells.ome.tif", stack, "CZYX")

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -85,14 +85,13 @@ class Reader:
                 raise ValueError(f"{flag} {error}") from error
 
     def by_band(self, item: Input) -> list["Reader"]:
-        """A reader for each band that is asked for."""
+        """A reader for each band that is asked for. It leaves any fault to their `frames`."""
         bands = self.bands
-        if item.fault or not bands:
+        if item.fault or item.is_stream or not bands:
             return [self]
-        if item.is_stream:
-            raise InputError("it can be read only once, so give one --band")
         if bands == (EVERY_BAND,):
-            with item.open(replace(self.options, band=1, label=None)) as source:
+            bands = (1,)
+            with suppress(InputError), item.open(replace(self.options, band=1, label=None)) as source:
                 bands = tuple(range(1, source.count_bands() + 1))
         return [replace(self, options=replace(self.options, band=band), bands=bands) for band in bands]
 
@@ -100,6 +99,8 @@ class Reader:
         """The selected frames, which can be read until `files` is closed."""
         if item.fault:
             raise InputError(item.fault)
+        if item.is_stream and self.bands:
+            raise InputError("it can be read only once, so give one --band")
         mask, labels = (
             self._path_for(item, self.mask),
             item.case.labels if item.case else self._path_for(item, self.labels),

@@ -97,20 +97,21 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
     cancel = threading.Event()
     try:
         for item in inputs:
-            files = ExitStack()
-            try:
-                for reader in task.reader.by_band(item):
+            said = set()  # a fault of the file comes again with each band
+            for reader in task.reader.by_band(item):
+                files = ExitStack()
+                try:
                     for frame in reader.frames(item, files):
                         fitted = task.fitted_to(frame)
                         size = fitted.bytes_needed(frame)
                         yield from in_hand.make_room(size)
                         in_hand.join(pool.submit(_attempt, fitted, frame, progress, cancel), size)
-                    if len(reader.bands) > 1:  # a scene can have more bands than a process can have open files
-                        in_hand.join(files.pop_all())
-            except _FAULTS as error:
-                yield from in_hand.make_room(0)
-                in_hand.join(Outcome(item, item.label, error=describe(item, item.label, error)))
-            in_hand.join(files)
+                except _FAULTS as error:
+                    yield from in_hand.make_room(0)
+                    if (cause := describe(item, item.label, error)) not in said:
+                        said.add(cause)
+                        in_hand.join(Outcome(item, item.label, error=cause))
+                in_hand.join(files)
         yield from in_hand.empty()
     finally:
         cancel.set()

@@ -24,8 +24,9 @@ from .pipeline import Outcome, Task
 from .streaming import Stream, trim_heap, working_bytes
 
 _BYTES_A_PIXEL = 400  # of a group's box, where all are labelled and every family is counted
-_LEAST_BYTES_A_PIXEL = 32  # where few are labelled
+_LEAST_BYTES = 32, 64  # for each pixel of a box, and for each labelled one
 _MOST_PIXELS = 2**22  # larger groups are no faster, and would delay progress and Ctrl-C
+_REMEDY = "give each of its parts a label of its own"
 
 
 class Measured(NamedTuple):
@@ -78,6 +79,8 @@ class MeasureRegions(Task):
             outcome.backend = engine.backend.name
             for (area, chosen), (pixels, valid) in zip(groups, patches, strict=True):
                 for labels in frame.regions.read_layers(area, chosen):
+                    needed = np.count_nonzero(labels) * _LEAST_BYTES[1]
+                    check_memory(int(needed), f"the pixels of region {chosen[0]}", _REMEDY)
                     part = engine.table(Luma(pixels, valid), labels, None, warnings.append, quantizer)
                     rows = np.searchsorted(boxes.labels, part.pop("label").astype(np.uint64))
                     for name, column in part.items():
@@ -105,7 +108,7 @@ def _groups(boxes: Boxes, block_shape: tuple[int, ...], most_pixels: int) -> Ite
         sides = stops.max(0) - starts.min(0)
         if (pixels := math.prod(sides.tolist())) <= most_pixels or len(members) == 1:
             what = f"the {' x '.join(map(str, sides[::-1]))} pixels around region {boxes.labels[members[0]]}"
-            check_memory(pixels * _LEAST_BYTES_A_PIXEL, what, "give each of its parts a label of its own")
+            check_memory(pixels * _LEAST_BYTES[0], what, _REMEDY)
             yield tuple(map(slice, starts.min(0).tolist(), stops.max(0).tolist())), boxes.labels[members]
             continue
         # Along this axis, the least is read twice: the regions that a cut meets, and the file's blocks.

@@ -15,7 +15,7 @@ _REGIONS = "Where the regions are"
 
 def regions(
     inputs: Annotated[
-        list[Path] | None, typer.Argument(metavar="[INPUT]...", help="Files, or folders to search.", readable=False)
+        list[Path] | None, typer.Argument(metavar="INPUT", help="Files, or folders to search.", readable=False)
     ] = None,
     *,
     labels: Annotated[

@@ -14,6 +14,7 @@ from .layers import Boxes
 from .placement import Placement
 from .vectors import Shapes
 
+_MOST_DEGREES = 10  # beyond the image, where a polygon such as a continent is cut off
 _LON_LAT = "EPSG:4326", "EPSG:4979"  # which a GeoJSON has unless it names another
 
 
@@ -81,17 +82,10 @@ class Polygons:
             with gdal_calls():
                 if (own := CRS.from_user_input(self._shapes.crs)) == place.crs:
                     return polygons
-                west, south, east, north = shapely.bounds(polygons).T
-                if own.is_geographic and (np.fmax(abs(south), abs(north)) > 360).any():
-                    raise ValueError("its numbers are not degrees; a GeoJSON in another CRS must name it")
-                # A projection gives nonsense far from its zone, so only the polygons near the image go through it.
                 grid = np.reshape(place.transform[:6], (2, 3))
                 corners = [grid @ (x, y, 1) for y, x in itertools.product(*((-1, n + 1) for n in self.shape))]
                 box = warp.transform_bounds(place.crs, own, *np.min(corners, 0), *np.max(corners, 0), densify_pts=101)
-                is_far = (north < box[1]) | (south > box[3])
-                if not own.is_geographic or (box[0] <= box[2] and not (east > 180).any()):  # not round the date line
-                    is_far |= (east < box[0]) | (west > box[2])
-                near = np.where(is_far & np.isfinite(box).all(), None, polygons)  # type: ignore[call-overload]
+                near = _near(polygons, box, own.is_geographic)
                 moved = shapely.transform(near, lambda at: np.column_stack(warp.transform(own, place.crs, *at.T)))
                 if not np.isfinite(shapely.get_coordinates(moved)).all():
                     raise ValueError("some are beyond what it can map")
@@ -142,3 +136,23 @@ class Polygons:
             with gdal_calls(), quietly():
                 features.rasterize(zip(mirrored, values.tolist(), strict=True), out=out, transform=grid)
         return out
+
+
+def _near(polygons: np.ndarray, box: tuple[float, ...], in_degrees: bool) -> np.ndarray:
+    """Without what lies far from the image's box, since a projection gives nonsense far from its zone."""
+    import shapely
+
+    west, south, east, north = shapely.bounds(polygons).T
+    if in_degrees and (np.fmax(abs(south), abs(north)) > 360).any():
+        raise ValueError("its numbers are not degrees; a GeoJSON in another CRS must name it")
+    if not np.isfinite(box).all():
+        return polygons
+    if in_degrees and (box[0] > box[2] or (east > 181).any()):  # longitudes that go round the date line
+        box = -360, box[1], 360, box[3]
+    near = polygons.copy()
+    near[(east < box[0]) | (north < box[1]) | (west > box[2]) | (south > box[3])] = None
+    if in_degrees:
+        reach = np.add(box, np.multiply(_MOST_DEGREES, (-1, -1, 1, 1)))
+        is_vast = (west < reach[0]) | (south < reach[1]) | (east > reach[2]) | (north > reach[3])
+        near[is_vast] = shapely.segmentize(shapely.clip_by_rect(near[is_vast], *reach), 0.01)
+    return near
