@@ -226,7 +226,7 @@ def maps_of(
     with tensors.on_stream_of(image):
         luma = as_luma(image, may_stay_lazy=True)
         luma = replace(luma, georeference=place) if place else luma
-        luma, mask = _arranged(luma, mask, channel_axis, axes, warn)
+        luma, mask = arranged(luma, mask, channel_axis, axes, warn)
         batch = luma.pixels.shape[:-axes]
         bands = labelled.input_bands(labels, batch) if labels else _checked_bands(luma.bands, batch)
         spec = levels.in_spec(engine.spec) if levels else engine.spec
@@ -272,7 +272,7 @@ def _place_of(luma: Luma) -> Any:
     return replace(placement, spacing=as_spacing(luma.spacing))
 
 
-def _arranged(luma: Luma, mask: Any, channel_axis: int | None, axes: int, warn: Warn) -> tuple[Luma, Any]:
+def arranged(luma: Luma, mask: Any, channel_axis: int | None, axes: int, warn: Warn) -> tuple[Luma, Any]:
     """The image with its plane last, and the mask as an array that lies on it."""
     from_file, mask = (mask, None) if isinstance(mask, Luma) else (None, as_mask(mask, is_lazy(luma.pixels)))
     if channel_axis is not None:

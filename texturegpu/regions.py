@@ -11,7 +11,7 @@ from texturegpu.interop import labelled, tensors
 from texturegpu.interop.axes import doubt_about
 from texturegpu.interop.convert import as_luma, is_instance
 from texturegpu.luma import Luma
-from texturegpu.plan import _arranged
+from texturegpu.plan import arranged
 from texturegpu.spec.regions import RegionSpec
 
 
@@ -85,7 +85,7 @@ def region_table(
         )
         image, channel_axis = labelled.pixels_of(ordered), None
     with tensors.on_stream_of(image):
-        luma, mask = _arranged(as_luma(image), mask, channel_axis, axes, warn)
+        luma, mask = arranged(as_luma(image), mask, channel_axis, axes, warn)
         doubt = None if knows_plane or luma.spacing is not None else doubt_about(luma.pixels.shape, axes)
         for reason in filter(None, (doubt, uneven_spacing(spec.counting, luma.spacing))):
             warn(reason)
