@@ -1,6 +1,7 @@
 """`texturegpu verify` and `texturegpu features`."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -141,6 +142,10 @@ def test_features_spells_out_what_the_terminal_cannot_show():
 
 
 def test_the_manual_gives_the_same_formulas():
-    page = (SAMPLES.parent / "docs" / "features.md").read_text(encoding="utf-8")
+    pages = "".join(
+        (SAMPLES.parent / f"docs/{page}.md").read_text(encoding="utf-8") for page in ("features", "families")
+    )
+    rows = re.findall(r"^\| `(\w+)` \| (.+) \|$", pages.replace("\\|", "|"), re.MULTILINE)
     for name, feature in FEATURES.items():
-        assert f"| `{name}` | {feature.definition} |" in page
+        listed = [re.sub("[A-Z]+", ".+", each) for each, formula in rows if formula == feature.definition]
+        assert any(re.fullmatch(f"(\\w+_)?{each}", name) for each in listed), name

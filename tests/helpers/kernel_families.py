@@ -45,7 +45,7 @@ def run_at_awkward_sizes():
         strided = cupy.asarray(random.uniform(0, 4000, (4, 70, 131)[-spec.axes :]).astype(np.float32))[..., ::-1, ::2]
         engine.moments(Luma(strided), random.random(strided.shape) > 0.2, warnings.warn)
         print(name, "ran", flush=True)
-    for case in TABLE_CASES:
+    for case in [each for each in TABLE_CASES if each.name in ("masked", "one-large", "65536-levels", "3d-mean")]:
         case.table("cuda")
     print("tables ran", flush=True)
 

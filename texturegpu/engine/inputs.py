@@ -56,8 +56,9 @@ def uneven_spacing(spec: Spec, spacing: Sequence[float] | None) -> str | None:
     if max(spanned) <= 2 * min(spanned):
         return None
     return (
-        f"the window spans axes whose spacings are {' × '.join(f'{each:g}' for each in spanned)}, so its offsets "
-        "differ much in length; resample with spacing (--spacing), or give a window of two sides"
+        f"the texture spans axes whose spacings are {' × '.join(f'{each:g}' for each in spanned)}, so its offsets "
+        "differ much in length; resample with spacing (--spacing), or keep to the slices: a window of two sides, or "
+        "for a table aggregate='2.5d' (--aggregate)"
     )
 
 

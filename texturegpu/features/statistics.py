@@ -1,36 +1,35 @@
-"""First-order statistics: of a region's stored values, and of the levels of a region or a window."""
+"""First-order statistics: of a region's stored values, and of the levels of a region or a window.
+
+A `d` is a `backends.regions.distribution.Distribution`.
+"""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from .distribution import Distribution, Histogram
 from .expressions import Number, Real, if_positive, sqrt
 from .family import Feature, Undirected
 from .pairs import Pairs
-from .segments import ratio
 
 
 def _excess(convention: str) -> int:
     return 0 if convention == "pyradiomics" else 3
 
 
-def _robust_deviation(d: Distribution) -> Any:
+def _robust_deviation(d: Any) -> Any:
     counts = d.counts * ((d.values >= d.each(d.p10)) & (d.values <= d.each(d.p90)))
     values = d.values - d.each(d.median)
     return d.expect(abs(values - d.each(d.expect(values, counts))), counts)
 
 
-def _mode(d: Distribution) -> Any:
+def _mode(d: Any) -> Any:
     is_commonest = d.counts == d.each(d.entries.max(d.counts))
     times_n = abs(d.values * d.each(d.n) - d.each(d.entries.sum(d.values * d.counts)))  # so that ties are exact
-    return d.lowest_of_best(np.where(is_commonest, -times_n, np.nan), d.values)
+    return d.lowest_of_best(d.xp.where(is_commonest, -times_n, math.nan), d.values)
 
 
-def _entropy(d: Histogram) -> Any:
-    return d.expect(np.log(1 / d.shares)) / (math.log(2) if d.first_level else 1)
+def _entropy(d: Any) -> Any:
+    return d.expect(d.xp.log(1 / d.shares)) / (math.log(2) if d.first_level else 1)
 
 
 _Statistics = dict[str, tuple[str, Callable[[Any], Any]]]
@@ -49,12 +48,15 @@ _COMMON: _Statistics = {
     "mean_absolute_deviation": ("mean of |x − μ|", lambda d: d.expect(abs(d.deviations))),
     "robust_mean_absolute_deviation": ("the same, of the x from P10 to P90", _robust_deviation),
     "median_absolute_deviation": ("mean of |x − P50|", lambda d: d.expect(abs(d.values - d.each(d.median)))),
-    "coefficient_of_variation": ("σ / μ", lambda d: ratio(np.sqrt(d.variance), d.mean)),
-    "quartile_coefficient_of_dispersion": ("(P75 − P25) / (P75 + P25)", lambda d: ratio(d.p75 - d.p25, d.p75 + d.p25)),
+    "coefficient_of_variation": ("σ / μ", lambda d: d.ratio(d.xp.sqrt(d.variance), d.mean)),
+    "quartile_coefficient_of_dispersion": (
+        "(P75 − P25) / (P75 + P25)",
+        lambda d: d.ratio(d.p75 - d.p25, d.p75 + d.p25),
+    ),
 }
 _OF_VALUES: _Statistics = {
     "energy": ("Σ x²", lambda d: d.entries.sum(d.values * d.values * d.counts)),
-    "root_mean_square": ("√(mean of x²)", lambda d: np.sqrt(d.expect(d.values * d.values))),
+    "root_mean_square": ("√(mean of x²)", lambda d: d.xp.sqrt(d.expect(d.values * d.values))),
 }
 _OF_LEVELS: _Statistics = {
     "mode": ("the commonest x; of several, the nearest to μ, then the lowest", _mode),

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from texturegpu.backends.regions.kernels import LEVEL_BITS, TOTALS, Grid, Matrices
+from texturegpu.backends.regions.segments import Arrays
 from texturegpu.compiler.program import Program
-from texturegpu.features.segments import Arrays
 from .compiling import compiled, traced
 from .pairs import SLACK
 from .primitives import LANES, evaluate, f64, i32, i64, u32, u64

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from texturegpu.backends.regions.kernels import LEVEL_BITS, Grid, Matrices
+from texturegpu.backends.regions.segments import Arrays
 from texturegpu.compiler.program import Program
-from texturegpu.features.segments import Arrays
 from .arguments import layout_of
 from .device import WARP, Device, KernelCode, ceil_div
 from .schedule import Schedule

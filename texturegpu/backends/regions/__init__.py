@@ -10,14 +10,14 @@ from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.rows import Request, Rows
 from texturegpu.compiler.jobs import PlacedJob, jobs_for
 from texturegpu.features import FAMILY_OF
-from texturegpu.features.distribution import Distribution, Histogram
-from texturegpu.features.segments import Segments, running_totals
 from texturegpu.quantize import survey
 from texturegpu.spec.bands import bands
 from .counting import Counter
+from .distribution import Distribution, Histogram
 from .kernels import LEVEL_BITS, Grid, Kernels
 from .layout import Box, list_pixels
 from .levels import own_levels, shared_levels
+from .segments import Segments, running_totals
 
 
 def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any) -> Rows:

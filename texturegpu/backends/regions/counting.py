@@ -12,11 +12,11 @@ from texturegpu.compiler.jobs import PlacedJob
 from texturegpu.compiler.program import Program, level_bits, region_program
 from texturegpu.compiler.tables import bins_of
 from texturegpu.features.items import MOST_IN_A_REGION
-from texturegpu.features.segments import Segments, running_totals
-from texturegpu.features.tones import Tones
 from texturegpu.spec.settings import Shape
 from .kernels import TOTALS, Grid, Kernels, Matrices
 from .layout import Box
+from .segments import Segments, running_totals
+from .tones import Tones
 
 _SLACK = 16  # segments that a vector can run past the last one
 _LIMB, _FRACTION = 2.0**22, 2.0**28
@@ -31,7 +31,7 @@ class Counter:
         self._seconds: dict[str, Callable[[Shape], Any]] = {
             "pairs": lambda offset: kernels.pair_ends(grid, box.step(offset)),
             "runs": lambda offset: kernels.run_lengths(grid, box.step(offset)),
-            "zones": lambda _: kernels.arrays.count(self._zones, len(grid.places)),
+            "zones": lambda _: kernels.arrays.tally(self._zones, len(grid.places)),
             "distances": lambda _: self._zone_distances(),
             "dependences": lambda _: self._neighbours[0],
         }

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from texturegpu.compiler.program import Program
-from texturegpu.features.segments import Arrays, Segments
+from .segments import Arrays, Segments
 
 LEVEL_BITS = 17
 TOTALS = "squares", "logs", "peak"  # of each histogram, as in `Counting`

@@ -7,8 +7,8 @@ import numpy as np
 
 from texturegpu.arrays import TooLarge, to_host
 from texturegpu.features.items import MOST_IN_A_REGION
-from texturegpu.features.segments import Arrays, Segments
 from texturegpu.spec.settings import Shape
+from .segments import Arrays, Segments
 
 
 class Box(NamedTuple):

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.features.distribution import Distribution
-from texturegpu.features.segments import Segments
 from texturegpu.quantize import Quantizer, explicit_range, fit_bins, linear_levels, shrink_for
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import percentiles
+from .distribution import Distribution
+from .segments import Segments
 
 
 class Levels(NamedTuple):

@@ -12,6 +12,8 @@ from .segments import Segments, ratio, running_totals
 class Distribution:
     """Each region's entries are its distinct values, rising, and how often each occurs."""
 
+    ratio = staticmethod(ratio)
+
     def __init__(self, regions: Segments, values: Any, convention: str) -> None:
         self.xp, self.convention = regions.xp, convention
         self.n, self._regions = regions.sizes, regions

@@ -16,7 +16,7 @@ class Arrays(NamedTuple):
     # ("add" or "fmax", float64 values, starts) -> a result for each segment, whose bits depend on that segment alone
     reduce: Callable[[str, Any, Any], Any]
 
-    def count(self, keys: Any, bins: int) -> Any:
+    def tally(self, keys: Any, bins: int) -> Any:
         """As int32. CuPy's `bincount` is slow with many bins."""
         counts = self.xp.zeros(bins, np.int32)
         self.xp.add.at(counts, keys, np.int32(1))
@@ -26,7 +26,7 @@ class Arrays(NamedTuple):
         """The distinct keys in order, how often each occurs, and its sum of each of the whole-numbered `weights`."""
         xp = self.xp
         if bins <= _MOST_BINS_FOR_A_KEY * len(keys):
-            counts = self.count(keys, bins)
+            counts = self.tally(keys, bins)
             distinct = xp.flatnonzero(counts)
             return [
                 distinct,
