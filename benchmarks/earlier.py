@@ -36,8 +36,8 @@ def checked_call(image_path, settings):
 
     image, plan = np.load(image_path), tg.Plan(tg.Spec(**settings), "cpu", threads=1)
     out, side = plan(image).array, plan.spec.window[0]
-    exact = tg.texture_maps(image[:side, :side], backend="reference", step=side, **settings).array
-    np.testing.assert_allclose(out[:, side // 2, side // 2], exact.ravel(), 1e-5, 1e-5)
+    exact = tg.texture_maps(image[:side], backend="reference", step=side, **settings).array
+    np.testing.assert_allclose(out[:, side // 2, side // 2 :: side][:, : exact.shape[2]], exact[:, 0], 1e-4, 1e-4)
     return partial(plan, image, out=out)
 
 

@@ -86,6 +86,7 @@ def region_table(
         image, channel_axis = labelled.pixels_of(ordered), None
     with tensors.on_stream_of(image):
         luma, mask = arranged(as_luma(image), mask, channel_axis, axes, warn)
+        knows_plane |= axes == 2 and luma.pixels.shape[-2:] == tuple(shape)
         doubt = None if knows_plane or luma.spacing is not None else doubt_about(luma.pixels.shape, axes)
         for reason in filter(None, (doubt, uneven_spacing(spec.counting, luma.spacing))):
             warn(reason)

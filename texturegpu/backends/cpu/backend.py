@@ -20,7 +20,7 @@ from .strategies import run_job
 _TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost little
 _LEAST_TILE_ROWS = 32
 _TILE_SLICES = 16
-_TILE_COLUMNS, _TILE_PIXEL_COLUMNS = 512, 2048
+_TILE_COLUMNS, _TILE_PIXEL_COLUMNS = 1024, 2048
 _COUNT_BYTES = 2**24  # of histogram totals in a tile
 _MOST_UPDATES = 2**28  # of histograms in a tile: about a second, which is how long Ctrl-C may wait
 

@@ -1,27 +1,41 @@
 """From each cell's sums and histogram totals to its bands."""
 
 import math
+from collections.abc import Callable
+from itertools import product
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from texturegpu.compiler.jobs import PlacedJob
 from texturegpu.compiler.program import Program
-from .pairs import Levels
+from .pairs import Levels, aligned_zeros
 from .primitives import LANES, evaluate, f32, fmax, fmin, u32
-from .tracing import Array, Variable, loop, when
+from .tracing import Array, loop, when
 from .vectors import Value, cast, select
+
+_REDUCTIONS: dict[str, list[Any]] = {"none": [], "mean": [add], "max": [fmax], "min": [fmin], "range": [fmax, fmin]}
+
+
+def _nothing(combine: str) -> float:
+    """What leaves a reduction as it is."""
+    return 0 if combine == "mean" else math.nan
 
 
 def band_arguments(placed: PlacedJob, levels: Levels, maps: np.ndarray, corner: list[int]) -> dict[str, Any]:
     """For a `Bands`. `maps` is (band, slice, row, column), and the tile starts at `corner` there."""
     job = placed.job
+    shape = levels.cells[2] // LANES + 1, 1 + len(job.features) * len(_REDUCTIONS[job.combine]), LANES
+    combined = aligned_zeros(shape, f"f{job.program.real_bits // 8}")
+    combined[:, 1:] = _nothing(job.combine)
     return {
         "levels": levels.array,
         "geometry": np.array([levels.cells, job.step, corner]),
         "centre": levels.distance(tuple(side // 2 for side in job.window)),
         "xlogx_table": job.program.xlogx_table(),
         "first_bands": np.array(placed.first_bands),
+        "combined": combined.ravel(),
         "maps": maps,
     }
 
@@ -33,6 +47,7 @@ class Bands:
     counts: Array  # (group, slot, z, y, x)
     xlogx_table: Array
     first_bands: Array
+    combined: Array  # a row's features, over the groups so far
     maps: Array
 
     def __init__(self, program: Program, combine: str, has_centres: bool, **arguments: Array) -> None:
@@ -41,47 +56,48 @@ class Bands:
         self.program, self.combine, self.has_centres, self.words = program, combine, has_centres, range(program.words)
         self.cells, self.step, self.corner = (self.geometry[row].fields(3) for row in range(3))
         self.groups = self.counts.shape[0]
+        self.bands = self.first_bands.fields(len(program.formulas.results))
 
-    def _sums(self, group: Value, z: Value, y: Value, x: Value) -> tuple[list[Any], Value | None]:
-        """The words of a vector of cells, and how many pairs were counted, if invalid ones were too."""
-        raise NotImplementedError
+    def add_group(self, group: Value, z: Value, y: Value, sums: Callable[[int], Array], counted: Value | None) -> None:
+        """`sums(word)` is a row of them. `counted` is how many pairs the histograms hold, if invalid ones too."""
+        program, reductions = self.program, _REDUCTIONS[self.combine]
+        for x in loop(0, self.cells[2], LANES):
+            inputs: dict[str, Any] = {f"sum{word}": sums(word).by(LANES)[x] for word in self.words}
+            inputs |= {f"count{slot}": self.counts.by(LANES)[group, slot, z, y, x] for slot in range(program.slots)}
+            pairs = eval(program.pairs, inputs | {"u32": u32})
+            inputs |= {"pairs": pairs, "absent": u32(0) if counted is None else counted - pairs}
+            values = evaluate(program, program.formulas, **inputs, xlogx_table=self.xlogx_table)
+            if not reductions:
+                self._store(values, pairs > 0, group, z, y, x)
+                continue
+            combined, used, places = self._combined_at(x)
+            combined[used] += cast(pairs > 0, combined.dtype)
+            for place, (value, reduce) in zip(places, product(values, reductions), strict=True):
+                combined[place] = reduce(combined[place], select(pairs > 0, value, _nothing(self.combine)))
 
-    def _features(self, group: Value, z: Value, y: Value, x: Value) -> tuple[list[Value], Value]:
-        """A group's values, and whether it has pairs."""
-        program, (sums, counted) = self.program, self._sums(group, z, y, x)
-        inputs: dict[str, Any] = {f"sum{word}": sums[word] for word in self.words}
-        inputs |= {f"count{slot}": self.counts.by(LANES)[group, slot, z, y, x] for slot in range(program.slots)}
-        pairs = eval(program.pairs, inputs | {"u32": u32})
-        inputs |= {"pairs": pairs, "absent": u32(0) if counted is None else counted - pairs}
-        return evaluate(program, program.formulas, **inputs, xlogx_table=self.xlogx_table), pairs > 0
+    def finish_row(self, z: Value, y: Value) -> None:
+        for x in loop(0, self.cells[2], LANES) if self.combine != "none" else ():
+            combined, used, places = self._combined_at(x)
+            results = [combined[place] for place in places]
+            if self.combine == "mean":
+                results = [total / combined[used] for total in results]
+            if self.combine == "range":
+                results = [high - low for high, low in zip(results[::2], results[1::2], strict=True)]
+            self._store(results, combined[used] > 0, 0, z, y, x)
+            combined[used] = 0
+            for place in places:
+                combined[place] = _nothing(self.combine)
 
-    def write_cells(self, z: Value, y: Value, x: Value) -> None:
-        combine, real = self.combine, f"f{self.program.real_bits // 8}"
-        start = cast(0 if combine == "mean" else math.nan, real, LANES)
-        upper, lower = ([Variable(start) for _ in self.program.formulas.results] for _ in range(2))
-        used = Variable(cast(0, real, LANES))
-        for group in loop(self.groups):
-            values, has_pairs = self._features(group, z, y, x)
-            if combine == "none":
-                self._store(values, has_pairs, group, z, y, x)
-            used += cast(has_pairs, real)
-            for value, high, low in zip(values, upper, lower, strict=True):
-                high.set(select(has_pairs, high + value if combine == "mean" else fmax(high, value), high))
-                low.set(select(has_pairs, fmin(low, value), low))
-        if combine != "none":
-            results = [
-                {"mean": high / used, "max": high, "min": low, "range": high - low}[combine]
-                for high, low in zip(upper, lower, strict=True)
-            ]
-            self._store(results, used > 0, 0, z, y, x)
+    def _combined_at(self, x: Value) -> tuple[Array, Value, list[Value]]:
+        """The array, and where it has a vector's count of groups with pairs, and each of its reductions."""
+        rows = 1 + len(self.bands) * len(_REDUCTIONS[self.combine])
+        return self.combined.by(LANES), x * rows, [x * rows + row * LANES for row in range(1, rows)]
 
     def _store(self, values: list[Value], is_valid: Value, group: Value | int, z: Value, y: Value, x: Value) -> None:
         if self.has_centres:
             is_valid &= self.levels.by(LANES)[z, y, x + self.centre] >= 0
         results, left = [select(is_valid, f32(value), math.nan) for value in values], self.corner[2] + x
-        rows = [
-            self.maps[self.first_bands[at] + group, self.corner[0] + z, self.corner[1] + y] for at in range(len(values))
-        ]
+        rows = [self.maps[band + group, self.corner[0] + z, self.corner[1] + y] for band in self.bands]
         with when(x + LANES <= self.cells[2]):
             for row, result in zip(rows, results, strict=True):
                 row.by(LANES)[left] = result

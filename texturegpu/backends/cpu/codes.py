@@ -85,9 +85,10 @@ def bin_of(key: str, levels: Value | int, i: Value, j: Value) -> Value:
     }[key]
 
 
-def weighted(counting: Counting, code: Value, value: Value) -> Value:
+def weighted(counting: Counting, code: Value, value: Value, two: Value) -> Value:
+    """`two` is known only at run time. LLVM would make a constant one a shift by lane, which AVX2 lacks for 16 bits."""
     is_double = cast(code, code.dtype, value.lanes) <= counting.levels  # in every lane, or it would be a branch
-    return select(is_double, value + value, value) if counting.is_mirrored else value
+    return value * select(is_double, cast(two, value.dtype), 1) if counting.is_mirrored else value
 
 
 def add_gains(logs: Array, cells: Value | int, terms: Value, gain: Callable[[Value, Value], Value]) -> None:

@@ -49,6 +49,7 @@ def count(job: Job, counting: Counting, levels: Levels, boxes: np.ndarray, count
         histogram=aligned_zeros((bins * windows,), counter),
         found=aligned_zeros((((windows - 1) * step_x + width) * 2 * windows,), counter),
         logs=np.zeros(windows, np.uint64),
+        two=2,
         counts=counts,
     )
 
@@ -89,6 +90,7 @@ class _Windows:
     histogram: Array  # (bin, window)
     found: Array  # (column, entering or leaving, window): the count of each pair's bin without it
     logs: Array
+    two: Value
     counts: Array
 
     def __init__(self, settings: _Settings, **arguments: Array) -> None:
@@ -157,7 +159,7 @@ class _Windows:
             self.counters[at] = without + one if enters else without
             self.found.by(self.windows)[(2 * column + (not enters)) * self.windows] = without
             if self.counting.squares:
-                gain = weighted(self.counting, code, select(is_held, without + without + 1, 0))
+                gain = weighted(self.counting, code, select(is_held, without + without + 1, 0), self.two)
                 change = cast(gain, self.squares.dtype)
                 self.squares.set(self.squares + change if enters else self.squares - change)
             place += 1
@@ -173,6 +175,6 @@ class _Windows:
         for is_shorter, codes in (self.bins > 0, loop(self.bins)), (self.bins == 0, self._codes_in_windows(y)):
             with when(is_shorter):
                 for code in codes:
-                    entry = weighted(self.counting, code, self.counters[i64(code) * self.windows])
+                    entry = weighted(self.counting, code, self.counters[i64(code) * self.windows], self.two)
                     peak.set(maximum(peak, select(code > 0, entry, 0)))
         return peak

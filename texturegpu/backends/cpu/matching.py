@@ -37,6 +37,7 @@ def count(job: Job, counting: Counting, levels: Levels, boxes: np.ndarray, count
         places=np.zeros((streams[:, 2].sum(), row), np.uint16),
         logs=np.zeros(row, np.uint64),
         squares=np.zeros(row, np.uint16),
+        two=2,
         empty_logs=int(xlogx[pairs]),
         counts=counts,
     )
@@ -64,6 +65,7 @@ class _Windows:
     places: Array  # in `gains`, by (stream and column in the window, cell)
     logs: Array
     squares: Array
+    two: Value
     empty_logs: Value
     counts: Array
 
@@ -118,7 +120,7 @@ class _Windows:
             self.places.by(_PAIRS_AT_ONCE)[first_term + column, cell] = entering * u16(self.pairs) + leaving
             if self.counting.squares:
                 gained, lost = (
-                    weighted(self.counting, code, 2 * found + 1)
+                    weighted(self.counting, code, 2 * found + 1, self.two)
                     for code, found in zip(own, (entering, leaving), strict=True)
                 )
                 self.squares.by(_PAIRS_AT_ONCE)[cell] += gained - lost

@@ -171,17 +171,11 @@ class _Window:
             store(self.counts, totals.counting.logs, cell, totals.logs)
 
 
-class _Stored(Bands):
-    sums: Array
-
-    def _sums(self, group: Value, z: Value, y: Value, x: Value) -> tuple[list[Any], None]:
-        return [self.sums.by(LANES)[group, word, z, y, x] for word in self.words], None
-
-
 @traced
-def _finish(*settings: Any, **arguments: Any) -> None:
-    bands = _Stored(*settings, **arguments)
+def _finish(*settings: Any, sums: Array, **arguments: Any) -> None:
+    bands = Bands(*settings, **arguments)
     for z in loop(bands.cells[0]):
         for y in loop(bands.cells[1]):
-            for x in loop(0, bands.cells[2], LANES):
-                bands.write_cells(z, y, x)
+            for group in loop(bands.groups):
+                bands.add_group(group, z, y, lambda word: sums[group, word, z, y], None)  # noqa: B023
+            bands.finish_row(z, y)

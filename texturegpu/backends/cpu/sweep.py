@@ -1,8 +1,7 @@
 """Box sums of the pair terms, row by row, and the features from them."""
 
+import math
 from typing import Any
-
-import numpy as np
 
 from texturegpu.compiler.jobs import PlacedJob
 from .bands import Bands
@@ -26,7 +25,7 @@ def write_bands(placed: PlacedJob, levels: Levels, /, **arguments: Any) -> None:
         max(job.step) == 1,
         boxes=boxes,
         columns=aligned_zeros((*boxes.shape[:2], program.words, levels.array.shape[2] // LANES * LANES), word),
-        across=np.zeros((len(boxes), program.words, levels.cells[2] + SLACK), word),
+        across=aligned_zeros((program.words, (levels.cells[2] + SLACK) // LANES * LANES), word),
         first_bin=placed.first_bin,
         **arguments,
     )
@@ -40,7 +39,7 @@ def _sweep(*settings: Any, **arguments: Any) -> None:
 class _Tile(Bands):
     boxes: Array  # see `Levels.boxes`
     columns: Array  # (group, member, word, x): the running sums down each column of pairs, through the window's slices
-    across: Array  # (group, word, cell): their sums across each window, unless they are added directly
+    across: Array  # (word, cell): their sums across each window, in one group
     first_bin: Value
     weights: Array
 
@@ -52,12 +51,13 @@ class _Tile(Bands):
         for z in loop(self.cells[0]):
             for y in loop(self.cells[1]):
                 for group in loop(self.groups):
+                    counted = Variable(u32(0))
                     for member in loop(self.members):
                         self._move_down(z, y, group, member)
-                        if not self.adds_directly:
-                            self._run_across(group, member)
-                for x in loop(0, self.cells[2], LANES):
-                    self.write_cells(z, y, x)
+                        (self._add_across if self.adds_directly else self._run_across)(group, member)
+                        counted += u32(math.prod(self.boxes[group, member].fields(5)[2:]))
+                    self.add_group(group, z, y, self.across.__getitem__, counted)
+                self.finish_row(z, y)
 
     def _move_down(self, z: Value, y: Value, group: Value, member: Value) -> None:
         """A face of pairs enters the column sums, and a face leaves."""
@@ -85,7 +85,7 @@ class _Tile(Bands):
         return [select(is_valid, term, 0) for term in terms]
 
     def _run_across(self, group: Value, member: Value) -> None:
-        columns, across, width = self.columns[group, member], self.across[group], self.boxes[group, member, 4]
+        columns, across, width = self.columns[group, member], self.across, self.boxes[group, member, 4]
         running = [Variable(cast(0, columns.dtype)) for _ in self.words]
         for cell in loop(self.cells[2]):
             left = cell * self.step[2]
@@ -98,12 +98,16 @@ class _Tile(Bands):
                 for word in self.words:
                     running[word] -= columns[word, x]
 
-    def _sums(self, group: Value, z: Value, y: Value, x: Value) -> tuple[list[Any], Value]:
-        sums, all_pairs = [Variable(self.across[group].by(LANES)[word, x]) for word in self.words], Variable(u32(0))
-        for member in loop(self.members):
-            depth, height, width = self.boxes[group, member].fields(5)[2:]
-            all_pairs += u32(depth * height * width)
-            for column in loop(x, x + width) if self.adds_directly else ():
+    def _add_across(self, group: Value, member: Value) -> None:
+        columns, across, width = (
+            self.columns[group, member].by(LANES),
+            self.across.by(LANES),
+            self.boxes[group, member, 4],
+        )
+        for x in loop(0, self.cells[2], LANES):
+            sums = [Variable(select(member > 0, across[word, x], 0)) for word in self.words]
+            for column in loop(x, x + width):
                 for word in self.words:
-                    sums[word] += self.columns[group, member].by(LANES)[word, column]
-        return sums, all_pairs
+                    sums[word] += columns[word, column]
+            for word in self.words:
+                across[word, x] = sums[word]

@@ -186,7 +186,8 @@ template <int WIDTH> struct Thread {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) count_by_matching(const Arguments in) {
+// Told nothing of its blocks, ptxas gives up on the widest windows and keeps next to nothing in registers.
+extern "C" __global__ void __launch_bounds__(THREADS, WIDEST > 64) count_by_matching(const Arguments in) {
   const Range cells = own_strip(in.cells.rows);
   if (cells.start == cells.stop) return;
   Shared& shared = shared_memory<Shared>();
