@@ -97,7 +97,7 @@ def folder_of_pngs(folder: Path, backend: str, count: int, height: int, width: i
         f"run, {count} PNGs of {width}×{height} on {backend}: {gigabytes / seconds:.2f} GB/s after start-up "
         f"({count / seconds:.1f} images/s; {in_all:.1f} s in all)\n"
         f"  plain writes of those {gigabytes:.1f} GB: {gigabytes / one:.2f} GB/s, of which run reaches "
-        f"{one / seconds:.0%} (target: 70%); from 8 threads {gigabytes / several:.2f} GB/s, {several / seconds:.0%}"
+        f"{one / seconds:.0%}; from 8 threads {gigabytes / several:.2f} GB/s, {several / seconds:.0%}"
     )
 
 
@@ -139,7 +139,7 @@ def raw_video(folder: Path, backend: str, count: int, height: int, width: int) -
     np.testing.assert_allclose(means, maps.array.mean(axis=(1, 2), dtype=float), rtol=2e-5, atol=2e-5)
     print(
         f"stats, {count} raw 10-bit frames of {width}×{height} on {backend}: "
-        f"{(count - 1) / (times[-1] - times[0]):.1f} frames/s from the first row to the last (target: 150); "
+        f"{(count - 1) / (times[-1] - times[0]):.1f} frames/s from the first row to the last; "
         f"{count / in_all:.1f} frames/s with start-up"
     )
 

@@ -27,6 +27,11 @@ from texturegpu.checks.verify import check_maps
 FIXED = {"levels": LEVELS, "value_range": (0, LEVELS)}
 
 
+def levels_of(pixels):
+    """Over their own range, so that a part has as many as the whole."""
+    return np.uint8((pixels - pixels.min()) / (np.ptp(pixels) + 1.0) * LEVELS)
+
+
 def maps(image, **settings):
     call = partial(tg.Plan(tg.Spec(**FIXED, **settings), "cpu", threads=1), image)
     if not (report := check_maps(call(), image, samples=20)).passed:
@@ -42,9 +47,11 @@ def table(image, labels, features):
 
 def works():
     """(name, unit, our call and its work, the peer with its arguments, its image, its labels, its work)"""
-    plane, volume = mosaic(512) // 8, mosaic(512).reshape(8, 64, 8, 64).swapaxes(1, 2).reshape(64, 64, 64) // 8
+    tiles = mosaic(512).reshape(8, 64, 8, 64).swapaxes(1, 2).reshape(64, 64, 64)
+    plane, volume = levels_of(mosaic(512)), levels_of(tiles)
     ours = maps(volume, window=(5, 5, 5))
-    for peer, part in (["itk_maps", "glcm", 5], volume[::2, :32, :32]), (["pyradiomics_maps"], volume[::3, :20, :20]):
+    for peer, side in (["itk_maps", "glcm", 5], 32), (["pyradiomics_maps"], 20):
+        part = levels_of(tiles[:: 64 // side, :side, :side])
         labels = np.ones_like(part)
         labels[0, 0, 0] = 0  # pyradiomics refuses a mask with no outside
         yield "volume maps", "voxels/s", ours, peer, part, labels, part.size

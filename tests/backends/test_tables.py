@@ -57,3 +57,13 @@ def test_arrays_on_the_card_give_the_bits_of_those_on_the_host_every_time():
             np.testing.assert_equal(tg.region_table(move(image), move(labels), features=FAMILIES), expected)
     for name, column in tg.region_table(image, labels, features=FAMILIES, backend="cpu").items():
         np.testing.assert_allclose(expected[name], column, 1e-9, 1e-9, err_msg=name)
+
+
+def test_a_small_region_and_a_large_one_keep_their_bits_beside_each_other(fast_backend):
+    image, labels = np.tile(real("gravel", 100, 190), (2, 1)), np.ones((200, 190), int)
+    labels[:9, :9] = 2
+    settings = {"features": ("entropy", "imc2", "homogeneity"), "combine": "merged", "backend": fast_backend}
+    together = tg.region_table(image, labels, **settings)
+    for label in 1, 2:
+        alone = tg.region_table(image, labels * (labels == label), **settings)
+        assert all(alone[name].item() == column[label - 1] for name, column in together.items())

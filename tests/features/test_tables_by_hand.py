@@ -117,3 +117,15 @@ def test_warnings(settings, message):
 def test_a_map_of_another_family_is_refused_with_a_pointer(features):
     with pytest.raises(ValueError, match="region_table"):
         tg.texture_maps(IMAGE, features=features)
+
+
+@pytest.mark.parametrize("repeats", [1, 200_000])
+def test_imc2_is_0_where_levels_are_independent(fast_backend, repeats):
+    image = np.uint8([0, 0, 8, 8] * repeats + [0])[None]  # each of the four pairs is as common as the others
+    assert row(image, image >= 0, features="imc2", angles=0, backend=fast_backend)["imc2"] < 1e-5
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+def test_kurtosis_does_not_depend_on_the_scale(fast_backend, scale):
+    found = row(np.array([[0, 0, 0, 4]]) * scale, [[1] * 4], features="intensity_kurtosis", backend=fast_backend)
+    assert found["intensity_kurtosis"] == pytest.approx(21 / 9 - 3)

@@ -12,7 +12,7 @@ import numpy as np
 
 from texturegpu.features.expressions import ONE, WINDOW, ZERO, FormulaError, Int, Real, integer, nodes, real, variable
 from texturegpu.features.family import MAX_LEVELS, Feature
-from texturegpu.features.items import MOST_IN_A_REGION, Items, RegionItems
+from texturegpu.features.items import Items, RegionItems
 from texturegpu.features.pairs import Pairs, Weight
 from .printer import Listing, Printer
 
@@ -110,10 +110,12 @@ def program_for(
     return _compile(features, window, doubles)
 
 
-def region_program(features: tuple[Feature, ...], *, symmetric: bool, convention: str, sized: bool) -> Program:
-    """One program serves every region, so that a row's bits do not depend on the other rows."""
-    top_j = (MOST_IN_A_REGION if sized else MAX_LEVELS) - 1
-    window = RegionItems(MOST_IN_A_REGION, MAX_LEVELS - 1, symmetric, convention, True, top_j=top_j)
+def region_program(
+    features: tuple[Feature, ...], most_items: int, *, symmetric: bool, convention: str, sized: bool
+) -> Program:
+    """For any region of at most so many items, whatever its levels: a row's bits must not depend on the other rows."""
+    top_j = (most_items if sized else MAX_LEVELS) - 1
+    window = RegionItems(most_items, MAX_LEVELS - 1, symmetric, convention, True, top_j=top_j)
     return _compile(features, window, doubles=True)
 
 

@@ -1,5 +1,6 @@
 """What formulas see of runs, zones and dependences, and of a whole region."""
 
+import math
 from dataclasses import dataclass
 
 from .expressions import WINDOW, Int, Real, integer, real, variable, whole
@@ -57,4 +58,9 @@ class RegionItems(Items):
         return self._mean_in_fixed_point(real(weight(self.k, levels)), 1, self.weight_bits)  # type: ignore[arg-type]
 
     def log_bits(self, histogram: str = "joint") -> int:
-        return 62 - self._whole_log_bits
+        return min(40, 62 - self._whole_log_bits)
+
+    def _in_nats(self, bits: Int, fraction: int) -> Int:
+        """With more of ln 2 than the fraction holds, or its rounding would be in every pair."""
+        upper, lower = divmod(round(math.log(2) * 2 ** (fraction + 20)), 2**20)
+        return bits * upper + (bits * lower + 2**19).bits(20, 44)

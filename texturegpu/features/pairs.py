@@ -212,8 +212,11 @@ class Pairs:
         logs = _counted(histogram, "logs", 2**bits - 1) - xlogx(self._absent(histogram))  # Σ count · ln count
         among_bins = xlogx(self.n * len(self.keys(histogram))) - logs
         if self._is_mirrored(histogram):  # a pair off the diagonal could be either of two entries, which is a bit more
-            among_bins = (among_bins + self.sum(self.k > 0) * round(math.log(2) * 2**fraction)) * 2
+            among_bins = (among_bins + self._in_nats(self.sum(self.k > 0), fraction)) * 2
         return among_bins.within(0, 2**bits - 1)
+
+    def _in_nats(self, bits: Int, fraction: int) -> Int:
+        return bits * round(math.log(2) * 2**fraction)
 
     def entropy(self, histogram: str) -> Real:
         return self.per_total(self.information(histogram), histogram) * self.log_unit(histogram)

@@ -141,6 +141,8 @@ class Spec:
         for offset in offsets:
             if any(abs(part) >= side for part, side in zip(offset, smallest, strict=True)):
                 allowed = f"the offset {offset} fits no pair in the window; keep its parts under {smallest}"
+                if name == "distances" and self.windows and smallest[0] == 1 < max(self.windows)[0]:
+                    name, allowed = "windows", "give windows that are all one slice deep or all deeper, or give offsets"
                 raise WrongArgument(name, getattr(self, name), allowed)
 
     @property
@@ -174,7 +176,7 @@ class Spec:
         """The inverse of `to_dict`. An unknown name is refused with the nearest known one."""
         for name, value in settings.items():
             if name not in SETTING_NAMES:
-                hint = suggestion(str(name), SETTING_NAMES)
+                hint = "read_volume takes it. " if name == "spacing" else suggestion(str(name), SETTING_NAMES)
                 raise WrongArgument(name, value, f"no such setting; {hint}The settings: {', '.join(SETTING_NAMES)}")
         return cls(**settings)
 

@@ -25,6 +25,7 @@ CHOICES = {
     "border": ("clip", "reflect", "fill"),
     "convention": ("skimage", "ibsi", "pyradiomics"),
 }
+_OF_PYRADIOMICS = {"firstorder": "intensity", "gldm": "ngldm"}
 _PERCENTILES = re.compile(r"p([0-9]{1,3}(?:\.[0-9]{1,12})?):p([0-9]{1,3}(?:\.[0-9]{1,12})?)")
 
 
@@ -90,7 +91,8 @@ def as_features(name: str, value: Any) -> tuple[str, ...]:
         feature = word.strip().lower()
         if feature not in groups and feature not in FEATURES:
             known = f"The features: {', '.join(ALL_FEATURES)}, and others that `texturegpu features` lists"
-            raise WrongArgument(name, word, f"{suggestion(word, [*FEATURES, *groups])}{known}; or {', '.join(groups)}")
+            hint = suggestion(_OF_PYRADIOMICS.get(feature, word), [*FEATURES, *groups])
+            raise WrongArgument(name, word, f"{hint}{known}; or {', '.join(groups)}")
         chosen += groups.get(feature, [feature])
     return tuple(dict.fromkeys(chosen))
 

@@ -39,7 +39,7 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any) ->
         return Rows.empty(request, to_host(found))
 
     of_values = cache(lambda: Distribution(regions, values, request.spec.convention))
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         if request.quantizer:
             levels = shared_levels(request.quantizer, regions, values)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import TooLarge
+from texturegpu.arrays import TooLarge, to_host
 from texturegpu.compiler.jobs import PlacedJob
 from texturegpu.compiler.program import Program, level_bits, region_program
 from texturegpu.compiler.tables import bins_of
@@ -18,6 +18,7 @@ from .layout import Box
 from .segments import Segments, running_totals
 from .tones import Tones
 
+_BOUNDS = 2**17 - 1, MOST_IN_A_REGION  # of items. Small regions have fewer sums to keep, and finer logarithms
 _SLACK = 16  # segments that a vector can run past the last one
 _LIMB, _FRACTION = 2.0**22, 2.0**28
 
@@ -56,23 +57,31 @@ class Counter:
     def matrix_features(self, placed: PlacedJob, segments: Segments, level_counts: Any) -> Iterator[Any]:
         """(features, segments) for each group of offsets."""
         job, levels, sized = placed.job, int(level_counts.max()), placed.job.counts != "pairs"
-        program = region_program(job.features, symmetric=job.symmetric, convention=job.convention, sized=sized)
         most_items = segments.sizes * len(job.groups[0])
-        if segments.total * len(job.groups[0]) > MOST_IN_A_REGION and most_items.max() > MOST_IN_A_REGION:
+        classes = self.xp.searchsorted(self.xp.asarray(_BOUNDS), most_items)
+        present = np.flatnonzero(to_host(self.kernels.arrays.tally(classes, len(_BOUNDS) + 1))).tolist()
+        if len(_BOUNDS) in present:
             raise TooLarge("a region has over 2³¹ pairs in its merged offsets: give combine='mean'")
-        layout = cache(partial(self._layout, program, most_items, levels))
+        program_for = partial(region_program, job.features, symmetric=job.symmetric, convention=job.convention)
+        programs = {each: program_for(_BOUNDS[each], sized=sized) for each in present}
+        layout = cache(lambda each, side: self._layout(programs[each], most_items * (classes == each), levels, side))
         for group in job.groups:
             found = map(self._seconds[job.counts], group)
-            seconds = list(found) if sized else found
+            seconds = list(found) if sized or len(present) > 1 else found
             # Rounded up, so that groups share a layout.
             side = 2 ** level_bits(max(int(each.max()) for each in seconds)) if sized else levels
-            bins, slots, room = layout(side)
-            matrices = Matrices(
-                segments, level_counts, placed.first_bin, side, bins, slots, *starmap(self.xp.zeros, room)
-            )
-            for offset, each in enumerate(seconds):
-                self.kernels.add_items(program, matrices, self.grid.levels, each, offset)
-            yield self.kernels.features(program, matrices)
+            values = None
+            for each, program in programs.items():
+                bins, slots, room = layout(each, side)
+                matrices = Matrices(
+                    segments, level_counts, placed.first_bin, side, bins, slots, *starmap(self.xp.zeros, room)
+                )
+                for offset, items in enumerate(seconds):
+                    items = items if len(present) == 1 else items * segments.each(classes == each)
+                    self.kernels.add_items(program, matrices, self.grid.levels, items, offset)
+                own = self.kernels.features(program, matrices)
+                values = own if values is None else np.where(classes == each, own, values)
+            yield values
 
     def _layout(self, program: Program, most_items: Any, levels: int, side: int) -> tuple[Any, Any, list[Any]]:
         """`bins`, `slots`, and the shapes and types of the other arrays of `Matrices`.

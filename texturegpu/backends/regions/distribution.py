@@ -53,8 +53,9 @@ class Distribution:
         return self.expect(self.deviations * self.deviations)
 
     def standard_moment(self, order: int, less: float = 0) -> Any:
-        scores = self.deviations / self.each(np.sqrt(self.variance))
-        return np.where(self.variance > 0, self.expect(math.prod([scores] * order)) - less, 0)
+        scaled = self.deviations / self.each(self.max - self.min)  # so that no power overflows
+        moment = self.expect(math.prod([scaled] * order)) / self.expect(scaled * scaled) ** (order / 2)
+        return np.where(self.max > self.min, moment - less, 0)
 
     @cached_property
     def _below(self) -> Any:
