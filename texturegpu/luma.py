@@ -1,6 +1,6 @@
 """A plane of luma, with what its file says about it, and the way from colour to luma."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from texturegpu.errors import WrongArgument
 from texturegpu.spec.settings import as_choice
 
 Weights = tuple[int, int, int]  # of red, green and blue, in parts of _WHOLE
+Scaling = tuple[float, float]  # the scale and offset by which a file's counts become a quantity
 _WHOLE = 10_000
 LUMA_WEIGHTS = {"bt601": (2990, 5870, 1140), "bt709": (2126, 7152, 722)}
 _PIXELS_AT_A_TIME = 2**15  # so that the wide temporaries stay in the cache
@@ -67,6 +68,16 @@ class Luma:
     bands: tuple[int | str, ...] | None = field(default=None, kw_only=True)
     time: float | None = field(default=None, kw_only=True)
     full_range: bool | None = field(default=None, kw_only=True)
+    _scaling: Scaling | None = field(default=None, repr=False, kw_only=True)
+    _placement: Any = field(default=None, repr=False, kw_only=True)  # of a slice, by which its mask is laid
+
+
+def minding_scale(warn: Callable[[str], None], scaling: Scaling | None) -> Callable[[str], None]:
+    """`warn`, with the likely cause added where a range clips a file that has a scale and an offset."""
+    if scaling is None:
+        return warn
+    hint = "; ranges are in stored counts, before the file's scale of {:g} and offset of {:g}".format(*scaling)
+    return lambda reason: warn(reason + hint * (" clips " in reason))
 
 
 def stack_bands(planes: Sequence[Luma], bands: Sequence[int | str]) -> Luma:

@@ -11,12 +11,13 @@ import numpy as np
 from texturegpu.engine import Engine, Given, Warn
 from texturegpu.engine.inputs import uneven_spacing
 from texturegpu.errors import WrongArgument, warn
-from texturegpu.interop import geospatial, labelled, tensors
-from texturegpu.interop.axes import channels_before_plane, doubt_about
-from texturegpu.interop.convert import as_luma, as_mask, as_out, is_instance, is_lazy
+from texturegpu.intake import take_in
+from texturegpu.interop import labelled, tensors
+from texturegpu.interop.axes import doubt_about
+from texturegpu.interop.convert import as_out, is_instance, is_lazy
 from texturegpu.io.options import as_spacing
 from texturegpu.io.placement import Placement
-from texturegpu.luma import Luma
+from texturegpu.luma import Luma, minding_scale
 from texturegpu.maps import Maps, levels_of
 from texturegpu.quantize import Quantizer
 from texturegpu.quantize.given import LEVEL_SETTINGS, GivenLevels
@@ -210,28 +211,22 @@ def maps_of(
     warn: Warn = warn,
 ) -> Maps:
     """The maps of any kind of image. Its arrays are converted here, once on the way in and once on the way out."""
-    out, labels, knows_plane = out.array if isinstance(out, Maps) else out, None, channel_axis is not None
-    if is_instance(image, "cupy", "ndarray") and image.ndim == 2 and mask is None and not (knows_plane or levels):
+    out = out.array if isinstance(out, Maps) else out
+    is_plain = mask is None and channel_axis is None and levels is None
+    if is_instance(image, "cupy", "ndarray") and image.ndim == 2 and is_plain:
         array, names, quantizers = engine.maps(Luma(image), None, warn, quantizer, as_out(out))  # nothing to convert
         return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers)
     engine = engine.for_volumes if isinstance(image, Luma) and image.spacing is not None else engine
-    axes, place = engine.spec.axes, None
-    if is_instance(mask, "xarray", "DataArray"):
-        mask = labelled.without_nodata(mask)
-    if is_instance(image, "xarray", "DataArray"):
-        ordered, knows_plane = labelled.with_plane_last(image, channel_axis, axes)
-        labels, channel_axis = labelled.labels_of_cells(ordered, engine.spec), None
-        place = _place_of_data_array(ordered) if axes == 2 else None
-        image, mask = labelled.pixels_of(ordered), labelled.mask_for(ordered, mask, image.dims, axes)
+    axes = engine.spec.axes
     with tensors.on_stream_of(image):
-        luma = as_luma(image, may_stay_lazy=True)
-        luma = replace(luma, georeference=place) if place else luma
-        luma, mask = arranged(luma, mask, channel_axis, axes, warn)
+        luma, mask, named, knows_plane = take_in(image, mask, channel_axis, axes, warn, may_stay_lazy=True)
+        labels = None if named is None else labelled.labels_of_cells(named, engine.spec)
+        warn = minding_scale(warn, luma._scaling)
         batch = luma.pixels.shape[:-axes]
         bands = labelled.input_bands(labels, batch) if labels else _checked_bands(luma.bands, batch)
         spec = levels.in_spec(engine.spec) if levels else engine.spec
         given: Given = levels.for_planes(math.prod(batch), bands, warn) if levels else quantizer
-        doubt = None if knows_plane or luma.bands or luma.spacing is not None else doubt_about(luma.pixels.shape, axes)
+        doubt = None if knows_plane else doubt_about(luma.pixels.shape, axes)
         for reason in filter(None, (doubt, uneven_spacing(engine.spec, luma.spacing))):
             warn(reason)
         if is_lazy(luma.pixels):
@@ -243,7 +238,7 @@ def maps_of(
         else:
             array, names, quantizers = engine.maps(luma, mask, warn, given, as_out(out))
         array = tensors.as_given(array, image, out)
-        return Maps(array, names, spec, quantizers, _place_of(luma), labels, bands, levels is not None)
+        return Maps(array, names, spec, quantizers, _place_of(luma), labels, bands, given is not None)
 
 
 def _checked_bands(bands: Any, batch: tuple[int, ...]) -> tuple[int | str, ...] | None:
@@ -256,31 +251,9 @@ def _checked_bands(bands: Any, batch: tuple[int, ...]) -> tuple[int | str, ...] 
     return tuple(str(each) if isinstance(each, str) else int(each) for each in bands)
 
 
-def _place_of_data_array(image: Any) -> Any:
-    if (ground := geospatial.ground_of(image)) is None:
-        return None
-    from texturegpu.io.ground import tags_of
-
-    return tags_of(ground)
-
-
 def _place_of(luma: Luma) -> Any:
     """A volume's `spacing` is its owner's to set."""
     if luma.spacing is None:
         return luma.georeference
     placement = luma.georeference if isinstance(luma.georeference, Placement) else Placement()
     return replace(placement, spacing=as_spacing(luma.spacing))
-
-
-def arranged(luma: Luma, mask: Any, channel_axis: int | None, axes: int, warn: Warn) -> tuple[Luma, Any]:
-    """The image with its plane last, and the mask as an array that lies on it."""
-    from_file, mask = (mask, None) if isinstance(mask, Luma) else (None, as_mask(mask, is_lazy(luma.pixels)))
-    if channel_axis is not None:
-        luma, mask = channels_before_plane(luma, mask, channel_axis, axes)
-    if from_file is not None:
-        from texturegpu.io.masks import mask_from_luma
-
-        mask, remarks = mask_from_luma(as_luma(from_file), luma.pixels.shape[-axes:], luma.georeference)
-        for remark in remarks:
-            warn(remark.text)
-    return luma, mask

@@ -7,11 +7,11 @@ import numpy as np
 from texturegpu.engine.inputs import uneven_spacing
 from texturegpu.engine.tables import Table, TableEngine
 from texturegpu.errors import warn
+from texturegpu.intake import as_from_file, laid_on, take_in
 from texturegpu.interop import labelled, tensors
 from texturegpu.interop.axes import doubt_about
-from texturegpu.interop.convert import as_luma, is_instance
-from texturegpu.luma import Luma
-from texturegpu.plan import arranged
+from texturegpu.interop.convert import as_luma, as_mask, is_data_array
+from texturegpu.luma import Luma, minding_scale
 from texturegpu.spec.regions import RegionSpec
 
 
@@ -66,37 +66,29 @@ def region_table(
     >>> region_table(image, [[1, 1, 2, 2], [1, 1, 2, 2]], features="contrast")["contrast"].tolist()
     [0.75, 0.0]
     """
-    labels = _with_named_axes_last(labels)
-    if not isinstance(labels, Luma) and not is_instance(labels, "xarray", "DataArray"):
-        with tensors.on_stream_of(image):
-            labels = as_luma(labels).pixels
-    shape = np.shape(labels.pixels if isinstance(labels, Luma) else labels)
-    if (axes := len(shape)) not in (2, 3):
-        raise ValueError(f"labels of shape {tuple(shape)} are not allowed: give (H, W) or (D, H, W)")
-    spec = RegionSpec.of(axes, settings | {"aggregate": aggregate, "levels_per": levels_per})
-    knows_plane = channel_axis is not None
-    if is_instance(mask, "xarray", "DataArray"):
-        mask = labelled.without_nodata(mask)
-    if is_instance(image, "xarray", "DataArray"):
-        ordered, knows_plane = labelled.with_plane_last(image, channel_axis, axes)
-        labels, mask = (
-            _in_order_of(ordered, labels, image.dims, axes),
-            labelled.mask_for(ordered, mask, image.dims, axes),
-        )
-        image, channel_axis = labelled.pixels_of(ordered), None
     with tensors.on_stream_of(image):
-        luma, mask = arranged(as_luma(image), mask, channel_axis, axes, warn)
-        knows_plane |= axes == 2 and luma.pixels.shape[-2:] == tuple(shape)
-        doubt = None if knows_plane or luma.spacing is not None else doubt_about(luma.pixels.shape, axes)
+        if is_data_array(labels):
+            labels = _with_named_axes_last(labels)
+        elif not isinstance(labels, Luma):
+            labels = as_luma(labels, name="labels").pixels
+        shape = tuple(np.shape(labels.pixels if isinstance(labels, Luma) else labels))
+        if (axes := len(shape)) not in (2, 3):
+            raise ValueError(f"labels of shape {shape} are not allowed: give (H, W) or (D, H, W)")
+        spec = RegionSpec.of(axes, settings | {"aggregate": aggregate, "levels_per": levels_per})
+        luma, mask, named, knows_plane = take_in(image, mask, channel_axis, axes, warn, may_stay_lazy=False)
+        labels = as_from_file(labels, luma, named) if is_data_array(labels) else labels
+        if named is not None:
+            labels = _in_order_of(named, labels, image.dims, axes)
+        labels = laid_on(luma, labels, axes, warn, as_labels=True) if isinstance(labels, Luma) else as_mask(labels)
+        knows_plane |= axes == 2 and luma.pixels.shape[-2:] == shape
+        doubt = None if knows_plane else doubt_about(luma.pixels.shape, axes)
         for reason in filter(None, (doubt, uneven_spacing(spec.counting, luma.spacing))):
             warn(reason)
-        return TableEngine(spec, backend, device).table(luma, _laid_on(luma, labels, axes), mask, warn)
+        return TableEngine(spec, backend, device).table(luma, labels, mask, minding_scale(warn, luma._scaling))
 
 
 def _with_named_axes_last(labels: Any) -> Any:
     """Of a DataArray, with no region where it has nodata. The lone band of a raster does not make it a volume."""
-    if not is_instance(labels, "xarray", "DataArray"):
-        return labels
     if labels.ndim == 3 and labels.sizes.get("band") == 1:
         labels = labels.squeeze("band", drop=True)
     labels = labelled.without_nodata(labels).fillna(0)
@@ -110,14 +102,3 @@ def _in_order_of(image: Any, labels: Any, given_dims: tuple[Any, ...], axes: int
         return labelled.mask_for(plane, labels, tuple(dim for dim in given_dims if dim in plane.dims), axes)
     except ValueError as error:
         raise ValueError(str(error).replace("mask", "labels", 1).replace(" is not", " are not", 1)) from error
-
-
-def _laid_on(image: Luma, labels: Any, axes: int) -> Any:
-    if not isinstance(labels, Luma):
-        return as_luma(labels).pixels
-    from texturegpu.io.masks import Labels, mask_from_luma
-
-    laid, remarks = mask_from_luma(as_luma(labels), image.pixels.shape[-axes:], image.georeference, Labels)
-    for remark in remarks:
-        warn(remark.text)
-    return laid

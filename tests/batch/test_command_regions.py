@@ -253,8 +253,6 @@ def test_a_file_of_cases_that_cannot_be_used(tmp_path, text, cause):
         ("regions a.png --labels labels.png --out t.csv --valid-range 9:1", "valid_range='9:1'"),
         ("regions a.png --labels labels.png --out t.csv --band 1,,2", "band=''"),
         ("regions a.png --labels labels.png --out t.csv --features difference_histogram --bin-width 99", "--levels"),
-        ("run a.png --out out --band 1 --band 2", "only `texturegpu regions` takes several"),
-        ("stats a.png --out t.csv --band all", "only `texturegpu regions` takes several"),
         ("run a.png --out out --config radiomics", "`texturegpu regions`, for its value in each region"),
     ],
 )
@@ -273,3 +271,35 @@ def test_the_preset_gives_pyradiomics_own_values(shared):
     call("regions", *files, "--config", "radiomics", "--out", "t.csv")
     (row,) = read_rows()
     assert {name: float(row[name]) for name in values} == pytest.approx(values, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("slices", [np.s_[2:3], np.s_[:]], ids=["one slice", "the whole series"])
+def test_labels_are_laid_on_a_lone_dicom_slice_by_their_place(tmp_path, slices):
+    image = write_dicom(tmp_path / "ct")[2]
+    flipped = moved((slices.start or 0, VOXELS.shape[1] - 1, 0), (1, -1, 1))
+    labels = write_nifti(tmp_path / "l.nii", LESIONS[slices, ::-1], flipped)
+    regions(image, "--labels", labels)
+    expect(read_rows(), VOXELS[2], LESIONS[2])
+    with pytest.warns(tg.TextureWarning):
+        maps = tg.texture_maps(tg.read_luma(image), mask=tg.read_volume(labels), backend="cpu")
+    np.testing.assert_array_equal(np.isnan(maps["mean"]), LESIONS[2] == 0)
+
+
+def test_labels_whose_pages_are_tagged_as_channels_and_a_channel_named_by_a_number(tmp_path):
+    write_ome(tmp_path / "a.ome.tif", np.stack([VOXELS // 2, VOXELS]), "CZYX", Channel={"Name": ["405", "488"]})
+    tifffile.imwrite("l.tif", LESIONS, imagej=True)
+    regions("a.ome.tif", "--labels", "l.tif", "--band", "488")
+    expect(read_rows(), VOXELS, LESIONS)
+
+
+def test_a_config_of_the_users_is_not_replaced_by_the_settings(tmp_path):
+    (config := tmp_path / "t.settings.toml").write_text(text := "# for the pilot study\nlevels = 8\n")
+    assert "t.settings.toml" in regions("a.png", "--labels", "labels.png", "--config", config, status=2)
+    assert config.read_text() == text
+
+
+def test_a_case_with_its_own_label_or_a_wrong_channel_says_so(tmp_path):
+    (tmp_path / "c.csv").write_text("Image,Mask,Label,Label_channel\na.png,labels.png,3,\na.png,labels.png,3,1\n")
+    said = regions("--cases", "c.csv", "--label", "200", status=1)
+    assert "--label has no effect" in said
+    assert "Label_channel counts from 0" in said

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from texturegpu import InputError, Spec, read_maps
-from texturegpu.batch.streaming import Stream, needs_streaming
+from texturegpu.batch.budget import needs_streaming
+from texturegpu.batch.streaming import Stream, save_streams
 from texturegpu.engine import Engine
 from texturegpu.io.channels import Channels
 from texturegpu.io.masks import Mask
@@ -54,7 +55,7 @@ def scene_engine(backend="cpu", **settings):
 @pytest.mark.parametrize("border", ["clip", "reflect", "fill"])
 def test_tiles_have_the_bits_of_the_whole(tmp_path, fast_backend, border, step):
     engine, plane = scene_engine(fast_backend, border=border, step=step), ArrayPlane(scene())
-    Stream(plane, budget=TINY).save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
+    save_streams([Stream(plane, budget=TINY)], engine, tmp_path / "a.tif", warn=pytest.fail)
     stored, expected = read_maps(tmp_path / "a.tif"), maps_of(engine, scene())
     assert stored.array.tobytes() == expected.array.tobytes()
     assert stored._quantizers == expected._quantizers
@@ -69,7 +70,7 @@ def test_masks_in_every_format_and_budget(tmp_path, name, compress, budget):
     valid, mask_valid = rng.random((2, 24, 40)) < 0.9
     mask = rng.choice([0, np.nan, 1, 2, 255, -1], (24, 40))
     stream = Stream(ArrayPlane(pixels, valid), laid(np.where(mask_valid, mask, 0), pixels.shape), budget)
-    stream.save_maps(engine, tmp_path / name, compress=compress, warn=pytest.fail)
+    save_streams([stream], engine, tmp_path / name, compress=compress, warn=pytest.fail)
     expected = maps_of(engine, pixels, valid & mask_valid & (np.abs(mask) > 0))
     assert read_maps(tmp_path / name).array.tobytes() == expected.array.tobytes()
 
@@ -83,7 +84,7 @@ def test_a_files_tiles_are_decoded_once_a_pass(tmp_path, border):
     stream = Stream(plane, budget=TINY)
     assert len(list(stream.chunks())) > len(plane.areas)
     assert [(rows.start, rows.stop) for rows, _ in plane.areas] == [(0, 17), (17, 34), (34, 51), (51, 61)]
-    stream.save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
+    save_streams([stream], engine, tmp_path / "a.tif", warn=pytest.fail)
     assert read_maps(tmp_path / "a.tif").array.tobytes() == maps_of(engine, scene(), scene() < 3).array.tobytes()
 
 
@@ -102,7 +103,7 @@ def test_moments_are_those_of_the_maps(fast_backend):
 def test_a_poor_range_warns_once(tmp_path):
     warnings = []
     engine = scene_engine(quantize="linear", value_range=(0, 1))
-    Stream(ArrayPlane(scene()), budget=TINY).save_maps(engine, tmp_path / "a.tif", warn=warnings.append)
+    save_streams([Stream(ArrayPlane(scene()), budget=TINY)], engine, tmp_path / "a.tif", warn=warnings.append)
     assert len(warnings) == 1
     assert f"clips {np.sum(scene() > 1) / np.isfinite(scene()).sum():.1%}" in warnings[0]
 
@@ -110,7 +111,7 @@ def test_a_poor_range_warns_once(tmp_path):
 def test_progress_rises_to_one(tmp_path):
     shares = []
     stream = Stream(ArrayPlane(scene()), budget=TINY, progress=shares.append)
-    stream.save_maps(scene_engine(), tmp_path / "a.tif", warn=pytest.fail)
+    save_streams([stream], scene_engine(), tmp_path / "a.tif", warn=pytest.fail)
     assert shares == sorted(shares)
     assert (shares[0], shares[-1]) == (0, 1)
     assert len(set(shares)) > 5
@@ -136,7 +137,7 @@ def test_a_stopped_stream_leaves_no_file_or_thread(tmp_path, fault):
     maps_of(engine, scene())
     threads = set(threading.enumerate())
     with pytest.raises(CancelledError if fault == "cancel" else InputError):
-        Stream(plane, None, TINY, stop_midway, cancel).save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
+        save_streams([Stream(plane, None, TINY, stop_midway, cancel)], engine, tmp_path / "a.tif", warn=pytest.fail)
     assert not list(tmp_path.iterdir())
     assert set(threading.enumerate()) <= threads
 
@@ -144,7 +145,7 @@ def test_a_stopped_stream_leaves_no_file_or_thread(tmp_path, fault):
 def test_a_scene_too_large_for_the_disk_is_not_read(tmp_path):
     plane = ArrayPlane(np.broadcast_to(np.float32(0), (10**8, 10**8)))
     with pytest.raises(OSError, match="no space left"):
-        Stream(plane).save_maps(scene_engine(), tmp_path / "a.tif", warn=pytest.fail)
+        save_streams([Stream(plane)], scene_engine(), tmp_path / "a.tif", warn=pytest.fail)
     assert not plane.areas
 
 
@@ -157,7 +158,7 @@ def test_arrays_stay_within_the_budget(tmp_path):
     engine, stream = scene_engine(), Stream(ArrayPlane(scene((3000, 1000))), budget=64 * 2**20)
     maps_of(engine, scene())
     tracemalloc.start()
-    header = stream.save_maps(engine, tmp_path / "a.tif", warn=pytest.fail)
+    header = save_streams([stream], engine, tmp_path / "a.tif", warn=pytest.fail)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < stream.budget < header.nbytes

@@ -2,6 +2,7 @@
 
 import json
 
+import nrrd
 import numpy as np
 import pytest
 
@@ -31,8 +32,8 @@ def test_the_ibsi_phantom(backend, shared, aggregation):
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_pyradiomics_baseline(backend, shared, name):
-    sitk, case = pytest.importorskip("SimpleITK"), read(shared / "radiomics/expected.json")["cases"][name]
+    case = read(shared / "radiomics/expected.json")["cases"][name]
     files = (shared / f"radiomics/{case.get('case', name)}_{part}.nrrd" for part in ("image", "label"))
-    image, labels = (sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in files)
+    image, labels = (nrrd.read(str(path), index_order="C")[0] for path in files)
     table = tg.region_table(image, labels == 1, features=sorted(case["values"]), backend=backend, **case["settings"])
     np.testing.assert_allclose([table[each].item() for each in case["values"]], [*case["values"].values()], rtol=1e-5)

@@ -55,3 +55,30 @@ def test_channels_last():
     np.testing.assert_equal(table(colour, LABELS, channel_axis=-1), table(np.moveaxis(colour, -1, 0), LABELS))
     with pytest.warns(tg.TextureWarning, match="channels-last"):
         table(noise(3, (30, 30, 3)), np.ones((30, 30, 3), int))
+
+
+@pytest.mark.filterwarnings("ignore:.*its grid is not the image's")
+@pytest.mark.parametrize("as_array", ["image", "labels", "both"])
+def test_data_arrays_are_laid_by_place_too(tmp_path, as_array):
+    rioxarray = pytest.importorskip("rioxarray")
+    paths = write(tmp_path / "s.tif", IMAGE[0]), write(tmp_path / "l.tif", LABELS, **grid(top=4_000_000 - 40))
+    image, labels = (
+        rioxarray.open_rasterio(path).squeeze() if as_array in (name, "both") else tg.read_luma(path)
+        for path, name in zip(paths, ("image", "labels"), strict=True)
+    )
+    laid = np.vstack([np.zeros((4, 10), np.uint8), LABELS[:4]])
+    np.testing.assert_equal(table(image, labels), table(IMAGE[0], laid))
+    with pytest.warns(tg.TextureWarning):
+        maps = tg.texture_maps(image, mask=labels, backend="cpu")
+    np.testing.assert_equal(maps.array, tg.texture_maps(IMAGE[0], mask=laid, backend="cpu").array)
+
+
+def test_a_label_that_lands_on_no_voxel_is_named(tmp_path):
+    lesions = np.ones(VOXELS.shape, np.uint8)
+    lesions[-1] = 7
+    labels = tg.read_volume(write_nrrd(tmp_path / "l.nrrd", lesions, moved((1, 0, 0))))
+    with pytest.warns(tg.TextureWarning) as said:
+        assert table(tg.read_volume(write_nifti(tmp_path / "ct.nii")), labels)["label"].tolist() == [1]
+    assert str(said[-1].message).endswith("no row: 7")
+    with pytest.raises(ValueError, match=r"labels='l\.nrrd'.*read_volume"):
+        table(VOXELS, "l.nrrd")

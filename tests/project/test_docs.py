@@ -18,7 +18,7 @@ MODULES = [
     if ">>> " in path.read_text(encoding="utf-8")
 ]
 BLOCK = re.compile(r"(?P<gpu><!-- needs: gpu -->\n)?^```python\n(?P<code>.*?)^```", re.MULTILINE | re.DOTALL)
-OPTIONAL = {"av", "dask", "distributed", "pandas", "rasterio", "sklearn", "torch", "xarray"}
+OPTIONAL = {"av", "dask", "distributed", "pandas", "rioxarray", "sklearn", "torch", "xarray"}
 WORKED_EXAMPLE = "segmentation.md"
 
 
@@ -72,6 +72,10 @@ def test_the_worked_example_scores_what_its_page_says(beside_samples):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", BLOCK.sub("", text_of(page)))
-    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for name, heading in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)]*)\)", BLOCK.sub("", text_of(page))):
+        target = PAGES[page].parent / (name or page)
+        assert target.exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]

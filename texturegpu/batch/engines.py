@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import cycle
 from typing import Any
 
-from texturegpu.engine import Engine
+from texturegpu.engine import Engine, Warn
 from texturegpu.engine.tables import TableEngine
 from texturegpu.errors import BackendError, CannotStart
 from texturegpu.quantize import Quantizer
+from texturegpu.quantize.given import GivenLevels
 from texturegpu.spec import Spec
 from texturegpu.spec.regions import RegionSpec
+from .frames import Frame
 
 _starting = threading.Lock()
 
@@ -24,7 +27,20 @@ class EngineChoice:
     backend: str = "auto"
     device: int | None = None
     threads: int | None = None
-    quantizer: Quantizer | None = None  # the equal levels that all the frames share, which a Spec cannot hold
+    levels: GivenLevels | None = None  # that all the frames share, where a Spec cannot hold them
+
+    def quantizers_for(self, frame: Frame, warn: Warn) -> tuple[Quantizer, ...] | None:
+        """One for each of the frame's planes, unless they are to be fitted."""
+        if self.levels is None:
+            return None
+        count, given = max(len(frame.bands), 1), self.levels.quantizers
+        by_band = dict(zip(self.levels.input_bands or (), cycle(given)))
+        if frame.bands and by_band.keys() >= set(frame.bands):
+            given = tuple(by_band[band] for band in frame.bands)
+        else:
+            given = self.levels.for_planes(count, frame.bands, warn)
+        given *= count // len(given)
+        return given if frame.band is None else (given[frame.bands.index(frame.band)],)
 
     def turn(self) -> AbstractContextManager[Engine]:
         """The engine, once it is this thread's turn to compute."""

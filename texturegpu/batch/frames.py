@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from texturegpu.errors import InputError, Remark
+from texturegpu.grid import Tile
+from texturegpu.io.bands import Band, frames_of_bands
 from texturegpu.io.formats import is_image, open_source
 from texturegpu.io.layers import Layers
 from texturegpu.io.masks import Labels, Mask
@@ -20,10 +22,10 @@ from texturegpu.io.signatures import stem_of
 from texturegpu.io.source import Source
 from texturegpu.io.vectors import files_of, is_polygons, read_polygons
 from texturegpu.io.volume import Volume
+from .bounds import Bounds
 from .discovery import Case, Input, comparable
 from .identity import stamp_of
 
-Band = int | str | None
 EVERY_BAND = "all"
 _Lay = Callable[[Plane | Volume | None], Any]  # takes each frame in turn, and gives what lies on it; then takes None
 
@@ -31,21 +33,26 @@ _Lay = Callable[[Plane | Volume | None], Any]  # takes each frame in turn, and g
 @dataclass(frozen=True)
 class Frame:
     input: Input
-    plane: Plane | Volume
+    planes: tuple[Plane | Volume, ...]  # one, or one for each of `bands`
     mask: Mask | Polygons | None
     numbered: bool  # one of a video or a stack
     share: float  # of its input; 0 where the number of frames is not known
     stamp: str | None  # see `identity.stamp_of`
     regions: Layers | Polygons | None = None
-    band: Band = None  # that was asked for
-    is_among_bands: bool = False
+    bands: tuple[int | str, ...] = ()  # all that were asked for
+    band: Band = None  # the one of them that it holds, if it holds just one
+    part: Tile | None = None  # the cells that are wanted, if not all
+
+    @property
+    def plane(self) -> Plane | Volume:
+        return self.planes[0]
 
     @property
     def label(self) -> str:
         return (
             self.input.label
             + f", frame {self.plane.index}" * self.numbered
-            + f", band {self.band}" * self.is_among_bands
+            + f", band {self.band}" * (len(self.bands) > len(self.planes))
         )
 
     def remarks(self) -> list[Remark]:
@@ -59,11 +66,12 @@ class Reader:
 
     options: ReadOptions
     mask: Path | None = None  # one file for all the inputs, or a folder with one for each
-    bands: tuple[Band, ...] = ()  # for `by_band`, in place of the options' one
+    bands: tuple[int | str, ...] = ()  # that a frame holds together, unless the options pick one
     labels: Path | None = None  # as `mask`
     label: int | None = None  # the one to keep of the labels; that of the mask is among the options
     label_field: str | None = None
     pages_are_slices: bool = False  # under labels, where a file does not say what they are
+    bounds: Bounds | None = None
     # Masks and labels by folder and stem. The copies of a Reader share it.
     _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict, compare=False)
 
@@ -86,14 +94,22 @@ class Reader:
 
     def by_band(self, item: Input) -> list["Reader"]:
         """A reader for each band that is asked for. It leaves any fault to their `frames`."""
-        bands = self.bands
-        if item.fault or item.is_stream or not bands:
+        if item.fault or item.is_stream or not self.bands:
             return [self]
-        if bands == (EVERY_BAND,):
-            bands = (1,)
-            with suppress(InputError), item.open(replace(self.options, band=1, label=None)) as source:
-                bands = tuple(range(1, source.count_bands() + 1))
+        bands = self._bands_of(item)
         return [replace(self, options=replace(self.options, band=band), bands=bands) for band in bands]
+
+    def _bands_of(self, item: Input) -> tuple[int | str, ...]:
+        if self.bands != (EVERY_BAND,):
+            return self.bands or tuple(filter(None, [self.options.band]))
+        with suppress(InputError), self.open(item) as source:
+            return tuple(range(1, source.count_bands() + 1))
+        return (1,)
+
+    def open(self, item: Input, **changes: Any) -> Source:
+        """The input, for its first band."""
+        first = next((1 if band == EVERY_BAND else band for band in self.bands), None)
+        return item.open(replace(self.options, **{"band": self.options.band or first, "label": None, **changes}))
 
     def frames(self, item: Input, files: ExitStack) -> Iterator[Frame]:
         """The selected frames, which can be read until `files` is closed."""
@@ -108,25 +124,29 @@ class Reader:
         source = self._open(item, files, for_regions=labels is not None)
         masks, their_files = self._masks(mask, source, files) if mask else (None, [])
         regions = self._regions(labels, item.case, source, files) if labels else None
-        known = not item.is_stream and source.files is not None and their_files is not None
-        stamp = stamp_of([*(source.files or ()), *(their_files or ())], self.options) if known else None
-        share = 1 / source.selected_count / max(len(self.bands), 1) if source.selected_count else 0.0
-        for plane in source:
+        bands, own_files = self._bands_of(item), [source.files, their_files]
+        others = () if self.options.band else bands[1:]
+        known = not item.is_stream and None not in own_files
+        paths = [path for each in own_files for path in each or ()]
+        stamp = stamp_of(paths, self.options, bands, self.bounds) if known else None
+        share = (1 + len(others)) / max(len(bands), 1) / source.selected_count if source.selected_count else 0.0
+        band = None if others or not bands else self.options.band or bands[0]
+        for planes in frames_of_bands(source, others, lambda other: files.enter_context(self.open(item, band=other))):
+            plane = planes[0]
             if self.options.volumes and plane.shape[0] == 1 and not source.has_depth:
                 raise InputError("it has no slices, and a window of three sides, or --spacing, needs a volume")
             laid, own_stamp = masks and masks(plane), stamp and f"{stamp} {plane.index}"
-            band = self.options.band, len(self.bands) > 1
-            yield Frame(item, plane, laid, source.many_frames, share, own_stamp, regions and regions(plane), *band)
+            taken = regions and regions(plane), bands, band, self.bounds.cells_of(plane) if self.bounds else None
+            yield Frame(item, planes, laid, source.many_frames, share, own_stamp, *taken)
         for lay in filter(None, (masks, regions)):
             lay(None)
 
     def _open(self, item: Input, files: ExitStack, for_regions: bool) -> Source:
         """Regions have no window of three sides to ask for a volume with."""
-        options = replace(self.options, label=None)
-        source = files.enter_context(item.open(options))
+        source = files.enter_context(self.open(item))
         is_deep = source.has_depth if source.stack else self.pages_are_slices and source.many_frames
         if for_regions and is_deep and not (source.gives_volumes or item.is_stream):
-            return files.enter_context(item.open(replace(options, volumes=True)))
+            return files.enter_context(self.open(item, volumes=True))
         return source
 
     def _masks(self, path: Path, image: Source, files: ExitStack) -> tuple[_Lay, list[Path] | None]:
@@ -145,7 +165,12 @@ class Reader:
         _refuse_field(path, self.label_field)
         band = None if case is None or case.layer is None else case.layer + 1
         options, layers = ReadOptions(band, as_mask=True, label=label, volumes=image.gives_volumes), []
-        source = files.enter_context(open_source(path, options))
+        try:
+            source = files.enter_context(open_source(path, options))
+            if band:
+                next(iter(files.enter_context(open_source(path, options))))
+        except InputError as error:
+            raise InputError(f"{error} (Label_channel counts from 0)" if band else str(error)) from error
         for layer in range(source.layer_count) if source.layer_count > 1 and not label else [None]:
             planes = self._planes(path, replace(options, layer=layer), source, image, files)
             layers.append(_in_step(path, planes, Labels, label))
@@ -163,7 +188,9 @@ class Reader:
             which = "fewer" if count < image.frame_count else "more"
             raise InputError(f"its mask {path} has {which} frames than it has: {count}, and not {image.frame_count}")
         frames = (
-            slice(1) if count == 1 else slice(*(self.options.frames or slice(None)).indices(image.frame_count or count))
+            slice(1)
+            if count == 1
+            else slice(*(image.options.frames or slice(None)).indices(image.frame_count or count))
         )
         wanted = iter(files.enter_context(open_source(path, replace(options, frames=frames))))
         return itertools.cycle(wanted) if count == 1 else wanted
@@ -209,6 +236,10 @@ def _in_step(path: Path, planes: Iterator[Plane | Volume], kind: type[Mask], lab
             raise InputError(f"its mask {path} has fewer frames than it has")
         if own and not plane and isinstance(planes, Generator):
             raise InputError(f"its mask {path} has more frames than it has")
-        return kind(own, plane.shape, plane.georeference, label) if own and plane else None
+        if not (own and plane):
+            return None
+        laid = kind(own, plane.shape, plane.georeference or plane.placement, label)
+        laid.is_among_frames = not isinstance(planes, itertools.cycle)
+        return laid
 
     return lay

@@ -10,6 +10,7 @@ import math
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ import numpy as np
 
 from texturegpu import __version__
 from texturegpu.arrays import Patch
+from texturegpu.grid import Tile
 from texturegpu.io.options import ReadOptions
 from texturegpu.io.plane import Plane
 from texturegpu.io.volume import Volume
@@ -29,9 +31,10 @@ _SETTLED_SECONDS = 3  # a newer file could change again within one tick of a coa
 class Digest:
     """Of all that a frame's maps depend on besides the Spec, however the plane is cut into strips."""
 
-    def __init__(self, plane: Plane | Volume) -> None:
+    def __init__(self, plane: Plane | Volume, part: Tile | None = None) -> None:
         about: tuple[object, ...] = plane.shape, plane.dtype.name, plane.full_scale, plane.georeference
         about += (rpcs,) if (rpcs := getattr(plane.georeference, "rpcs", None)) else ()
+        about += (part.cells,) if part else ()
         self._values, self._validity = hashlib.sha256(ascii(about).encode()), hashlib.sha256()
 
     def add(self, strip: Patch) -> Patch:
@@ -48,7 +51,12 @@ class Digest:
         return both.hexdigest()
 
 
-def stamp_of(paths: list[Path], options: ReadOptions) -> str | None:
+def digest_of_bands(digests: Sequence[Digest]) -> str:
+    texts = [digest.text() for digest in digests]
+    return texts[0] if len(texts) == 1 else hashlib.sha256(" ".join(texts).encode()).hexdigest()
+
+
+def stamp_of(paths: list[Path], options: ReadOptions, *choices: object) -> str | None:
     """What changes with these files or the way they are read; None where that is not sure."""
     try:
         found = [path.stat() for path in paths]
@@ -58,7 +66,8 @@ def stamp_of(paths: list[Path], options: ReadOptions) -> str | None:
     if any(time.time() - each.st_ctime < _SETTLED_SECONDS for each in found):
         return None
     files = [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
-    return ascii((__version__, [path.absolute() for path in paths], files, replace(options, frames=None, series=())))
+    how = replace(options, frames=None, times=None, series=())
+    return ascii((__version__, [path.absolute() for path in paths], files, how, *choices))
 
 
 def put_stamp(output: Path, stamp: str | None, digest: str) -> None:

@@ -13,16 +13,18 @@ from typing import Any
 
 from texturegpu.errors import InputError
 from texturegpu.io.plane import Plane
+from texturegpu.io.store.header import band_prefix
 from texturegpu.io.store.reading import read_header
 from texturegpu.io.store.writing import OME_SUFFIX, SUFFIXES
 from texturegpu.io.volume import Volume
 from .discovery import Input, comparable, real_path
 from .frames import Reader
-from .identity import Digest
+from .identity import Digest, digest_of_bands
 from .streaming import Stream
 
 MARK = ".texture"
 _LONGEST_NAME = 255 - len(f"{MARK}.json")  # bytes
+_LONGEST_TAG = 40
 _STEM, _FULL_NAME, _UNDER_ITS_FOLDER, _WITH_HASH = range(4)  # the forms of a name, plainest first
 
 
@@ -43,6 +45,14 @@ def maps_path(folder: Path, place: PurePath, frame: int | None, suffix: str) -> 
     """The file of a still image's maps, or of one frame's."""
     base = folder / place if frame is None else folder / place / f"{frame:06d}"
     return base.with_name(f"{base.name}{MARK}{suffix}")
+
+
+def suffix_for_bands(bands: Sequence[int | str], suffix: str) -> str:
+    """Such as .b3.tif, for maps that stand beside those of other bands. No input's plain name ends so."""
+    tag = "-".join(re.sub(r"\W", "_", band_prefix(band)[:-1]) for band in bands)
+    if len(tag) > _LONGEST_TAG or f".{tag.lower()}" in (MARK, ".ome"):
+        tag = f"bands-{hashlib.sha256(ascii(bands).encode()).hexdigest()[:8]}"
+    return f".{tag}{suffix}"
 
 
 def frame_beyond(item: Input, count: int, folder: Path, file_format: str | None) -> Path | None:
@@ -108,7 +118,7 @@ class _Claim:
         if self.input.is_stream:
             return True, False
         try:
-            with self.input.open(self.reader.options) as source:
+            with self.reader.open(self.input) as source:
                 return source.many_frames, source.gives_volumes
         except (InputError, ImportError):  # which its turn in the batch will report
             return False, False
@@ -140,12 +150,13 @@ class _Claim:
             return False
         with suppress(KeyError, ValueError, TypeError, ImportError), ExitStack() as files:
             origin = self._origins(self.form)[self.numbered]
-            options = replace(self.reader.options, frames=slice(origin["frame"], origin["frame"] + 1))
+            options = replace(self.reader.options, frames=slice(origin["frame"], origin["frame"] + 1), times=None)
             frame = next(replace(self.reader, options=options).frames(self.input, files))
-            digest = Digest(frame.plane)
-            for strip in Stream(frame.plane, frame.mask).chunks():
-                digest.add(strip)
-            return digest.text() == origin["sha256"]
+            digests = [Digest(plane, frame.part) for plane in frame.planes]
+            for plane, digest in zip(frame.planes, digests, strict=True):
+                for strip in Stream(plane, frame.mask, part=frame.part).chunks():
+                    digest.add(strip)
+            return digest_of_bands(digests) == origin["sha256"]
         return False
 
     def is_blocked(self, numbered_folders: set[str]) -> bool:

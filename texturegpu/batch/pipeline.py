@@ -22,10 +22,11 @@ from texturegpu.errors import BackendError, Remark
 from texturegpu.io.volume import Volume
 from texturegpu.quantize import explicit_range, fixed_quantizer
 from texturegpu.spec import Spec, for_volumes
+from .budget import maps_shape, needs_streaming, read_shape, working_bytes
 from .discovery import Input
 from .engines import EngineChoice
 from .frames import Frame, Reader
-from .streaming import Stream, maps_shape, needs_streaming, working_bytes
+from .streaming import Stream
 
 _LEAST_THREADS, _MOST_THREADS = 3, 16  # at least one for each stage
 _SCRATCH_BYTES_A_PIXEL = 8  # for decoding or for the levels, which a frame never needs at once
@@ -50,6 +51,8 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)  # about its levels
     remarks: list[Remark] = field(default_factory=list)  # about its files
     value: Any = None
+    time: float | None = None  # of a video's frame
+    is_limited: bool = False  # in range, as most video is
 
 
 Outcomes = Generator[Outcome, None, None]
@@ -63,6 +66,7 @@ class Task(ABC):
     engine: EngineChoice
     memory: int  # bytes, for the whole process
     has_large_outcomes: ClassVar[bool] = False  # too large to pile up on a cluster
+    joins_bands: ClassVar[bool] = False  # it takes a frame's bands together, and not as a frame each
 
     @property
     def spec(self) -> Spec:
@@ -79,14 +83,18 @@ class Task(ABC):
 
     def is_large(self, frame: Frame) -> bool:
         """Whether the frame must be taken a tile at a time, from its stream."""
-        return needs_streaming(frame.plane, self.spec, self.memory)
+        return needs_streaming(frame.plane, self.spec, self.memory, frame.part)
+
+    def goes_in_tiles(self, frame: Frame) -> bool:
+        """A large frame does, and so do several bands and a part of a scene, which are thus never read whole."""
+        return self.is_large(frame) or len(frame.planes) > 1 or frame.part is not None
 
     def bytes_needed(self, frame: Frame) -> int:
         if self.is_large(frame):
             return self.memory
         pixel_bytes = 2 * (frame.plane.dtype.itemsize + 1) + _SCRATCH_BYTES_A_PIXEL
-        maps_bytes = 4 * math.prod(maps_shape(frame.plane, self.spec))
-        return math.prod(frame.plane.shape) * pixel_bytes + maps_bytes
+        maps_bytes = 4 * math.prod(maps_shape(frame.plane, self.spec, frame.part))
+        return math.prod(read_shape(frame.plane, frame.part)) * pixel_bytes + maps_bytes
 
 
 def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambda frame, share: None) -> Outcomes:
@@ -98,7 +106,7 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
     try:
         for item in inputs:
             said = set()  # a fault of the file comes again with each band
-            for reader in task.reader.by_band(item):
+            for reader in [task.reader] if task.joins_bands else task.reader.by_band(item):
                 files = ExitStack()
                 try:
                     for frame in reader.frames(item, files):
@@ -154,13 +162,14 @@ class _WorkInHand:
 
 def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threading.Event) -> Outcome:
     plane, spec = frame.plane, task.spec
-    outcome = Outcome(frame.input, frame.label, plane.index, frame.share, math.prod(plane.shape))
-    common = task.engine.quantizer or explicit_range(spec) or fixed_quantizer(spec, plane.dtype, plane.full_scale)
-    outcome.own_levels = not common
+    pixels = math.prod(read_shape(plane, frame.part)) * len(frame.planes)
+    outcome = Outcome(frame.input, frame.label, plane.index, frame.share, pixels, time=plane.time)
+    common = task.engine.levels or explicit_range(spec) or fixed_quantizer(spec, plane.dtype, plane.full_scale)
+    outcome.own_levels, outcome.is_limited = not common, bool(plane.black)
     report = partial(progress, frame) if task.is_large(frame) else lambda share: None
     try:
-        task.do(frame, Stream(plane, frame.mask, task.memory, report, cancel), outcome)
-        outcome.remarks = frame.remarks()
+        task.do(frame, Stream(plane, frame.mask, task.memory, report, cancel, frame.part), outcome)
+        outcome.remarks += frame.remarks()
         uneven = isinstance(plane, Volume) and outcome.backend and uneven_spacing(spec, plane.georeference.spacing)
         if uneven and uneven not in outcome.warnings:
             outcome.warnings.append(uneven)

@@ -19,9 +19,10 @@ from texturegpu.quantize import Quantizer, fixed_quantizer
 from texturegpu.quantize.ranks import fit_streaming
 from texturegpu.spec.bands import band_names
 from texturegpu.spec.regions import RegionSpec
+from .budget import working_bytes
 from .frames import Frame
 from .pipeline import Outcome, Task
-from .streaming import Stream, trim_heap, working_bytes
+from .streaming import Stream, trim_heap
 
 _BYTES_A_PIXEL = 400  # of a group's box, where all are labelled and every family is counted
 _LEAST_BYTES = 32, 64  # for each pixel of a box, and for each labelled one
@@ -69,7 +70,8 @@ class MeasureRegions(Task):
     def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
         assert frame.regions
         plane, spec, boxes = frame.plane, self.spec_for(self.spec.axes), frame.regions.boxes()
-        quantizer = self.engine.quantizer or fixed_quantizer(self.spec, plane.dtype, plane.full_scale)
+        given = self.engine.quantizers_for(frame, outcome.warnings.append)
+        quantizer = given[0] if given else fixed_quantizer(self.spec, plane.dtype, plane.full_scale)
         outcome.own_levels &= spec.levels_per == "image"
         if quantizer is None and spec.levels_per == "image":
             quantizer, _ = fit_streaming(self.spec, stream.chunks, plane.dtype, plane.full_scale)
@@ -81,7 +83,9 @@ class MeasureRegions(Task):
                 for labels in frame.regions.read_layers(area, chosen):
                     needed = np.count_nonzero(labels) * _LEAST_BYTES[1]
                     check_memory(int(needed), f"the pixels of region {chosen[0]}", _REMEDY)
-                    part = engine.table(Luma(pixels, valid), labels, None, warnings.append, quantizer)
+                    part = engine.table(
+                        Luma(pixels, valid), labels, None, stream.explaining(warnings.append), quantizer
+                    )
                     rows = np.searchsorted(boxes.labels, part.pop("label").astype(np.uint64))
                     for name, column in part.items():
                         table[name][rows] = column

@@ -20,11 +20,11 @@ from .engines import EngineChoice
 from .frames import Reader
 from .naming import frame_beyond, inputs_named_like_outputs, name_outputs
 from .pipeline import Outcome, Outcomes, Task, process
-from .ranges import with_common_levels
+from .ranges import describe_levels, with_common_levels
 from .regions import MeasureRegions
-from .sheet import Sheet
+from .sheet import FIRST_WORDS, Sheet
 from .store_maps import StoreMaps
-from .table import write_table
+from .table import settings_path, write_table
 
 
 @dataclass
@@ -44,8 +44,8 @@ class Session:
     def store_maps(
         self, folder: Path, file_format: str | None, compress: str | None, preview: bool, overwrite: bool
     ) -> None:
-        if compress and file_format not in ("tif", None):
-            raise WrongArgument("compress", compress, "only --format tif can be compressed")
+        if compress and file_format not in ("tif", "cog", None):
+            raise WrongArgument("compress", compress, "only --format tif and cog can be compressed")
         if str(folder) == "-" or (folder.exists() and not folder.is_dir()):
             raise WrongArgument("out", str(folder), "give a folder")
         with self._started(folder) as inputs:
@@ -67,15 +67,22 @@ class Session:
             if self._client:
                 remove_stale_files(folder)  # of workers that died
 
-    def write_statistics(self, table: Path) -> None:
+    def write_statistics(self, table: Path, with_times: bool) -> None:
         with self._started_on_table(table) as inputs:
             task = statistics.PoolMoments(self.reader, self._choose_engine(inputs), self.memory)
-            write_table(table, inputs, self._work(task, inputs), statistics.COLUMNS, statistics.rows_of)
+            columns, rows_of = statistics.columns(with_times), partial(statistics.rows_of, with_times)
+            write_table(table, inputs, self._work(task, inputs), columns, rows_of)
 
     def write_regions(self, table: Path, cases: Path | None, own: Mapping[str, str], flags: Sequence[str]) -> None:
         """`own` are the settings of regions alone that were given, and `flags` say how the inputs are read."""
         self.other_files = [*self.other_files, *filter(None, [cases])]
         with self._started_on_table(table, cases) as inputs:
+            if self.reader.label and any(it.case and it.case.label not in (None, self.reader.label) for it in inputs):
+                self.say(f"warning: --label has no effect on the rows of {cases} that have a Label of their own")
+            if (beside := settings_path(table)).is_file() and not beside.read_bytes().startswith(
+                f"# {FIRST_WORDS}".encode()
+            ):
+                raise WrongArgument("out", str(table), f"its settings would replace {beside}; give another name")
             task = MeasureRegions(self.reader, self._choose_engine(inputs), self.memory, own)
             sheet = Sheet(task, inputs, flags)
             outcomes = self._work(task, inputs, sheet.admit)
@@ -128,12 +135,7 @@ class Session:
             return self.engine
         run = partial(self._outcomes, inputs=inputs, activity="finding the levels")
         engine = with_common_levels(self.engine, self.reader, self.memory, run)
-        span = "the equal levels of the batch span {!r} to {!r}"
-        self.say(
-            (span if engine.quantizer else "the range of the batch: --value-range {!r}:{!r}").format(
-                *engine.spec.value_range
-            )
-        )
+        self.say(describe_levels(engine))
         return engine
 
     def _work(self, task: Task, inputs: list[Input], admit: Callable[[Outcome], None] = lambda _: None) -> Outcomes:

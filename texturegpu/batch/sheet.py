@@ -7,11 +7,14 @@ from texturegpu import __version__
 from texturegpu.spec.config import config_text
 from texturegpu.spec.idle import idle_settings
 from texturegpu.spec.regions import OF_WINDOWS
+from texturegpu.spec.settings import percentiles
 from .discovery import Input
 from .pipeline import Outcome
+from .ranges import BATCH
 from .regions import MeasureRegions
 from .table import LEADING, Rows, as_text
 
+FIRST_WORDS = "The settings of a table by texturegpu"
 _ROWS_AT_A_TIME = 1000  # as Python's numbers, which take four times the room
 
 
@@ -58,12 +61,13 @@ class Sheet:
         given = self._task.spec.to_dict()
         unused = {*OF_WINDOWS, *(idle.name for idle in idle_settings(spec.counting, given))}
         settings = {name: value for name, value in given.items() if value is not None and name not in unused}
-        if self._task.engine.quantizer:
-            settings["value_range"] = "batch"
+        if (levels := self._task.engine.levels) and levels.argument == BATCH:
+            own = self._task.spec.value_range
+            settings["value_range"] = f"batch:{own}" if percentiles(own) else "batch"
         if "aggregate" in self._task.own or not self._has_pages:  # giving it would make volumes of the pages
             settings["aggregate"] = spec.aggregate
         comments = [
-            f"The settings of a table by texturegpu {__version__}. For the same again, give this file to --config,",
+            f"{FIRST_WORDS} {__version__}. For the same again, give this file to --config,",
             f"with the same inputs and these flags: {shlex.join(self._flags)}",
         ]
         return config_text(settings | {"levels_per": spec.levels_per}, comments)

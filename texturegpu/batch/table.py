@@ -60,6 +60,11 @@ def write_table(
             beside[0].write(settings().encode())
 
 
+def settings_path(table: Path) -> Path:
+    table = table.resolve()
+    return table.with_name(f"{table.name.removesuffix('.csv')}.settings.toml")
+
+
 class _NoRows(Exception):
     """Leaves the block that writes the table, so that the table is dropped."""
 
@@ -82,8 +87,7 @@ def _open(path: Path, with_settings: bool) -> Iterator[list[BinaryIO]]:
     else:
         path = path.resolve()
         remove_stale_files(path.parent, recursive=False)
-        beside = path.with_name(f"{path.name.removesuffix('.csv')}.settings.toml")
-        with atomic_files(path, *[beside] * with_settings) as files:
+        with atomic_files(path, *[settings_path(path)] * with_settings) as files:
             yield files
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from texturegpu.batch.budget import needs_streaming
 from texturegpu.batch.discovery import find_inputs
 from texturegpu.batch.frames import Reader
 from texturegpu.batch.pipeline import describe
-from texturegpu.batch.streaming import Stream, needs_streaming
+from texturegpu.batch.streaming import Stream
 from texturegpu.engine import Engine
 from texturegpu.errors import InputError, warn
 from texturegpu.grid import whole
@@ -35,7 +36,9 @@ def check_inputs(engine: Engine, path: Path | None, reader: Reader, samples: int
                 for frame in islice(reader.frames(item, files), None if reader.options.frames else 1):
                     fitted = engine.for_volumes if len(frame.plane.shape) == 3 else engine
                     check = _check_in_tiles if needs_streaming(frame.plane, fitted.spec) else _check_whole
-                    yield frame.label, check(fitted, Stream(frame.plane, frame.mask).read(), samples)
+                    for index, plane in enumerate(frame.planes):
+                        label = f"{frame.label}, band {frame.bands[index]}" if len(frame.planes) > 1 else frame.label
+                        yield label, check(fitted, Stream(plane, frame.mask).read(), samples)
                     for remark in frame.remarks():
                         warn(remark.text)
         except InputError as error:

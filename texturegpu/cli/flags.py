@@ -25,7 +25,7 @@ from texturegpu.spec.idle import idle_settings
 from texturegpu.spec.regions import OF_WINDOWS, OWN_CHOICES, RegionSpec
 from texturegpu.spec.settings import CHOICES, as_offsets
 from . import console
-from .values import parse_bands, parse_frames, parse_spacing, parse_valid_range
+from .values import parse_bands, parse_frames, parse_spacing, parse_times, parse_valid_range
 
 if TYPE_CHECKING:
     from texturegpu.batch.frames import Reader
@@ -55,7 +55,11 @@ def choice(panel: str, words: tuple[str, ...], text: str, *names: str) -> Any:
 
 LUMA_WEIGHTS = ("bt601", "bt709")
 OUTPUT = "What to write"
-_WHAT, _INPUT, _WHERE = "What to compute", "How to read the inputs", "Where to compute"
+_WHAT, _LEVELS, _PAIRS, _WINDOW = "What to compute", "Gray levels", "Pairs and directions", "Windows"
+_VALID, _SCENES, _VIDEO, _WHERE = "Which pixels count", "Scenes and volumes", "Video and colour", "Where to compute"
+BoundsFlag = Annotated[
+    Text, option(_SCENES, "X,Y,X,Y", "Only this part of a scene: XMIN,YMIN,XMAX,YMAX in its CRS.", "--bounds")
+]
 
 
 @dataclass(frozen=True)
@@ -68,19 +72,19 @@ class SettingFlags(ABC):
     features: Annotated[
         Texts, option(_WHAT, "A,B", "Names from `texturegpu features`, or all. Default: the usual eight.")
     ] = None
-    levels: Annotated[Text, option(_WHAT, "N", "Gray levels, 2 to 65536. Default: 32.")] = None
+    levels: Annotated[Text, option(_LEVELS, "N", "Gray levels, 2 to 65536. Default: 32.")] = None
     value_range: Annotated[
-        Text, option(_WHAT, "LO:HI", "What the levels span; or auto (default), minmax, p2:p98, batch, batch:p2:p98.")
+        Text, option(_LEVELS, "LO:HI", "What the levels span; or auto (default), minmax, p2:p98, batch, batch:p2:p98.")
     ] = None
-    quantize: Annotated[Text, choice(_WHAT, CHOICES["quantize"], "Levels of equal width or probability")] = None
-    bin_width: Annotated[Text, option(_WHAT, "X", "Levels of this width, in place of --levels.")] = None
-    distances: Annotated[Texts, option(_WHAT, "N,N", "Distances between a pair's pixels. Default: 1.")] = None
-    angles: Annotated[Texts, option(_WHAT, "N,N", "Degrees, counter-clockwise. Default: 0,45,90,135.")] = None
+    quantize: Annotated[Text, choice(_LEVELS, CHOICES["quantize"], "Levels of equal width or probability")] = None
+    bin_width: Annotated[Text, option(_LEVELS, "X", "Levels of this width, in place of --levels.")] = None
+    distances: Annotated[Texts, option(_PAIRS, "N,N", "Distances between a pair's pixels. Default: 1.")] = None
+    angles: Annotated[Texts, option(_PAIRS, "N,N", "Degrees, counter-clockwise. Default: 0,45,90,135.")] = None
     offsets: Annotated[
-        Texts, option(_WHAT, "[DZ,]DY,DX", "In place of distances and angles; once for each.", "--offset", "--offsets")
+        Texts, option(_PAIRS, "[DZ,]DY,DX", "In place of distances and angles; once for each.", "--offset", "--offsets")
     ] = None
-    symmetric: Annotated[bool | None, option(_WHAT, None, "Count each pair both ways (default), or not.")] = None
-    combine: Annotated[Text, choice(_WHAT, CHOICES["combine"], "How offsets become one band")] = None
+    symmetric: Annotated[bool | None, option(_PAIRS, None, "Count each pair both ways (default), or not.")] = None
+    combine: Annotated[Text, choice(_PAIRS, CHOICES["combine"], "How offsets become one band")] = None
     convention: Annotated[Text, choice(_WHAT, CHOICES["convention"], "Logarithm base and first level")] = None
 
     def settings(self) -> dict[str, Any]:
@@ -129,12 +133,12 @@ class SpecFlags(SettingFlags):
     """A flag for each setting of a Spec."""
 
     window: Annotated[
-        Texts, option(_WHAT, "N|HxW|DxHxW", "The window's side, or its sides; three for a volume. Default: 7.")
+        Texts, option(_WINDOW, "N|HxW|DxHxW", "The window's side, or its sides; three for a volume. Default: 7.")
     ] = None
-    windows: Annotated[Texts, option(_WHAT, "N,HxW", "Several windows, as in 5,9,15x31.")] = None
-    border: Annotated[Text, choice(_WHAT, CHOICES["border"], "Where the window leaves the image")] = None
-    fill_value: Annotated[Text, option(_WHAT, "X", "What --border fill writes. Default: nan.")] = None
-    step: Annotated[Text, option(_WHAT, "N|[Zx]YxX", "Pixels between cells. Default: 1.")] = None
+    windows: Annotated[Texts, option(_WINDOW, "N,HxW", "Several windows, as in 5,9,15x31.")] = None
+    border: Annotated[Text, choice(_WINDOW, CHOICES["border"], "Where the window leaves the image")] = None
+    fill_value: Annotated[Text, option(_WINDOW, "X", "What --border fill writes. Default: nan.")] = None
+    step: Annotated[Text, option(_WINDOW, "N|[Zx]YxX", "Pixels between cells. Default: 1.")] = None
 
     def _spec_of(self, settings: dict[str, Any]) -> Spec:
         self._pass_over(settings, OWN_CHOICES, "only `texturegpu regions` has regions")
@@ -145,8 +149,8 @@ class SpecFlags(SettingFlags):
 class RegionFlags(SettingFlags):
     """A flag for each setting of a region table."""
 
-    aggregate: Annotated[Text, choice(_WHAT, OWN_CHOICES["aggregate"], "How a volume's slices are counted")] = None
-    levels_per: Annotated[Text, choice(_WHAT, OWN_CHOICES["levels_per"], "What the levels are fitted to")] = None
+    aggregate: Annotated[Text, choice(_PAIRS, OWN_CHOICES["aggregate"], "How a volume's slices are counted")] = None
+    levels_per: Annotated[Text, choice(_LEVELS, OWN_CHOICES["levels_per"], "What the levels are fitted to")] = None
 
     def _spec_of(self, settings: dict[str, Any]) -> Spec:
         self._pass_over(settings, OF_WINDOWS, "a region table has no windows")
@@ -160,23 +164,27 @@ class InputFlags:
 
     mask: Annotated[
         Path | None,
-        option(_INPUT, "FILE|DIR", "An image that is 0 where pixels do not count, or polygons; or a folder of them."),
+        option(_VALID, "FILE|DIR", "An image that is 0 where pixels do not count, or polygons; or a folder of them."),
     ] = None
-    label: Annotated[int | None, option(_INPUT, "N", "Keep only this label of the mask.", min=0)] = None
-    valid_range: Annotated[Text, option(_INPUT, "LO:HI", "Only these values count, both ends included.")] = None
-    nodata: Annotated[float | None, option(_INPUT, "VALUE", "A value that does not count.")] = None
-    band: Annotated[Texts, option(_INPUT, "N|NAME", "A band or channel, from 1 or by name; or a variable.")] = None
-    spacing: Annotated[Text, option(_INPUT, "X|ZxYxX", "Resample volumes to this spacing, in the file's units.")] = None
-    frames: Annotated[Text, option(_INPUT, "START:STOP:STEP", "The frames to read, counted from 0.")] = None
-    raw: Annotated[Text, option(_INPUT, "WxH:FORMAT", "The layout of raw video, as in 3840x2160:yuv420p10le.")] = None
-    luma: Annotated[str, choice(_INPUT, LUMA_WEIGHTS, "The weights that turn colour into luma")] = "bt601"
+    label: Annotated[int | None, option(_VALID, "N", "Keep only this label of the mask.", min=0)] = None
+    valid_range: Annotated[Text, option(_VALID, "LO:HI", "Only these values count, both ends included.")] = None
+    nodata: Annotated[float | None, option(_VALID, "VALUE", "A value that does not count.")] = None
+    band: Annotated[Texts, option(_SCENES, "N,NAME", "Bands, channels or variables, from 1 or by name; or all.")] = None
+    spacing: Annotated[Text, option(_SCENES, "X|ZxYxX", "Resample volumes to this spacing, in the file's units.")] = (
+        None
+    )
+    frames: Annotated[
+        Text, option(_VIDEO, "A:B:STEP", "The frames to read, counted from 0; or by time, as 10s:20s.")
+    ] = None
+    raw: Annotated[Text, option(_VIDEO, "WxH:FORMAT", "The layout of raw video, as in 3840x2160:yuv420p10le.")] = None
+    luma: Annotated[str, choice(_VIDEO, LUMA_WEIGHTS, "The weights that turn colour into luma")] = "bt601"
 
     def as_words(self) -> list[str]:
         """The flags that were given."""
         given = {name: value for name, value in vars(self).items() if value != getattr(InputFlags, name)}
         return [f"--{name.replace('_', '-')}={','.join(v) if isinstance(v, list) else v}" for name, v in given.items()]
 
-    def reader(self, spec: Spec, takes_bands: bool = False) -> "Reader":
+    def reader(self, spec: Spec) -> "Reader":
         from texturegpu.batch.frames import EVERY_BAND, Reader
         from texturegpu.io.layouts import parse_raw
         from texturegpu.io.options import ReadOptions, as_spacing
@@ -185,17 +193,22 @@ class InputFlags:
             raise WrongArgument("label", self.label, "it picks a label of --mask, and none was given")
         bands = parse_bands(self.band or [])
         is_one = len(bands) == 1 and bands != (EVERY_BAND,)
-        if bands and not (is_one or takes_bands):
-            raise WrongArgument("band", ",".join(self.band or []), "give one; only `texturegpu regions` takes several")
         for band in bands:
             ReadOptions(band)  # which checks it
+        times, frames = None, None
+        if self.frames is not None and "s" in self.frames.lower():
+            times, step = parse_times(self.frames)
+            frames = slice(None, None, step)
+        elif self.frames is not None:
+            frames = parse_frames(self.frames)
         options = ReadOptions(
             band=bands[0] if is_one else None,
             nodata=self.nodata,
             valid_range=None if self.valid_range is None else parse_valid_range(self.valid_range),
             raw=None if self.raw is None else parse_raw(self.raw),
             luma=self.luma,
-            frames=None if self.frames is None else parse_frames(self.frames),
+            frames=frames,
+            times=times,
             label=self.label,
             volumes=spec.axes == 3 or self.spacing is not None,
             spacing=None if self.spacing is None else as_spacing(parse_spacing(self.spacing)),
@@ -217,6 +230,7 @@ class BackendFlags:
 
 @dataclass(frozen=True)
 class BatchFlags:
+    levels_from: Annotated[Path | None, option(_LEVELS, "FILE", "Take the levels of these stored maps.")] = None
     max_memory: Annotated[Text, option(_WHERE, "SIZE", "The memory to work in, as in 512MB. Default: 1.5GB.")] = None
     shard: Annotated[Text, option(_WHERE, "I/N", "Do only part I of N of the inputs, for a job array.")] = None
     scheduler: Annotated[Text, option(_WHERE, "ADDRESS", "Hand the inputs to this Dask scheduler's workers.")] = None

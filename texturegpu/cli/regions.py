@@ -33,13 +33,13 @@ def regions(
 ) -> None:
     """Write the texture of each labelled region as a table: a row for each lesion, cell or field.
 
-    --band also takes a list, as in 2,3,4, or all. With no --mask, --label keeps one of the regions.
+    With no --mask, --label keeps one of the regions.
     """
     from .session import open_session
 
     if (inputs or labels) if cases else not (inputs and labels):
         raise ValueError("give INPUT and --labels, or else --cases alone")
-    given = {"labels": labels, "label-field": label_field, "cases": cases}
+    given = {"labels": labels, "label-field": label_field, "cases": cases, "levels-from": batch_flags.levels_from}
     flags = [f"--{name}={value}" for name, value in given.items() if value is not None] + input_flags.as_words()
     label = None if input_flags.mask else input_flags.label
     if label is not None:

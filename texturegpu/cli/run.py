@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Annotated
 
 from texturegpu.spec.settings import as_choice
-from .flags import OUTPUT, BackendFlags, BatchFlags, InputFlags, Inputs, SpecFlags, Text, choice, option
+from .flags import OUTPUT, BackendFlags, BatchFlags, BoundsFlag, InputFlags, Inputs, SpecFlags, Text, choice, option
 
-_FORMATS = ("tif", "npy", "nifti", "nrrd")
+_FORMATS = ("tif", "cog", "npy", "nifti", "nrrd")
 _COMPRESSIONS = ("none", "zstd", "deflate")
 
 
@@ -24,6 +24,7 @@ def run(
     ] = False,
     spec_flags: SpecFlags,
     input_flags: InputFlags,
+    bounds: BoundsFlag = None,
     backend_flags: BackendFlags,
     batch_flags: BatchFlags,
 ) -> None:
@@ -32,7 +33,7 @@ def run(
 
     file_format = None if file_format is None else as_choice("format", file_format, _FORMATS)
     codec = as_choice("compress", compress, _COMPRESSIONS)
-    with open_session(inputs, spec_flags, input_flags, backend_flags, batch_flags) as session:
+    with open_session(inputs, spec_flags, input_flags, backend_flags, batch_flags, bounds) as session:
         session.store_maps(out, file_format, None if codec == "none" else codec, preview, overwrite)
 
 
@@ -40,13 +41,15 @@ def stats(
     inputs: Inputs,
     *,
     out: Annotated[Path, option(OUTPUT, "FILE.csv", "The table, or - for standard output.", "--out", "-o")],
+    times: Annotated[bool, option(OUTPUT, None, "Add a column of each frame's time, in seconds.", "--times")] = False,
     spec_flags: SpecFlags,
     input_flags: InputFlags,
+    bounds: BoundsFlag = None,
     backend_flags: BackendFlags,
     batch_flags: BatchFlags,
 ) -> None:
     """Write the mean, spread and shape of each map as a table: a row for each file, frame and band."""
     from .session import open_session
 
-    with open_session(inputs, spec_flags, input_flags, backend_flags, batch_flags) as session:
-        session.write_statistics(out)
+    with open_session(inputs, spec_flags, input_flags, backend_flags, batch_flags, bounds) as session:
+        session.write_statistics(out, times)

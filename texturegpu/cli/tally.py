@@ -27,6 +27,7 @@ class Tally:
     _own_levels: bool = False
     _said: set[Remark] = field(default_factory=set)
     _warned_of: Input | None = None
+    _first_by_range: dict[bool, str] = field(default_factory=dict)  # an input that is in limited range, and one not
 
     def add(self, outcome: Outcome) -> None:
         if outcome.backend:
@@ -43,10 +44,24 @@ class Tally:
             self.done += 1
             self._pixels += outcome.pixels
             self._own_levels |= outcome.own_levels
-        for remark in outcome.remarks + [_OWN_LEVELS] * (self._own_levels and self.done + self.skipped > 1):
+        of_batch = [_OWN_LEVELS] * (self._own_levels and self.done + self.skipped > 1) + self._mixed_ranges(outcome)
+        for remark in outcome.remarks + of_batch:
             if remark not in self._said:
                 self._said.add(remark)
                 console.remark(remark)
+
+    def _mixed_ranges(self, outcome: Outcome) -> list[Remark]:
+        if not outcome.error:
+            self._first_by_range.setdefault(outcome.is_limited, outcome.input.label)
+        if len(self._first_by_range) < 2:
+            return []
+        limited, full = self._first_by_range[True], self._first_by_range[False]
+        return [
+            Remark(
+                f"the batch mixes limited range ({limited}) and full range ({full}); samples are not rescaled, "
+                "so one picture has about a third more contrast in full range"
+            )
+        ]
 
     def closing_line(self, asked_backend: str) -> str:
         seconds = time.perf_counter() - self._started

@@ -23,6 +23,26 @@ def parse_frames(text: str) -> slice:
     raise WrongArgument("frames", text, allowed)
 
 
+def parse_times(text: str) -> tuple[tuple[float | None, float | None], int | None]:
+    """10s:20s, of which one can be left out; and any step, in frames."""
+    seconds = r"\s*(?:([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*s|(0))?\s*"
+    if match := re.fullmatch(f"{seconds}:{seconds}(?::{_WHOLE})?", text.lower()):
+        start, stop = (None if part is None else float(part) for part in (match[1], match[3] or match[4]))
+        step = None if match[5] is None else int(match[5])
+        if (stop is None or stop > (start or 0)) and (step is None or step > 0):
+            return (start, stop), step
+    allowed = "give times that rise, both in seconds, and any step in frames, as in 10s:20s, 1.5s: or :60s:5"
+    raise WrongArgument("frames", text, allowed)
+
+
+def parse_bounds(text: str) -> tuple[float, ...]:
+    with suppress(ValueError):
+        left, bottom, right, top = map(float, re.split(r"\s*,\s*|\s+", text.strip("[]() ").replace("−", "-")))
+        if left < right and bottom < top:
+            return left, bottom, right, top
+    raise WrongArgument("bounds", text, "give XMIN,YMIN,XMAX,YMAX in the scene's CRS, each MIN below its MAX")
+
+
 def parse_spacing(text: str) -> list[float]:
     try:
         return [float(part) for part in re.split("[xX×,]", text)]

@@ -26,16 +26,18 @@ def is_lazy(value: Any) -> bool:
     return is_instance(value, "dask.array", "Array")
 
 
-def as_luma(image: Any, may_stay_lazy: bool = False) -> Luma:
-    if isinstance(image, str | os.PathLike):
-        raise WrongArgument("image", image, "give an array; texturegpu.read_luma reads a file")
+def is_data_array(value: Any) -> bool:
+    return is_instance(value, "xarray", "DataArray")
+
+
+def as_luma(image: Any, may_stay_lazy: bool = False, name: str = "image") -> Luma:
     if isinstance(image, Luma):
-        return replace(image, pixels=_as_array("image", image.pixels), valid=as_mask(image.valid))
-    return Luma(image if may_stay_lazy and is_lazy(image) else _as_array("image", image))
+        return replace(image, pixels=_as_array(name, image.pixels), valid=as_mask(image.valid))
+    return Luma(image if may_stay_lazy and is_lazy(image) else _as_array(name, image))
 
 
 def as_mask(mask: Any, may_stay_lazy: bool = False) -> Any:
-    mask = mask.data if is_instance(mask, "xarray", "DataArray") else mask
+    mask = mask.data if is_data_array(mask) else mask
     return mask if mask is None or (may_stay_lazy and is_lazy(mask)) else _as_array("mask", mask)
 
 
@@ -43,7 +45,7 @@ def as_out(out: Any) -> Any:
     """A view through which the caller's `out` is written, or None."""
     if out is None or (isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray)):
         return out
-    if is_instance(out, "xarray", "DataArray"):
+    if is_data_array(out):
         return as_out(out.data)
     if tensors.is_tensor(out):
         return tensors.as_out(out)
@@ -60,7 +62,9 @@ def as_numpy(array: Any) -> np.ndarray:
 def _as_array(name: str, value: Any) -> Any:
     if type(value) is np.ndarray or is_instance(value, "cupy", "ndarray") or isinstance(value, np.ma.MaskedArray):
         return value
-    if is_instance(value, "xarray", "DataArray") or is_lazy(value):
+    if isinstance(value, str | os.PathLike):
+        raise WrongArgument(name, value, "give an array; texturegpu.read_luma or read_volume reads a file")
+    if is_data_array(value) or is_lazy(value):
         return _as_array(name, value.compute() if is_lazy(value) else value.data)
     try:
         return _convert(value)

@@ -87,11 +87,19 @@ def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...], axes: int)
         if mask.shape != tuple(image.sizes[dim] for dim in dims):
             raise ValueError(f"mask of shape {mask.shape} is not allowed: give the image's shape, or its plane's")
         return mask.transpose([dims.index(dim) for dim in image.dims if dim in dims])
-    try:
-        xarray.align(image, mask, join="exact", copy=False)
-    except ValueError as error:
-        raise ValueError(f"mask is not allowed: give one with the image's sizes and coordinates ({error})") from error
+    if not are_aligned(image, mask):
+        raise ValueError(f"mask is not allowed: give one with the image's sizes and coordinates, {dict(image.sizes)}")
     return mask.variable.set_dims(dict(image.sizes)).data
+
+
+def are_aligned(image: Any, mask: Any) -> bool:
+    """Whether two DataArrays have the same sizes and coordinates, and the mask no dimension of its own."""
+    import xarray
+
+    with suppress(ValueError):
+        xarray.align(image, mask, join="exact", copy=False)
+        return set(mask.dims) <= set(image.dims)
+    return False
 
 
 def labels_of_cells(image: Any, spec: Spec) -> Labels:

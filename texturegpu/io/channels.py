@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from texturegpu.arrays import Patch
-from texturegpu.luma import to_luma
+from texturegpu.luma import Scaling, to_luma
 from .faults import Unreadable
 from .options import ReadOptions, within
 
@@ -41,6 +41,7 @@ class Channels:
     black: int = 0  # what video in limited range stores for 0
     missing: tuple[float, ...] = ()  # further values, each of which is nodata
     alpha_masks: bool = True  # GDAL ignores alpha beside nodata, where it is often a band such as near infrared
+    scalings: tuple[Scaling, ...] = ()  # of each channel, which are never applied
 
     @classmethod
     def usual(cls, count: int, full_scale: int | None = None) -> "Channels":
@@ -63,11 +64,15 @@ class Conversion:
     """The way from stored samples to the plane that the options ask for."""
 
     def __init__(self, channels: Channels, stored_type: np.dtype, options: ReadOptions) -> None:
-        if stored_type.kind not in "biuf":
-            raise Unreadable(f"its samples are of type {stored_type.name}; only integers and real floats have luma")
+        if stored_type.kind not in "biufc":
+            raise Unreadable(f"its samples are of type {stored_type.name}; only numbers have luma")
+        self.is_complex = stored_type.kind == "c"
+        stored_type = np.finfo(stored_type).dtype if self.is_complex else stored_type
         self._channels, self._weights = channels, options.luma
         self.values, self.band_count = value_channels(channels, options.band), channels.count
         self._nodata = options.nodata
+        scaling = channels.scalings[self.values[0]] if channels.scalings else None
+        self.scaling = None if scaling == (1, 0) else scaling
         self._valid_range = None if options.spacing else options.valid_range  # there, it is for the resampled values
         self._has_alpha = channels.alpha not in (None, *self.values)  # a band that is asked for is data
         self._has_alpha &= channels.alpha_masks
@@ -80,6 +85,9 @@ class Conversion:
 
     def __call__(self, samples: np.ndarray, as_mask: bool = False) -> Patch:
         """Pixels and validity from (rows, columns, channels) samples, whose channels are those of `used`."""
+        if self.is_complex:  # in float64, since NumPy's own abs rounds differently from one processor to another
+            with np.errstate(over="ignore"):
+                samples = np.hypot(samples.real, samples.imag, dtype=np.float64).astype(self.dtype)
         samples = samples.astype(np.uint8 if samples.dtype == bool else samples.dtype.newbyteorder("="), copy=False)
         values = samples[..., : len(self.values)]
         pixels = self._labels(values) if as_mask else self._luma(values)
@@ -158,8 +166,8 @@ def full_palette(palette: np.ndarray) -> np.ndarray:
 
 def value_channels(channels: Channels, band: int | str | None) -> list[int]:
     count, names = channels.count, [name for name in channels.names if name]
-    if isinstance(band, str) and names.count(band) == 1:
-        return [channels.names.index(band)]
+    if (isinstance(band, str) or (band or 0) > count) and names.count(str(band)) == 1:  # such as a wavelength
+        return [channels.names.index(str(band))]
     choices = f"from 1 to {count}" + (f", or by name: {listed(names)}" if names else "")
     if isinstance(band, str) or (band or 0) > count:
         raise Unreadable(f"band={band!r} is not allowed: it has {count} band{'s' * (count > 1)}, counted {choices}")

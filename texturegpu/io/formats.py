@@ -6,15 +6,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from texturegpu.errors import Remark, WrongArgument, warn
-from texturegpu.luma import Luma
+from texturegpu.luma import Luma, stack_bands
 from texturegpu.spec.settings import is_integer
+from .bands import Band, frames_of_bands
 from .faults import Unreadable, reading
 from .file import STANDARD_INPUT, InputFile
 from .headers import data_file, nifti_data_file, text_fields
 from .layouts import parse_raw
 from .options import ReadOptions, as_spacing
+from .plane import Plane
 from .series import is_dicom, series_at
 from .signatures import (
     DICOM,
@@ -35,6 +38,8 @@ from .signatures import (
 from .source import Source
 from .volume import Volume
 
+Bands = Band | Sequence[int | str]
+
 
 def open_source(path: str | os.PathLike, options: ReadOptions | None = None) -> Source:
     """Open a file, or "-" for standard input. All that goes wrong, now or later, is an `InputError` that names it."""
@@ -50,6 +55,9 @@ def open_source(path: str | os.PathLike, options: ReadOptions | None = None) -> 
         found = DICOM if options.series else _format_of(file, Path(name), options)
         module, reader = str(found.reader).split(".")
         source = getattr(import_module(f"{__package__}.readers.{module}"), reader)(file, name, found.driver, options)
+        if options.times:
+            on_failure.callback(source.close)
+            source.select_times(*options.times, options.frames and options.frames.step)
         on_failure.pop_all()
         return source
 
@@ -100,18 +108,16 @@ def data_file_of(path: Path) -> Path | None:
     return None
 
 
-def read_luma(
-    path: str | os.PathLike, band: int | str | None = None, *, raw: str | None = None, luma: str = "bt601"
-) -> Luma:
+def read_luma(path: str | os.PathLike, band: Bands = None, *, raw: str | None = None, luma: str = "bt601") -> Luma:
     """Read an image, or the first frame of a video or stack, as one plane of luma.
 
     Parameters
     ----------
     path : str or path
         The file, whose format is told from its content; or "-" for Y4M or raw video on standard input.
-    band : int or str, optional
+    band : int or str, or a list of them, optional
         The band or colour channel to take, counted from 1; or the name of a band, or of a NetCDF or Zarr variable.
-        A file with several variables, or several bands that are not colour, needs it.
+        A file with several variables, or several bands that are not colour, needs it. A list gives (bands, H, W).
     raw : str, optional
         The layout of raw video, such as "3840x2160:yuv420p10le".
     luma : {"bt601", "bt709"}
@@ -127,8 +133,7 @@ def read_luma(
     InputError
         If the file cannot be read. The message names the file and the cause.
     """
-    options = ReadOptions(band, None if raw is None else parse_raw(raw), luma, slice(1))
-    (first,) = _read(path, options, as_planes=True)
+    (first,) = _read(path, ReadOptions(None, None if raw is None else parse_raw(raw), luma, slice(1)), band, True)
     return first
 
 
@@ -166,13 +171,14 @@ def read_volume(
     if not is_integer(frame):
         raise WrongArgument("frame", frame, "give a whole number, counted from 0")
     lengths = None if spacing is None else as_spacing(spacing)
-    (volume,) = _read(path, ReadOptions(band, frames=slice(frame, frame + 1 or None), volumes=True, spacing=lengths))
+    options = ReadOptions(frames=slice(frame, frame + 1 or None), volumes=True, spacing=lengths)
+    (volume,) = _read(path, options, band)
     return volume
 
 
 def read_frames(
     path: str | os.PathLike,
-    band: int | str | None = None,
+    band: Bands = None,
     *,
     frames: slice | None = None,
     raw: str | None = None,
@@ -198,19 +204,40 @@ def read_frames(
     InputError
         While iterating, if the file cannot be read. A file that is cut short first gives its whole frames.
     """
-    return _read(path, ReadOptions(band, None if raw is None else parse_raw(raw), luma, frames))
+    return _read(path, ReadOptions(None, None if raw is None else parse_raw(raw), luma, frames), band)
 
 
-def _read(path: str | os.PathLike, options: ReadOptions, as_planes: bool = False) -> Iterator[Luma]:
-    with open_source(path, options) as source:
-        said: set[Remark] = set()
-        for plane in source:
-            if as_planes and isinstance(plane, Volume):
-                if plane.shape[0] > 1:
-                    warn(f"{plane.name}: this is the first of its {plane.shape[0]} slices; read_volume reads them all")
-                with reading(plane.name):
-                    plane = plane.slice_at(0, False)
-            for remark in [each for each in plane.remarks if each not in said]:
-                said.add(remark)
-                warn(remark.text)
-            yield plane.read(for_masking_too=True)
+def _read(path: str | os.PathLike, options: ReadOptions, band: Any, as_planes: bool = False) -> Iterator[Luma]:
+    """The arguments are checked now, and the file when the first frame is asked for."""
+    is_list = isinstance(band, list | tuple | range)
+    bands = list(band) if is_list else [band]
+    for each in bands:
+        ReadOptions(each)  # which checks it
+    if is_list and (not bands or None in bands or len(set(bands)) < len(bands)):
+        raise WrongArgument("band", band, "give one or more different bands, each a number from 1 or a name")
+
+    def frames() -> Iterator[Luma]:
+        with ExitStack() as files:
+
+            def open_band(each: Band) -> Source:
+                return files.enter_context(open_source(path, replace(options, band=each)))
+
+            said: set[Remark] = set()
+            for planes in frames_of_bands(open_band(bands[0]), bands[1:], open_band):
+                lumas = [_luma_of(plane, as_planes, said) for plane in planes]
+                yield stack_bands(lumas, bands) if is_list else lumas[0]
+
+    return frames()
+
+
+def _luma_of(plane: Plane | Volume, as_plane: bool, said: set[Remark]) -> Luma:
+    if as_plane and isinstance(plane, Volume):
+        if plane.shape[0] > 1:
+            warn(f"{plane.name}: this is the first of its {plane.shape[0]} slices; read_volume reads them all")
+        with reading(plane.name):
+            placement, plane = plane.georeference, plane.slice_at(0, False)
+            plane.placement = placement
+    for remark in [each for each in plane.remarks if each not in said]:
+        said.add(remark)
+        warn(remark.text)
+    return plane.read(for_masking_too=True)

@@ -32,6 +32,7 @@ class Mask:
 
     dtype = np.dtype(bool)
     role = "a mask"
+    is_among_frames = False
 
     def __init__(
         self,
@@ -40,30 +41,33 @@ class Mask:
         georeference: Georeference | Placement | None,
         label: int | None = None,
     ) -> None:
-        if isinstance(plane, Volume) and (1, *shape) == plane.shape:
+        self._grid = shape  # on which it is read
+        if len(shape) == 2 and isinstance(georeference, Placement):  # a lone slice is a volume of one
+            plane = _as_volume(plane, plane.placement) if isinstance(plane, Plane) and plane.placement else plane
+            self._grid = (1, *shape) if isinstance(plane, Volume) else shape
+        elif isinstance(plane, Volume) and (1, *shape) == plane.shape:
             plane = plane.slice_at(0, True)
         if label is not None and plane.lossy:
             raise InputError(f"its mask {plane.name} has lossy compression, which keeps no labels")
         self._plane, self._label, self.shape = plane, label, shape
-        self.block_shape: tuple[int, ...] = plane.block_shape
         self._labels: set[Any] = set()  # a few of those that have been read
         self._keeps_any: bool | None = None  # None until something has been read
         self._resampler: Any = None
         is_elsewhere = plane.georeference and (plane.shape, plane.georeference) != (shape, georeference)
         if isinstance(plane, Volume) and isinstance(georeference, Placement):
-            self._resampler = regridding.resampler(self._read_own, plane, shape, georeference)
+            self._resampler = regridding.resampler(self._read_own, plane, self._grid, georeference)
         elif isinstance(plane, Plane) and isinstance(georeference, Georeference) and is_elsewhere:
             from .gdal.resampling import resampler
 
             self._resampler = resampler(self._read_own, plane, shape, georeference)
-        if self._resampler:
-            self.block_shape = self._resampler.block_shape
-        elif plane.shape != shape:
+        self.block_shape: tuple[int, ...] = (self._resampler or plane).block_shape[-len(shape) :]
+        if not self._resampler and plane.shape != self._grid:
             stored = isinstance(georeference, Placement) and georeference.resampled_from
             raise InputError(f"the mask's shape is {plane.shape}, and the image's is {stored[0] if stored else shape}")
 
     def read_patch(self, *area: slice) -> Patch:
-        counted = self._resampler.read(*area) if self._resampler else self._read_own(*area)
+        read = self._resampler.read if self._resampler else self._read_own
+        counted = read(*area) if self._grid == self.shape else read(slice(None), *area)[0]
         self._keeps_any = self._keeps_any or bool(counted.any())
         return counted, None
 
@@ -101,13 +105,14 @@ class Mask:
         """What its user should know, from all that has been read."""
         looks_inverted |= self._plane.conversion.looks_inverted(np.array(list(self._labels)))
         is_pooled = self.role == Mask.role and self._label is None and len(self._labels) > 1
-        lack = "it is empty" if self._label is None else f"it has no label {self._label} on the image"
+        which = "at least one of its frames" if self.is_among_frames else "it"
+        lack = f"{which} is empty" if self._label is None else f"{which} has no label {self._label} on the image"
         found = {
             Remark(_INVERTED, "warning"): looks_inverted,
             Remark("its compression is lossy, so it is cut at half its greatest value", "warning"): self._plane.lossy,
             Remark("its grid is not the image's, so it is resampled by nearest neighbour"): self._resampler,
             Remark("it holds several labels, and all that are not 0 are taken as one region"): is_pooled,
-            Remark(f"{lack}, so no pixel counts"): self._keeps_any is False,
+            Remark(f"{lack}, so no pixel counts{' there' * self.is_among_frames}"): self._keeps_any is False,
         }
         return (self._plane.remarks if isinstance(self._plane, Volume) else []) + [
             Remark(f"{self._plane.name}, as {self.role}: {text}", kind)
@@ -139,6 +144,10 @@ class Labels(Mask):
             )
 
 
+def _as_volume(plane: Plane, placement: Placement) -> Volume:
+    return Volume(plane.index, lambda *_: plane, Stack(in_order(1, 1), placement), as_mask=True)
+
+
 def strips_of(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
     """The areas of one pass, in little memory."""
     height, *others = shape
@@ -152,7 +161,9 @@ def mask_from_luma(
     """What `read_luma` or `read_volume` gave, as the mask that the command would make of that file for an image."""
     pixels, valid, reading = mask.pixels, mask.valid, mask._as_mask or MaskReading(lossy=False)
     own = mask.georeference
-    is_volume = isinstance(own, Placement) and pixels.ndim == len(shape) == 3
+    is_volume = (
+        isinstance(own, Placement) and pixels.ndim == 3 and (len(shape) == 3 or isinstance(georeference, Placement))
+    )
     if type(pixels) is not np.ndarray or not (is_volume or pixels.ndim == 2) or not pixels.size:  # of no file
         return (pixels if valid is None else pixels * (valid != 0)), []
     if is_volume and pixels.shape == shape and not (own.is_anchored and getattr(georeference, "is_anchored", False)):
@@ -165,13 +176,18 @@ def mask_from_luma(
     channels = Channels(lossy=reading.lossy, black=reading.black)
 
     def plane_of(values: np.ndarray, place: Georeference | None = None) -> Plane:
-        frame = StoredFrame(DecodedRaster.of(values), channels, georeference=place)
+        frame = StoredFrame(DecodedRaster.of(values), channels, georeference=place, placement=mask._placement)
         return Plane("the Luma", 0, frame, ReadOptions(as_mask=True))
 
     if is_volume:
         stack = Stack(in_order(1, len(values)), own)
         laid = kind(Volume(0, lambda z, _: plane_of(values[z]), stack, as_mask=True), shape, georeference)
     else:
-        laid = kind(plane_of(values, own), shape[-2:], georeference)
+        serves_slices = len(shape) == 3 and isinstance(georeference, Placement)
+        laid = kind(plane_of(values, own), shape[-2:], None if serves_slices else georeference)
     whole = laid.read_patch(*[slice(None)] * len(laid.shape))[0]
-    return whole, laid.remarks(is_as_read and reading.looks_inverted)
+    remarks = laid.remarks(is_as_read and reading.looks_inverted)
+    if isinstance(laid, Labels) and (expected := [*laid.expected()]):
+        lost = ", ".join(map(str, np.setdiff1d(np.concatenate(expected), whole)))
+        remarks += [Remark(f"these labels land on no voxel of the image, so they have no row: {lost}")] * bool(lost)
+    return whole, remarks

@@ -29,6 +29,7 @@ class ReadOptions:
     layer: int | None = None  # the one to take alone, of segments that overlap
     nodata: float | None = None  # besides the file's own
     valid_range: tuple[float, float] | None = None  # both ends are valid
+    times: tuple[float | None, float | None] | None = None  # in seconds, in place of the start and stop of `frames`
 
     def __post_init__(self) -> None:
         luma_weights(self.luma)

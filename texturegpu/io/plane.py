@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,7 +33,8 @@ class Plane:
 
     def __init__(self, name: str, index: int, frame: StoredFrame, options: ReadOptions) -> None:
         self.conversion = conversion = Conversion(frame.channels, frame.raster.dtype, options)
-        self.name, self._frame, self._as_mask = name, frame, options.as_mask
+        self.name, self._frame, self._options, self._as_mask = name, frame, options, options.as_mask
+        self.time, self.full_range, self.placement = frame.time, frame.full_range, frame.placement
         *self._backwards, self._swapped = _ORIENTATIONS.get(frame.orientation, _ORIENTATIONS[UPRIGHT])
         self.index, self.georeference, self.lossy = index, frame.georeference, frame.channels.lossy
         self.dtype, self.full_scale, self.black = conversion.dtype, conversion.full_scale, frame.channels.black
@@ -40,8 +42,14 @@ class Plane:
             self.dtype = conversion(np.zeros((1, 1, len(conversion.used)), frame.raster.dtype), as_mask=True)[0].dtype
         self.shape = frame.raster.shape[::-1] if self._swapped else frame.raster.shape
         unused = f"of its {frame.channels.count} bands, only the colours are used; band (--band) takes any one alone"
-        remarks = (*frame.remarks, Remark(unused)) if conversion.unused else frame.remarks
+        remarks = [*frame.remarks, *[Remark(unused)] * bool(conversion.unused)]
+        remarks += [Remark("its samples are complex, so their amplitude is taken")] * conversion.is_complex
         self.remarks = [Remark(f"{name}: {text}", kind) for text, kind in remarks]
+
+    def of_band(self, band: int | str | None) -> "Plane":
+        """Another of the samples that each of its pixels has."""
+        with reading(self.name):
+            return Plane(self.name, self.index, self._frame, replace(self._options, band=band))
 
     @property
     def block_shape(self) -> tuple[int, int]:
@@ -62,7 +70,8 @@ class Plane:
                 labels, labels_valid = self._converted(samples, *spans, as_mask=True)
                 inverted = self.conversion.looks_inverted(distinct_labels(labels))
                 as_mask = MaskReading(self.lossy, (labels, labels_valid), zlib.crc32(pixels.data), inverted)
-        return Luma(pixels, valid, self.full_scale, self.georeference, _as_mask=as_mask)
+        luma = Luma(pixels, valid, self.full_scale, self.georeference, time=self.time, full_range=self.full_range)
+        return replace(luma, _as_mask=as_mask, _scaling=self.conversion.scaling, _placement=self.placement)
 
     def _has_faint(self, samples: np.ndarray, pixels: np.ndarray) -> bool:
         """Whether a colour such as (0, 0, 1) has been rounded to no luma."""

@@ -13,6 +13,7 @@ from .faults import Unreadable
 from .file import InputFile
 from .georeference import Georeference
 from .limits import MAX_PIXELS, check_shape
+from .placement import Placement
 
 UPRIGHT, BOTTOM_UP = 1, 4  # as EXIF and TIFF number orientations
 
@@ -128,3 +129,6 @@ class StoredFrame:
     validity: Callable[[range, range, list[int]], np.ndarray] | None = None  # of these rows, columns and channels
     gdal: GdalRole | None = field(default_factory=GdalRole)  # None: it has nothing more to say
     remarks: tuple[Remark, ...] = ()
+    time: float | None = None  # of video, in seconds from the first frame
+    full_range: bool | None = None  # of video; None where the file does not say
+    placement: Placement | None = None  # of a lone slice, by which its mask is laid

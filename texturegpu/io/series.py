@@ -97,12 +97,14 @@ def find_series(paths: Iterable[Path]) -> list[tuple[int | None, tuple[Path, ...
 
 
 def series_at(path: Path) -> tuple[Path, ...]:
-    """The files of the one series in a folder, or of that which a file belongs to. None, if there is no DICOM."""
+    """The files of the one series in a folder, or of that which a file belongs to."""
     folder = path if path.is_dir() else path.parent
     beside = (each for each in sorted(folder.iterdir()) if each == path or not each.name.startswith("."))
     found = [files for _, files in find_series(filter(is_dicom, beside)) if path == folder or path in files]
     if len(found) > 1:
         raise Unreadable(f"it holds {len(found)} DICOM series, lone images or damaged files; give a file of one series")
+    if path == folder and not found:
+        raise Unreadable("it is a folder, and holds no DICOM series; give a file")
     return found[0] if found else ()
 
 

@@ -21,6 +21,8 @@ from .signatures import sidecars_of
 from .stack import Stack, in_order
 from .volume import Volume
 
+NO_TIMES = "its frames have no times, or none that only rise; choose them by their numbers"
+
 
 class Source(ABC):
     """An open file. Iterate over it once, for the planes that `ReadOptions.frames` selects.
@@ -52,6 +54,10 @@ class Source(ABC):
     def _frames(self, wanted: range) -> Iterator[StoredFrame]:
         return map(self._frame, wanted)
 
+    def select_times(self, start: float | None, stop: float | None, step: int | None = None) -> None:
+        """Before iterating: take the frames with start ≤ time < stop. `options.frames` then holds their numbers."""
+        raise Unreadable(NO_TIMES)
+
     def _take_time_points(self) -> None:
         """Make the frames those of one channel of the stack, if the file or the options call for that."""
         options, stack = self.options, self.stack
@@ -62,6 +68,9 @@ class Source(ABC):
         if self.frame_count is None:
             raise Unreadable("its frames come only in order, so they make no volume; convert it to TIFF or .npy")
         self.stack = stack = stack or Stack(in_order(1, self.frame_count))
+        if options.as_mask and options.volumes and not (options.band or self.has_depth):
+            # Tools tag the pages of a plain stack of labels as channels.
+            self.stack = stack = replace(stack, pages=stack.pages.swapaxes(1, 2), names=())
         try:
             stack.placement.check()
         except ValueError as error:

@@ -21,6 +21,8 @@ SliceAt = Callable[[int, bool], Plane]
 class Volume:
     """Any thread can read it, for as long as its `Source` is open. `index` is its time point."""
 
+    time = placement = None  # as of a plane. Its own place is its `georeference`
+
     def __init__(self, index: int, slice_at: SliceAt, stack: Stack, as_mask: bool) -> None:
         self.index, self.slice_at, self.stack, self._as_mask = index, slice_at, stack, as_mask
         first, depth = slice_at(0, as_mask), stack.pages.shape[2]

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from command_line import noise, y4m
+from command_line import call, files_in, noise, y4m
 
 import texturegpu as tg
 from texturegpu.io.formats import open_source
@@ -112,3 +112,21 @@ def test_y4m(tmp_path, tag, is_full):
         between(path, 2, 1)
     path.write_bytes(y4m(clip).replace(b"F25:1", b"F0:0"))
     assert tg.read_luma(path).time is None
+
+
+def test_the_command_takes_and_writes_times(av, tmp_path):
+    clip, table = encode(av, tmp_path / "a.mp4"), tmp_path / "t.csv"
+    call("stats", clip, "--frames=1s:2.5s:2", "--times", "--features=contrast", "--out", table)
+    header, *rows = (line.split(",") for line in table.read_text().split())
+    wanted = [(number, time) for number, time in enumerate(TIMES) if 1 <= time < 2.5][::2]
+    assert header[-1] == "time"
+    assert [(int(row[1]), float(row[-1])) for row in rows] == pytest.approx(wanted)
+    call("run", clip, "--frames=:0.05s", "--out", tmp_path / "out")
+    assert files_in(tmp_path / "out") == ["a/000000.texture.tif", "a/000001.texture.tif"]
+    assert "both in seconds" in call("stats", clip, "--frames=10:20s", "--out", table, status=2)
+
+
+def test_a_batch_of_mixed_ranges_is_named_once(av, tmp_path):
+    clips = [encode(av, tmp_path / f"{n}.mp4", stamps=[0, 1], color_range=kind) for n, kind in enumerate((1, 2, 1))]
+    assert call("stats", *clips, "--out", tmp_path / "t.csv").count("mixes limited range") == 1
+    assert "mixes" not in call("stats", *clips[::2], "--out", tmp_path / "t.csv")

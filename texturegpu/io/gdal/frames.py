@@ -18,6 +18,7 @@ from texturegpu.io.faults import Unreadable, quietly
 from texturegpu.io.limits import MAX_PIXELS, check_shape
 from texturegpu.io.raster import UPRIGHT, GdalRole, Raster, StoredFrame
 from texturegpu.io.signatures import sidecars_of
+from texturegpu.luma import Scaling
 from .opening import NotForGdal, Opener, gdal_calls
 from .place import Place
 
@@ -62,6 +63,10 @@ class GdalRaster(Raster):
             for channel, out in zip(channels, masks, strict=True):
                 self._fill(out, self._dataset.read_masks, self._bands[channel], rows, columns)
         return masks.max(axis=0) != 0
+
+    def scalings(self) -> tuple[Scaling, ...]:
+        scales, offsets = self._dataset.scales, self._dataset.offsets
+        return tuple((scales[band - 1], offsets[band - 1]) for band in self._bands)
 
     def masking(self) -> set[MaskFlags]:
         """What GDAL's masks go by; nothing where they could tell no more than the pixels themselves do."""
@@ -118,7 +123,7 @@ def reconciled(frame: StoredFrame, path: Path, driver: str) -> StoredFrame:
     same_bands = dataset.count == channels.count and channels.model not in (Model.Y_FIRST, Model.CMYK)
     channels = replace(channels, alpha_masks=not raster.nodata_hides_alpha)
     if same_bands:
-        channels = replace(channels, names=band_names(dataset))
+        channels = replace(channels, names=band_names(dataset), scalings=raster.scalings())
     masking = raster.masking()
     if masking == {MaskFlags.nodata} and own.is_one_long_strip and same_bands:
         channels = replace(channels, nodata=tuple(math.nan if each is None else each for each in dataset.nodatavals))

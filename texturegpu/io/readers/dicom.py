@@ -56,7 +56,7 @@ class DicomSource(Source):
         frames, rows, columns, samples = self._images[0].shape
         image, frame = self._images[index // frames], index % frames
         raster = DecodedRaster((rows, columns), self._dtype, lambda: self._decode(image)[frame].astype(self._dtype))
-        return StoredFrame(raster, Channels.usual(samples))
+        return StoredFrame(raster, Channels.usual(samples), placement=None if self.many_frames else image.placement)
 
 
 def _decode(image: DicomImage) -> np.ndarray:

@@ -53,7 +53,8 @@ class RasterSource(Source):
         bands = [index + 1] if self._by_layers else list(dataset.indexes)
         with self._lock:
             raster = GdalRaster(dataset, bands, self._lock)
-            frame = placed(StoredFrame(raster, self._channels(bands, raster.dtype), gdal=None), dataset)
+            channels = replace(self._channels(bands, raster.dtype), scalings=raster.scalings())
+            frame = placed(StoredFrame(raster, channels, gdal=None), dataset)
             frame = self._with_zarr_nodata(frame) if self._driver == "Zarr" else frame
         frame = replace(frame, channels=replace(frame.channels, alpha_masks=not raster.nodata_hides_alpha))
         return replace(frame, validity=raster.validity) if raster.masking() else frame

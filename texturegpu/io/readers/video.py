@@ -14,8 +14,9 @@ from texturegpu.io.channels import Channels, limited_black, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
 from texturegpu.io.raster import UPRIGHT, DecodedRaster, StoredFrame
+from texturegpu.io.source import NO_TIMES
 from . import transport
-from .timed import NO_TIMES, TimedFrame, TimedSource
+from .timed import TimedSource
 from .timeline import Clock, Jump, Timeline
 
 # Playlists and the like are left out, so that a file cannot make FFmpeg open other files or addresses.
@@ -123,7 +124,7 @@ class VideoSource(TimedSource):
                 channels = replace(channels, lossy=self._stream.codec_context.name not in _LOSSLESS)
                 remarks, self._remarks = tuple(self._remarks), []
                 about: dict[str, Any] = {"remarks": remarks, "time": time, "full_range": _is_full_range(picture)}
-                yield TimedFrame(DecodedRaster.of(samples), channels, _orientation(picture), **about)
+                yield StoredFrame(DecodedRaster.of(samples), channels, _orientation(picture), **about)
 
     def _pictures(self, jump: Jump | None = None) -> Iterator[tuple[Any, float | None]]:
         """Each with its time."""

@@ -15,7 +15,8 @@ from texturegpu.io.file import InputFile
 from texturegpu.io.layouts import Layout
 from texturegpu.io.limits import MAX_HEADER_BYTES, check_decodable, check_shape
 from texturegpu.io.raster import DecodedRaster, Raster, StoredFrame, StridedRaster, check_samples
-from .timed import TimedFrame, TimedSource
+from texturegpu.io.source import NO_TIMES
+from .timed import TimedSource
 
 Y4M_SIGNATURE = b"YUV4MPEG2"
 _COLOUR_SPACE = re.compile(
@@ -38,7 +39,7 @@ class _YuvSource(TimedSource):
 
     def _numbers_at(self, start: float, stop: float) -> tuple[int, int | None]:
         if not self._rate:
-            return super()._numbers_at(start, stop)
+            raise Unreadable(NO_TIMES)
         first, end = (bisect_left(range(sys.maxsize // 2), time, key=self._time_of) for time in (start, stop))
         return first, None if stop == math.inf else end
 
@@ -57,7 +58,7 @@ class _YuvSource(TimedSource):
         black = 0 if self._is_full_range else limited_black(layout.depth)
         channels = Channels(full_scale=scale_of_depth(layout.depth), padding_bits=padding, black=black)
         time = self._time_of(index) if self._rate else None
-        return TimedFrame(raster, channels, time=time, full_range=self._is_full_range)
+        return StoredFrame(raster, channels, time=time, full_range=self._is_full_range)
 
     def _frames(self, wanted: range) -> Iterator[StoredFrame]:
         return self._piped_frames(wanted) if self.file.is_pipe else super()._frames(wanted)

@@ -1,5 +1,6 @@
 """Where stored maps lie: their GeoTIFF and GDAL tags, or their placement in space."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from xml.sax.saxutils import escape
@@ -39,11 +40,15 @@ def _printable(text: str) -> str:
 
 def georeference_of_cells(pixels: Georeference, spec: Spec) -> Georeference:
     """Where the maps lie, given where their input does."""
-    if spec.step == (1, 1):
+    return regridded(pixels, [_shift(spec, axis) for axis in (0, 1)], spec.step)
+
+
+def regridded(pixels: Georeference, corner: Sequence[float], steps: Sequence[int] = (1, 1)) -> Georeference:
+    """The place of a grid whose corner is at this (row, column) of `pixels`, and whose cells are so many of those."""
+    # Raster coordinates are (x, y), and those of the input are origin + step · those of the grid.
+    origin, step = np.array(corner[::-1], float), np.array(steps[::-1])
+    if not origin.any() and (step == 1).all():
         return pixels
-    # Raster coordinates are (x, y), and those of the input are origin + step · those of the maps.
-    step = np.array(spec.step[::-1])
-    origin = np.array([_shift(spec, axis) for axis in (1, 0)])
     changes: dict[str, np.ndarray] = {}
     centre = origin + (step - 1) / 2  # of the first cell, counted from that of the first pixel
     if _is_point(pixels):  # coordinates count from the first pixel's centre, not its corner

@@ -97,8 +97,12 @@ class Header:
 
 def folded_names(input_bands: Sequence[int | str], names: Sequence[str]) -> tuple[str, ...]:
     """Such as b2_contrast, or red_contrast, input band first. A single input band adds nothing to the names."""
-    prefixes = [f"{band}_" if isinstance(band, str) else f"b{band}_" for band in input_bands]
+    prefixes = [band_prefix(band) for band in input_bands]
     return tuple(prefix + name for prefix in (prefixes if len(prefixes) != 1 else [""]) for name in names)
+
+
+def band_prefix(band: int | str) -> str:
+    return f"{band}_" if isinstance(band, str) else f"b{band}_"
 
 
 def is_header(text: str) -> bool:

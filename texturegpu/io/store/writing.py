@@ -18,7 +18,7 @@ _BEST_COMPRESSION = 100  # what the check for disk space takes on trust
 _COG_ROOM = 1.4  # of the plain TIFF, with overviews, that a COG is copied from
 COG_MEMORY = 2**28
 
-SUFFIXES = {"tif": ".tif", "npy": ".npy", "nifti": ".nii", "nrrd": ".nrrd"}  # by the name of each format
+SUFFIXES = {"tif": ".tif", "cog": ".tif", "npy": ".npy", "nifti": ".nii", "nrrd": ".nrrd"}  # by the name of each format
 OME_SUFFIX = ".ome.tif"  # of volumes as TIFF
 _MEDICAL = {".nii": nifti, ".nrrd": nrrd}
 
