@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 from concurrent.futures import CancelledError
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ TINY = 200_000  # a budget that cuts the scene across and down
 
 class ArrayPlane:
     full_scale = georeference = None
+    conversion = SimpleNamespace(scaling=None)
     block_shape = property(lambda self: self.shape)
 
     def __init__(self, pixels, valid=None):

@@ -90,18 +90,19 @@ class Engine:
                 check_out(out, shape, luma.pixels, mask)
             direct = out is not None and (self.backend.writes_to_card or not is_on_device(out))
             result = out.reshape(stack) if direct else self.backend.empty(stack, is_on_device(luma.pixels))
-            self._compute(_source_of(tile, planes), tile, quantizers, result, surveys)
+            self._compute(source := _source_of(tile, planes), tile, quantizers, result, surveys)
             is_varied = self._check_fit(planes, quantizers, surveys, warn)
             maps = out if direct else moved_beside(pixels, result.reshape(shape), out)
             needs_no_survey = (
                 is_varied and surveys is None and not explicit_range(self.spec) and self.spec.border != "fill"
             )
-            is_as_given = is_plain and is_on_device(planes.pixels) and _address(planes.pixels) == _address(pixels)
+            # A repeat reads from the image's first pixel, which a step past the window skips.
+            is_as_given = is_plain and is_on_device(source.pixels) and _address(source.pixels) == _address(pixels)
             if (
                 is_as_given
                 and needs_no_survey
                 and maps.size
-                and (repeat := self.backend.repeater(planes, tile, quantizers[0], maps))
+                and (repeat := self.backend.repeater(source, tile, quantizers[0], maps))
             ):
                 if len(self._known) >= _KNOWN_LAYOUTS:
                     self._known.clear()

@@ -66,6 +66,15 @@ def test_the_first_run_the_hundredth_and_one_on_garbage_have_the_same_bits(cp, s
             assert_same_bits(plan(image).array.get(), first)
 
 
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.image.dtype in ("u1", "u2")], ids=lambda case: case.name
+)
+def test_a_repeated_call_on_another_image_has_the_bits_of_a_first(cp, case):
+    plan, other = tg.Plan(case.spec, "cuda"), np.ascontiguousarray(case.image[..., ::-1])
+    plan(cp.asarray(np.ascontiguousarray(case.image)), case.mask)
+    assert_same_bits(plan(cp.asarray(other), case.mask).array.get(), on_card(case.spec, other, case.mask))
+
+
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "f4", "f8"])
 def test_views_equal_their_contiguous_copies(cp, dtype):
     host, host_mask = noise((70, 150), 0, 200, dtype), holes((70, 150))

@@ -62,7 +62,9 @@ def find_driver() -> Driver | None:
 
 def current_card() -> int | None:
     """The card that this thread has been using, if any."""
-    return index if (index := _number("cuCtxGetDevice")) >= 0 else None
+    context = ctypes.c_void_p()
+    _library().cuCtxGetCurrent(ctypes.byref(context))  # with none, asking for its card is an error that tools report
+    return index if context and (index := _number("cuCtxGetDevice")) >= 0 else None
 
 
 class CannotOpen(RuntimeError):
