@@ -10,6 +10,18 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="also run the cases that each take long to compile")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A card compiles quickly, and is checked seldom, so it gets every case."""
+    if not config.getoption("exhaustive"):
+        long = {item for item in items if item.get_closest_marker("exhaustive") and not item.get_closest_marker("gpu")}
+        items[:] = [item for item in items if item not in long]
+        config.hook.pytest_deselected(items=list(long))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (problem := card.problem()):
         pytest.skip(f"needs a GPU: {problem.cause}")

@@ -406,7 +406,7 @@ def test_frames_in_hand_are_bounded(source):
         ("in --offset 0,9", "fits no pair"),
         ("in --features entropie", "did you mean 'entropy'"),
         ("in --config nowhere.toml", "no such file or preset"),
-        ("in --format png", "tif, npy"),
+        ("in --format png", "tif, cog, npy"),
         ("in --format npy --compress zstd", "only --format tif"),
         ("in --backend gpu", "auto, cuda, cpu, reference"),
         ("in --mask missing.png", "--mask missing.png"),

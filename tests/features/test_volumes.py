@@ -40,7 +40,7 @@ def test_levels_are_fitted_once_for_each_volume(backend):
     assert (lo.tolist(), hi.tolist()) == tuple(each((1, 2, 3)).tolist() for each in (volumes.min, volumes.max))
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
 def test_permuting_and_flipping_the_axes_does_so_to_the_maps(fast_backend, order):
     def moved(array):
         return np.flip(array.transpose(order), order[0])

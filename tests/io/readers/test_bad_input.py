@@ -112,7 +112,7 @@ def test_pipes_and_folders_are_not_images(tmp_path):
 def test_errors_name_the_file_and_the_cause(tmp_path):
     causes = {
         tmp_path / "absent.png": "no such file",
-        tmp_path: "cannot be read",
+        tmp_path: "it is a folder",
         written(tmp_path / "empty.png", b""): "the file is empty",
         written(tmp_path / "text.png", b"hello"): "its content is not an image",
         written(tmp_path / "a.heic", b"\0\0\0\x10ftypheic\0\0\0\0"): "HEIF is not supported",

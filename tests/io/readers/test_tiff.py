@@ -303,10 +303,10 @@ def test_a_slide_is_one_frame(path):
     assert_luma(frame, luma_of(stored))
 
 
-def test_complex_samples_are_refused(path):
-    tifffile.imwrite(path, np.ones((2, 2), np.complex64))
-    with pytest.raises(tg.InputError, match="complex64"):
-        tg.read_luma(path)
+def test_complex_samples_give_their_amplitude(path):
+    tifffile.imwrite(path, np.full((2, 2), 3 - 4j, np.complex64))
+    with pytest.warns(tg.TextureWarning, match="amplitude"):
+        assert (tg.read_luma(path).pixels == 5).all()
 
 
 def test_tifffile_logs_nothing(path, caplog):

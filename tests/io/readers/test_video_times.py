@@ -120,7 +120,7 @@ def test_the_command_takes_and_writes_times(av, tmp_path):
     header, *rows = (line.split(",") for line in table.read_text().split())
     wanted = [(number, time) for number, time in enumerate(TIMES) if 1 <= time < 2.5][::2]
     assert header[-1] == "time"
-    assert [(int(row[1]), float(row[-1])) for row in rows] == pytest.approx(wanted)
+    assert [(int(row[1]), round(float(row[-1]), 6)) for row in rows] == wanted
     call("run", clip, "--frames=:0.05s", "--out", tmp_path / "out")
     assert files_in(tmp_path / "out") == ["a/000000.texture.tif", "a/000001.texture.tif"]
     assert "both in seconds" in call("stats", clip, "--frames=10:20s", "--out", table, status=2)
