@@ -5,4 +5,5 @@ import sys
 from environment import run_in
 
 # Each worker makes its own CUDA context and compiles its own code, so more than a few gain nothing.
-sys.exit(run_in(".venv-test", ["test"], "pytest", ["--numprocesses=auto", "--maxprocesses=4", *sys.argv[1:]]))
+workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+sys.exit(run_in(".venv-test", ["test"], "pytest", [*workers, *sys.argv[1:]]))

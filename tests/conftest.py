@@ -11,7 +11,7 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="also run the cases that each take long to compile")
+    parser.addoption("--exhaustive", action="store_true", help="also run the cases that take longest")
 
 
 def pytest_collection_modifyitems(config, items):

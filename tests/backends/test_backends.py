@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from assertions import assert_same_bits
 from cases import CASES, holes, noise, real
+from tiers import tiered
 
 import texturegpu as tg
 from texturegpu.engine import Engine
@@ -17,13 +18,14 @@ from texturegpu.quantize import Quantizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")
 BY_NAME = {case.name: case for case in CASES}
+USUAL = (
+    r"size-.*|flat|stripes-.*|brick|masked|reflect-2x3|fill-3x5|batch|strided|type-(bool|uint16|int64|float32)|not-finite"
+    r"|percentiles|equal|bin-width-one-level|256-levels|all-masked|far-offsets-masked|directional|step-2(-masked)?"
+    r"|volume-(default-masked|size-.*)|runs-and-histogram|65536-levels-(bright|extremes)|window-17"
+)
 
 
-def each(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
-
-
-@each(CASES)
+@tiered("case", CASES, USUAL)
 def test_agrees_with_the_reference(case, fast_backend):
     maps = tg.Plan(case.spec, fast_backend)(case.image, case.mask)
     report = case.expected.check(maps.array)
@@ -31,14 +33,14 @@ def test_agrees_with_the_reference(case, fast_backend):
     assert report.passed, str(report)
 
 
-@each([case for case in CASES if case.image.ndim == case.spec.axes and not case.heavy])
+@tiered("case", [case for case in CASES if case.image.ndim == case.spec.axes and not case.heavy], USUAL)
 def test_tiles_have_the_bits_of_the_whole(case, fast_backend):
     check_tiles(case, fast_backend)
 
 
-@each([BY_NAME[name] for name in ("reflect-2x3", "masked-reflect", "windows", "step-in-one-axis", "step-past-window")])
-def test_the_reference_in_tiles_has_the_bits_of_the_whole(case):
-    check_tiles(case, "reference")
+@tiered("name", ["reflect-2x3", "masked-reflect", "windows", "step-in-one-axis", "step-past-window"], ".*(2x3|past.*)")
+def test_the_reference_in_tiles_has_the_bits_of_the_whole(name):
+    check_tiles(BY_NAME[name], "reference")
 
 
 def check_tiles(case, backend):
@@ -69,7 +71,7 @@ def test_a_mask_changes_no_bit_of_the_windows_that_it_does_not_touch(name, fast_
     assert_same_bits(plan(image, mask).array[:, 13:], plan(image).array[:, 13:])
 
 
-@pytest.mark.parametrize("name", ["flat", "all-one-way-apart", "all-merged-ibsi", "65536-levels-all-one-way-bright"])
+@tiered("name", ["flat", "all", "all-one-way-apart", "all-merged-ibsi", "65536-levels-all-one-way-bright"], "flat|all")
 @pytest.mark.parametrize("masked", [False, True])
 def test_a_flat_window_among_noisy_ones_is_exact(name, masked, fast_backend):
     image = noise((40, 60), 0, 65536, np.uint16)
@@ -106,10 +108,17 @@ print(texturegpu.texture_maps(stripes, features="contrast", backend="cpu")["cont
     assert subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings).strip() == b"0.75"
 
 
-def test_cpu_kernels_stay_inside_their_arrays_with_narrow_vectors_too():
+@tiered(
+    "chosen",
+    [
+        "size-1x1 or size-9x33",
+        "size- or reflect-2x3 or window-17 or step-in-one or step-past-window",
+        "257-levels or far-offsets-masked or runs-volume",
+    ],
+    "size-1x1.*",
+)
+def test_cpu_kernels_stay_inside_their_arrays_with_narrow_vectors_too(chosen):
     settings = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    chosen = "size- or reflect-2x3 or window-17 or step-in-one or step-past-window or 257-levels or far-offsets-masked"
-    chosen += " or runs-volume"
-    tests = [f"{__file__}::test_agrees_with_the_reference", "-k", f"cpu and ({chosen})"]
+    tests = [f"{__file__}::test_agrees_with_the_reference", "--exhaustive", "-k", f"cpu and ({chosen})"]
     run = subprocess.run([sys.executable, "-m", "pytest", *tests], env=os.environ | settings, capture_output=True)
     assert run.returncode == 0, run.stdout.decode()

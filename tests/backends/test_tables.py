@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from cases import OF_LEVELS, holes, noise, real
 from table_cases import FAMILIES, TABLE_CASES, shapes
-from tiers import each
+from tiers import tiered
 
 import texturegpu as tg
 from texturegpu.spec.regions import RegionSpec
 
 
-@each("case", TABLE_CASES, usually=".*")
+@pytest.mark.parametrize("case", TABLE_CASES, ids=lambda case: case.name)
 def test_agrees_with_the_reference(fast_backend, case):
     case.check(case.table(fast_backend))
 
 
-@each("case", TABLE_CASES, usually="masked")
+@tiered("case", TABLE_CASES, usually="masked")
 def test_the_card_s_kernels_agree_with_the_reference_on_the_cpu(shim, case):
     spec = RegionSpec.of(case.labels.ndim, case.settings)
     case.check(shim.run(spec, (case.image, case.labels), case.mask, method="table").result)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tifffile
 from command_line import assert_maps_of, call, contents, files_in, finish, noise, save, start, wait_until, y4m
+from tiers import tiered
 
 import texturegpu as tg
 
@@ -44,7 +45,7 @@ def is_writing(folder):
     return any(folder.rglob("*.tmp"))
 
 
-@pytest.mark.parametrize("file_format", ["tif", "npy"])
+@tiered("file_format", ["tif", "npy"], usually="npy")
 def test_killed_again_and_again(source, unbroken, tmp_path, file_format):
     arguments = "run", source, "--out", tmp_path, "--format", file_format
     for _ in range(2):
@@ -219,7 +220,7 @@ def test_an_input_is_never_overwritten(tmp_path, name, flags):
     assert before.items() <= contents(tmp_path).items()
 
 
-@pytest.mark.parametrize("file_format", ["tif", "npy"])
+@tiered("file_format", ["tif", "npy"], usually="tif")
 def test_two_runs_into_one_folder(source, unbroken, tmp_path, file_format):
     for process in [start("run", source, "--out", tmp_path, "--format", file_format) for _ in range(2)]:
         finish(process)

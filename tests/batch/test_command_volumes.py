@@ -209,6 +209,7 @@ def test_a_fault_after_some_tiles_leaves_no_file(tmp_path, monkeypatch, name):
     assert (len(tiles), files_in(tmp_path / "out")) == (3, [])
 
 
+@pytest.mark.exhaustive
 def test_memory_does_not_grow_with_a_stack(tmp_path):
     voxels = noise(1, (80, 128, 256), 4000, np.uint16)
     write_ome(tmp_path / "a.tif", voxels, compression="zlib")

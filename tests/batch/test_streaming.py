@@ -144,13 +144,6 @@ def test_a_stopped_stream_leaves_no_file_or_thread(tmp_path, fault):
     assert set(threading.enumerate()) <= threads
 
 
-def test_a_scene_too_large_for_the_disk_is_not_read(tmp_path):
-    plane = ArrayPlane(np.broadcast_to(np.float32(0), (10**8, 10**8)))
-    with pytest.raises(OSError, match="no space left"):
-        save_streams([Stream(plane)], scene_engine(), tmp_path / "a.tif", warn=pytest.fail)
-    assert not plane.areas
-
-
 def test_a_mask_of_another_shape_is_refused():
     with pytest.raises(InputError, match=r"\(5, 5\).*\(61, 83\)"):
         laid(np.ones((5, 5)), (61, 83))

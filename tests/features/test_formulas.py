@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cases import noise
 from formulas import PlainWindow, feature_of, plain, random_formula, register
+from tiers import tiered
 
 import texturegpu as tg
 from texturegpu import features
@@ -53,7 +54,7 @@ def assert_right(compute, texts, image, levels):
                 assert found == pytest.approx(np.float32(plain(text, pairs)), rel=1e-5, abs=1e-5), text
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS))
+@tiered("seed", range(ROUNDS), usually="[01]")
 def test_random_formulas_agree_with_numpy(compute, seed):
     levels = (32, 65536, 200, 3)[seed % 4]
     texts = [text for index in range(14) if compiles(text := random_formula(f"{seed} {index}"), levels)]

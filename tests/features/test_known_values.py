@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 from cases import DIRECTIONAL, noise
+from tiers import tiered
 
 import texturegpu as tg
 from texturegpu.spec.config import read_config
@@ -41,7 +42,7 @@ def test_every_pair_distinct(backend):
     assert maps["entropy"][7, 7] == close(math.log(420))
 
 
-@pytest.mark.parametrize("window", [7, 17, 31])
+@tiered("window", [7, 17, 31], usually="17")
 @pytest.mark.parametrize("value", [np.uint8(0), np.uint8(255), np.float32(-3.5)], ids=str)
 def test_a_constant_image(backend, window, value):
     maps = tg.texture_maps(np.full((33, 34), value), window=window, backend=backend)
@@ -180,7 +181,7 @@ def test_directions_need_a_pair_each(backend):
     assert np.isnan(as_levels(X, backend, 64, features=DIRECTIONAL, mask=Y == 5).array).all()
 
 
-@pytest.mark.parametrize("period", [8, 11.3, 16, 24])
+@tiered("period", [8, 11.3, 16, 24], usually="11.3")
 def test_the_orientation_of_gratings_is_within_two_degrees(backend, period):
     angles = np.arange(0, 180, 7.5)[:, None, None]
     y, x = np.indices((23, 24))

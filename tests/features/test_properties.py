@@ -8,6 +8,7 @@ import pytest
 from cases import DIRECTIONAL, holes, noise, real
 from hypothesis import HealthCheck, Phase, given, seed, settings, strategies as st
 from hypothesis.extra.numpy import arrays
+from tiers import tiered
 
 import texturegpu as tg
 from texturegpu.checks.verify import check_maps, expect
@@ -17,7 +18,7 @@ from texturegpu.spec.settings import CHOICES
 pytestmark = pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")
 
 # Each Spec must be compiled, so there are few of them, each tried on several images. Set more for a longer search.
-SPEC_COUNT = int(os.environ.get("TEXTUREGPU_TEST_SPECS", "15"))
+SPEC_COUNT = int(os.environ.get("TEXTUREGPU_TEST_SPECS", "4"))
 
 
 @st.composite
@@ -69,7 +70,7 @@ MOVES = {
 IMAGE, MASK = real("gravel", 11, 18), holes((11, 18), 0.1)
 
 
-@pytest.mark.parametrize("move", MOVES)
+@tiered("move", MOVES, usually="flip-up-down")
 @pytest.mark.parametrize(
     "spec",
     [

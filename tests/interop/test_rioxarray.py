@@ -6,6 +6,7 @@ from command_line import call, noise
 from rasterio import Affine
 from rasterio.control import GroundControlPoint
 from rasters import CRS, rasterio, write
+from tiers import tiered
 
 import texturegpu as tg
 
@@ -29,8 +30,10 @@ def assert_raster(path, transform, names=("contrast", "mean")):
 
 
 # The corner of the first cell, in pixels: its centre is that of its window, and it is `step` wide.
-@pytest.mark.parametrize(
-    ("window", "step", "corner"), [(7, 1, 0), (4, 1, 0), (7, 3, 0), (4, 3, 0), (7, 8, 0.5), (8, 8, 0), (4, 32, 0)]
+@tiered(
+    "window,step,corner",
+    [(7, 1, 0), (4, 1, 0), (7, 3, 0), (4, 3, 0), (7, 8, 0.5), (8, 8, 0), (4, 32, 0)],
+    ".*, [18], .*",
 )
 @pytest.mark.parametrize("grid", GRIDS)
 def test_all_routes_agree(tmp_path, grid, window, step, corner):

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from cases import real
+from tiers import tiered
 
 import texturegpu as tg
 from texturegpu.checks.verify import check_maps
@@ -23,7 +24,7 @@ def test_each_says_who_it_is_for():
         assert path.read_text(encoding="utf-8").startswith("# For ")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@tiered("name", NAMES, usually="default|pantex|remote-sensing")
 def test_each_runs_and_agrees_with_the_reference(name, fast_backend):
     image = real("brick", 30, 40)
     report = check_maps(tg.Plan(preset(name), fast_backend)(image), image, samples=40)

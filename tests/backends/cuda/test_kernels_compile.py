@@ -7,7 +7,7 @@ import numpy as np
 import nvrtc
 import pytest
 from kernel_families import KERNEL_FAMILIES
-from tiers import each
+from tiers import tiered
 
 from texturegpu.arrays import Planes
 from texturegpu.backends.cuda.levels import survey
@@ -68,7 +68,7 @@ class Recorder:
         return 0
 
 
-@each("architecture", ARCHITECTURES, usually="80")
+@tiered("architecture", ARCHITECTURES, usually="80")
 def test_the_kernels_compile(architecture):
     if not nvrtc.library():
         assert not os.environ.get("CI"), "CI must compile the kernels: install the test extra"

@@ -8,7 +8,7 @@ from assertions import assert_moments_of, assert_same_bits
 from cases import CASES, holes, noise, real
 from kernel_families import KERNEL_FAMILIES
 from shim.client import KernelFault
-from tiers import each
+from tiers import tiered
 
 from texturegpu.backends.cuda.tuning import DEFAULT
 from texturegpu.checks.verify import check_maps
@@ -17,13 +17,13 @@ from texturegpu.spec import Spec
 COUNTERS = "count_in_histograms", "count_by_matching", "count_in_block_histogram"
 
 
-@each("case", [case for case in CASES if not case.heavy], usually="(size|stripes|fill)-.*|masked|flat|strided")
+@tiered("case", [case for case in CASES if not case.heavy], usually="size-(1x1|3x5|9x33|4x129)|masked|flat|strided")
 def test_agrees_with_the_reference(shim, case):
     report = case.expected.check(shim.run(case.spec, case.image, case.mask).result.array)
     assert report.passed, str(report)
 
 
-@each("family", KERNEL_FAMILIES, usually="tiny|histograms|matching(-volume)?|block-(direct|hashed)|runs")
+@tiered("family", KERNEL_FAMILIES, usually="tiny|histograms|matching(-volume)?|block-(direct|hashed)|runs")
 def test_each_kernel_family_agrees_with_the_reference(shim, family):
     image = real("gravel", 33, 131).reshape((3, -1, 131)[-KERNEL_FAMILIES[family].axes :])
     reply = shim.run(KERNEL_FAMILIES[family], image)
@@ -33,7 +33,7 @@ def test_each_kernel_family_agrees_with_the_reference(shim, family):
     assert report.passed, str(report)
 
 
-@each("window", [3, 7], usually="7")
+@tiered("window", [3, 7], usually="7")
 def test_each_way_of_counting_gives_the_same_bits(shim, window):
     spec, image, mask = Spec(window=window), real("brick", 20, 70), holes((20, 70))
     expected = shim.run(spec, image, mask).result.array
