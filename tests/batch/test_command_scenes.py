@@ -95,6 +95,7 @@ def test_levels_from_says_what_it_overrides_and_what_it_cannot_read():
     said = run("s.tif", "--band=2", "--levels=8", "--levels-from=out/s.texture.tif", out="again")
     assert "--levels has no effect" in said
     np.testing.assert_array_equal(stored("again/s.texture.tif"), stored())
+    assert "has the bands [2] and the image [3]" in run("s.tif", "--band=3", "--levels-from=out/s.texture.tif")
     assert "--levels-from s.tif" in run("s.tif", "--band=2", "--levels-from=s.tif", status=2)
 
 
@@ -150,6 +151,18 @@ def test_complex_samples_are_read_as_amplitude(dtype):
     with pytest.warns(tg.TextureWarning, match="amplitude"):
         np.testing.assert_array_equal(tg.read_luma("c.tif").pixels, SCENE[0] * 5)
     assert "amplitude" in run("c.tif")
+
+
+def test_nodata_is_a_stored_complex_value():
+    write("c.tif", np.where(np.eye(40, 50), -9999, SCENE[0] + 1j).astype(np.complex64))
+    run("c.tif", "--nodata=-9999")
+    np.testing.assert_array_equal(np.isnan(stored("out/c.texture.tif")[0]), np.eye(40, 50))
+
+
+def test_overwrite_gives_the_same_bands_the_names_that_are_asked_for():
+    run("s.tif", "--band=1,4")
+    run("s.tif", "--band=1,nir", "--overwrite")
+    assert tg.read_maps("out/s.texture.tif")["nir_contrast"].shape == (40, 50)
 
 
 def test_clipping_a_scaled_file_says_that_ranges_are_in_counts():

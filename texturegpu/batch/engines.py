@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import cycle
 from typing import Any
 
 from texturegpu.engine import Engine, Warn
@@ -33,12 +32,8 @@ class EngineChoice:
         """One for each of the frame's planes, unless they are to be fitted."""
         if self.levels is None:
             return None
-        count, given = max(len(frame.bands), 1), self.levels.quantizers
-        by_band = dict(zip(self.levels.input_bands or (), cycle(given)))
-        if frame.bands and by_band.keys() >= set(frame.bands):
-            given = tuple(by_band[band] for band in frame.bands)
-        else:
-            given = self.levels.for_planes(count, frame.bands, warn)
+        count = max(len(frame.bands), 1)
+        given = self.levels.for_planes(count, frame.bands, warn)
         given *= count // len(given)
         return given if frame.band is None else (given[frame.bands.index(frame.band)],)
 

@@ -46,7 +46,7 @@ class StoreMaps(Task):
         path, given = self._path_for(frame, outcome), self.engine.quantizers_for(frame, outcome.warnings.append)
         self._refuse_foreign_files(path)
         digest = _vouched_digest(path, frame)
-        outcome.skipped = digest is not None and self._is_done(path, digest, given)
+        outcome.skipped = digest is not None and self._is_done(path, frame, digest, given)
         if not outcome.skipped:
             self._read_and_store(frame, stream, path, given, outcome)
         if self.preview and not _preview_path(path).exists():
@@ -90,7 +90,7 @@ class StoreMaps(Task):
             read = replace(stream.read(), bands=frame.bands or None)
             digests[0].add((read.pixels, read.valid))
         digest = digest_of_bands(digests)
-        outcome.skipped = existed and self._is_done(path, digest, given)
+        outcome.skipped = existed and self._is_done(path, frame, digest, given)
         if not outcome.skipped:
             origin = {"input": frame.input.relative.name, "frame": frame.plane.index, "sha256": digest}
             provenance = origin | {"compress": self.compress} | ({"cog": True} if self._is_cog else {})
@@ -104,7 +104,7 @@ class StoreMaps(Task):
             try:
                 self._store(frame, streams, read, given, path, outcome, how)
             except OutputExists:  # another run came first
-                if not self._is_done(path, digest, given):
+                if not self._is_done(path, frame, digest, given):
                     raise
         put_stamp(path, frame.stamp, digest)
 
@@ -136,7 +136,7 @@ class StoreMaps(Task):
             if not (self.overwrite or is_own_output(file)) and file.exists():
                 raise OutputExists(f"{file} exists, and is damaged or is not texturegpu's; {_REMEDY}")
 
-    def _is_done(self, path: Path, digest: str, given: _Given) -> bool:
+    def _is_done(self, path: Path, frame: Frame, digest: str, given: _Given) -> bool:
         """True if these maps are stored there, and False if what is there can be replaced. Else this says why not."""
         try:
             stored = read_header(path)
@@ -148,7 +148,9 @@ class StoreMaps(Task):
             elif stored.provenance.get("sha256") != digest:
                 source = stored.provenance.get("input", "an array")
                 changed = (
-                    "pixels, mask, --band or --luma" if self.spec.axes == 2 else "voxels, mask, --band or --spacing"
+                    "pixels, place, mask, --band or --luma"
+                    if self.spec.axes == 2
+                    else "voxels, mask, --band or --spacing"
                 )
                 flags = "--nodata or --valid-range" + " or --bounds" * (self.spec.axes == 2)
                 obstacle = f"{path} was made from another input ({source}, with other {changed}; or {flags})"
@@ -159,6 +161,7 @@ class StoreMaps(Task):
             else:
                 was_cog = stored.provenance.get("cog", False)
                 is_as_asked = (stored.provenance.get("compress"), was_cog) == (self.compress, self._is_cog)
+                is_as_asked &= stored.input_bands in (None, frame.bands)
                 return stored.whole and (is_as_asked if self.overwrite else was_cog or not self._is_cog)
         if self.overwrite:
             return False

@@ -20,9 +20,9 @@ def frames_of_bands(
             assert isinstance(plane, Plane)
             yield plane, *map(plane.of_band, others)
         return
-    for planes in zip_longest(first, *map(open_band, others)):  # channels of a stack, or variables
-        if not all(planes) or any(
-            (p.shape, p.georeference) != (planes[0].shape, planes[0].georeference) for p in planes[1:]
-        ):
+    sources = [first, *map(open_band, others)]  # channels of a stack, or variables
+    are_as_long = len({source.frame_count for source in sources}) == 1
+    for planes in zip_longest(*sources):
+        if not (are_as_long and all(planes)) or len({(each.shape, each.georeference) for each in planes}) > 1:
             raise InputError(f"{first.name}: these bands differ in size, place or frames; take them one at a time")
         yield planes

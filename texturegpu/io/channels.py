@@ -85,6 +85,7 @@ class Conversion:
 
     def __call__(self, samples: np.ndarray, as_mask: bool = False) -> Patch:
         """Pixels and validity from (rows, columns, channels) samples, whose channels are those of `used`."""
+        stored = samples
         if self.is_complex:  # in float64, since NumPy's own abs rounds differently from one processor to another
             with np.errstate(over="ignore"):
                 samples = np.hypot(samples.real, samples.imag, dtype=np.float64).astype(self.dtype)
@@ -96,8 +97,9 @@ class Conversion:
             checks.append(~self._is_nodata(values))
         checks += [(values != each).any(axis=-1) for each in self._channels.missing]
         if self._nodata is not None:
+            compared = pixels[..., None] if self._channels.padding_bits else stored[..., : len(self.values)]
             with np.errstate(over="ignore"):
-                checks.append(((pixels[..., None] if self._channels.padding_bits else values) != self._nodata).any(-1))
+                checks.append((compared != self._nodata).any(-1))
         checks += within(pixels, self._valid_range)
         if self._is_lookup and self._palette.shape[1] == 4 and not as_mask:
             checks.append((self._palette[:, 3] != 0)[values[..., 0]])

@@ -38,18 +38,17 @@ class GivenLevels:
     ) -> tuple[Quantizer, ...]:
         """One quantizer for all of so many planes, or one for each: by its band if it can be, else by its position."""
         own, theirs, held = self.input_bands or (), input_bands or (), len(self.quantizers)
-        if held == 1 and not len(own) == 1 < len(theirs):  # one band's levels are not meant for others
-            return self.quantizers
-        if held != count:
+        if theirs and set(theirs) <= set(own):
+            return tuple(self.quantizers[own.index(band) % held] for band in theirs)
+        if held != count and (held != 1 or len(own) == 1 < len(theirs)):  # one band's levels are not meant for several
             raise ValueError(
                 f"{self.argument} with the levels of {held} plane(s) or band(s) is not allowed: the image has {count}, "
                 "so give levels for as many"
             )
-        if own == theirs or not (own and theirs):
-            return self.quantizers
-        if set(own) == set(theirs):
-            return tuple(self.quantizers[own.index(band)] for band in theirs)
-        warn(f"{self.argument} has the bands {list(own)} and the image {list(theirs)}; they are paired in this order")
+        if own and theirs and len(own) == held:
+            warn(
+                f"{self.argument} has the bands {list(own)} and the image {list(theirs)}; they are paired in this order"
+            )
         return self.quantizers
 
     def in_spec(self, spec: Spec) -> Spec:

@@ -45,9 +45,8 @@ def encode(av, path, codec="libx264", options=None, stamps=STAMPS, first=0, colo
     return path
 
 
-def between(path, *times, **options):
-    with open_source(path, ReadOptions(**options)) as source:
-        source.select_times(*times)
+def between(path, start, stop, step=None, **options):
+    with open_source(path, ReadOptions(times=(start, stop), frames=slice(None, None, step), **options)) as source:
         return [(plane.index, plane.time, plane.read().pixels.tobytes()) for plane in source]
 
 
@@ -108,8 +107,6 @@ def test_y4m(tmp_path, tag, is_full):
     path.write_bytes(y4m(clip).replace(b"F25:1", b"F30000:1001" + tag))
     assert [(f.time, f.full_range) for f in tg.read_frames(path)] == [(n * 1001 / 30000, is_full) for n in range(9)]
     assert between(path, 0.1001, 0.2) == [(n, n * 1001 / 30000, clip[n].tobytes()) for n in (3, 4, 5)]
-    with pytest.raises(ValueError, match="times in seconds that rise"):
-        between(path, 2, 1)
     path.write_bytes(y4m(clip).replace(b"F25:1", b"F0:0"))
     assert tg.read_luma(path).time is None
 
@@ -123,6 +120,7 @@ def test_the_command_takes_and_writes_times(av, tmp_path):
     assert [(int(row[1]), round(float(row[-1]), 6)) for row in rows] == wanted
     call("run", clip, "--frames=:0.05s", "--out", tmp_path / "out")
     assert files_in(tmp_path / "out") == ["a/000000.texture.tif", "a/000001.texture.tif"]
+    assert f"{clip}: none of its frames" in call("stats", clip, "--frames=10s:20s", "--out", table, status=1)
     assert "both in seconds" in call("stats", clip, "--frames=10:20s", "--out", table, status=2)
 
 

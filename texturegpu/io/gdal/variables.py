@@ -30,7 +30,7 @@ def _chosen(names: list[str], band: int | str | None) -> str:
     if not names:
         raise Unreadable("it holds no raster")
     if len(names) > 1 and band not in names:
-        raise Unreadable(f"it has {len(names)} variables: choose one with band (--band): {listed(names)}")
+        raise Unreadable(f"it has {len(names)} variables: name one or more with band (--band): {listed(names)}")
     return str(band) if band in names else names[0]
 
 

@@ -4,20 +4,16 @@ import math
 from abc import abstractmethod
 from dataclasses import replace
 
-from texturegpu.errors import WrongArgument
-from texturegpu.io.faults import Unreadable, reading
+from texturegpu.io.faults import Unreadable
 from texturegpu.io.source import Source
 
 
 class TimedSource(Source):
     def select_times(self, start: float | None, stop: float | None, step: int | None = None) -> None:
         start, stop = start or 0.0, math.inf if stop is None else stop
-        if not 0 <= start < stop:
-            raise WrongArgument("frames", (start, stop), "give times in seconds that rise, from 0 up")
-        with reading(self.name):
-            first, end = self._numbers_at(start, stop)
-            if first == end or (self.frame_count is not None and first >= self.frame_count):
-                raise Unreadable(f"none of its frames starts from {start:g} s to before {stop:g} s")
+        first, end = self._numbers_at(start, stop)
+        if first == end or (self.frame_count is not None and first >= self.frame_count):
+            raise Unreadable(f"none of its frames starts from {start:g} s to before {stop:g} s")
         self.options = replace(self.options, frames=slice(first, end, step))
 
     @abstractmethod
