@@ -227,6 +227,7 @@ def test_two_runs_into_one_folder(source, unbroken, tmp_path, file_format):
     assert contents(tmp_path) == unbroken[file_format]
 
 
+@pytest.mark.exhaustive
 def test_two_runs_with_different_specs_into_one_folder(source, tmp_path):
     ranges = "0:256", "0:512"
     processes = [start("run", source, "--out", tmp_path, "--format", "npy", "--value-range", each) for each in ranges]
