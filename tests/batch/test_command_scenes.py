@@ -1,5 +1,7 @@
 """A remote-sensing job: several bands, shared levels, bounds, mosaics and cloud-optimised outputs."""
 
+import shutil
+
 import numpy as np
 import pytest
 from command_line import call, contents, files_in, noise
@@ -73,6 +75,14 @@ def test_a_second_band_goes_beside_the_first(tmp_path):
         np.testing.assert_array_equal(stored(f"out/{name}"), maps_of(SCENE[band - 1]))
         assert "1 skipped" in run("s.tif", f"--band={band}")
     assert contents(tmp_path / "out") == before
+
+
+def test_a_scene_too_large_for_the_disk_is_not_read(monkeypatch):
+    areas, usage = [], shutil.disk_usage(".")._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    monkeypatch.setattr(Plane, "read_patch", lambda plane, *area: areas.append(area))
+    assert "no space left" in run("s.tif", "--band=2,3", status=1)
+    assert not areas
 
 
 def test_a_band_that_is_not_there_leaves_no_output(tmp_path):

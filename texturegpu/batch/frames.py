@@ -130,7 +130,7 @@ class Reader:
         paths = [path for each in own_files for path in each or ()]
         stamp = stamp_of(paths, self.options, bands, self.bounds) if known else None
         share = (1 + len(others)) / max(len(bands), 1) / source.selected_count if source.selected_count else 0.0
-        band = None if others or not bands else self.options.band or bands[0]
+        band = self.options.band or (bands[0] if len(bands) == 1 else None)
         for planes in frames_of_bands(source, others, lambda other: files.enter_context(self.open(item, band=other))):
             plane = planes[0]
             if self.options.volumes and plane.shape[0] == 1 and not source.has_depth:
@@ -165,12 +165,9 @@ class Reader:
         _refuse_field(path, self.label_field)
         band = None if case is None or case.layer is None else case.layer + 1
         options, layers = ReadOptions(band, as_mask=True, label=label, volumes=image.gives_volumes), []
-        try:
-            source = files.enter_context(open_source(path, options))
-            if band:
-                next(iter(files.enter_context(open_source(path, options))))
-        except InputError as error:
-            raise InputError(f"{error} (Label_channel counts from 0)" if band else str(error)) from error
+        if band:
+            _check_channel(path, options)
+        source = files.enter_context(open_source(path, options))
         for layer in range(source.layer_count) if source.layer_count > 1 and not label else [None]:
             planes = self._planes(path, replace(options, layer=layer), source, image, files)
             layers.append(_in_step(path, planes, Labels, label))
@@ -222,6 +219,15 @@ def _is_folder(path: Path) -> bool:
 def _refuse_field(path: Path, name: str | None) -> None:
     if name is not None:
         raise InputError(f"{path}: --label-field names an attribute of polygons, and this is no file of polygons")
+
+
+def _check_channel(path: Path, options: ReadOptions) -> None:
+    """A file's own message counts its bands from 1."""
+    try:
+        with open_source(path, options) as source:
+            next(iter(source))
+    except InputError as error:
+        raise InputError(f"{error} (Label_channel counts from 0)") from error
 
 
 def _polygons_on(path: Path, name: str | None, label: int | None, is_mask: bool) -> _Lay:

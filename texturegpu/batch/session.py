@@ -22,7 +22,7 @@ from .naming import frame_beyond, inputs_named_like_outputs, name_outputs
 from .pipeline import Outcome, Outcomes, Task, process
 from .ranges import describe_levels, with_common_levels
 from .regions import MeasureRegions
-from .sheet import FIRST_WORDS, Sheet
+from .sheet import Sheet, is_own_settings
 from .store_maps import StoreMaps
 from .table import settings_path, write_table
 
@@ -79,9 +79,7 @@ class Session:
         with self._started_on_table(table, cases) as inputs:
             if self.reader.label and any(it.case and it.case.label not in (None, self.reader.label) for it in inputs):
                 self.say(f"warning: --label has no effect on the rows of {cases} that have a Label of their own")
-            if (beside := settings_path(table)).is_file() and not beside.read_bytes().startswith(
-                f"# {FIRST_WORDS}".encode()
-            ):
+            if (beside := settings_path(table)).is_file() and not is_own_settings(beside):
                 raise WrongArgument("out", str(table), f"its settings would replace {beside}; give another name")
             task = MeasureRegions(self.reader, self._choose_engine(inputs), self.memory, own)
             sheet = Sheet(task, inputs, flags)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from texturegpu import __version__
 from texturegpu.spec.config import config_text
@@ -14,8 +15,12 @@ from .ranges import BATCH
 from .regions import MeasureRegions
 from .table import LEADING, Rows, as_text
 
-FIRST_WORDS = "The settings of a table by texturegpu"
+_FIRST_WORDS = "The settings of a table by texturegpu"
 _ROWS_AT_A_TIME = 1000  # as Python's numbers, which take four times the room
+
+
+def is_own_settings(path: Path) -> bool:
+    return path.read_bytes().startswith(f"# {_FIRST_WORDS}".encode())
 
 
 class Sheet:
@@ -67,7 +72,7 @@ class Sheet:
         if "aggregate" in self._task.own or not self._has_pages:  # giving it would make volumes of the pages
             settings["aggregate"] = spec.aggregate
         comments = [
-            f"{FIRST_WORDS} {__version__}. For the same again, give this file to --config,",
+            f"{_FIRST_WORDS} {__version__}. For the same again, give this file to --config,",
             f"with the same inputs and these flags: {shlex.join(self._flags)}",
         ]
         return config_text(settings | {"levels_per": spec.levels_per}, comments)

@@ -65,10 +65,11 @@ class StoreMaps(Task):
         plain = named(suffix)
         if not frame.bands:
             return plain
-        beside = named(suffix_for_bands(frame.bands, suffix))
+        own_suffix = suffix_for_bands(frame.bands, suffix)
+        beside = named(own_suffix)
         if os.path.lexists(beside) or not (self.overwrite or _bands_in(plain, frame) in (None, frame.bands)):
-            where = f"{frame.input.label}: an earlier run stored other bands, so these are in *{MARK}"
-            outcome.remarks.append(Remark(where + suffix_for_bands(frame.bands, suffix)))
+            said = f"{frame.input.label}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
+            outcome.remarks.append(Remark(said))
             return beside
         return plain
 

@@ -121,6 +121,7 @@ def test_the_command_takes_and_writes_times(av, tmp_path):
     call("run", clip, "--frames=:0.05s", "--out", tmp_path / "out")
     assert files_in(tmp_path / "out") == ["a/000000.texture.tif", "a/000001.texture.tif"]
     assert f"{clip}: none of its frames" in call("stats", clip, "--frames=10s:20s", "--out", table, status=1)
+    assert "times that rise" in call("stats", clip, "--frames=2s:1s", "--out", table, status=2)
     assert "both in seconds" in call("stats", clip, "--frames=10:20s", "--out", table, status=2)
 
 
