@@ -214,6 +214,8 @@ def maps_of(
     out = out.array if isinstance(out, Maps) else out
     is_plain = mask is None and channel_axis is None and levels is None
     if is_instance(image, "cupy", "ndarray") and image.ndim == 2 and is_plain:
+        if quantizer is None and out is None and (computed := engine.again(image, warn, None)):
+            return Maps(computed.array, computed.names, engine.spec, computed.quantizers)
         array, names, quantizers = engine.maps(Luma(image), None, warn, quantizer, as_out(out))  # nothing to convert
         return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers)
     engine = engine.for_volumes if isinstance(image, Luma) and image.spacing is not None else engine

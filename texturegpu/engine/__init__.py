@@ -77,8 +77,7 @@ class Engine:
         """The maps of NumPy or CuPy pixels with any leading axes."""
         pixels = luma.pixels
         is_plain = mask is None and luma.valid is None and quantizer is None and is_on_device(pixels)
-        layout = (pixels.shape, pixels.strides, pixels.dtype, luma.full_scale) if is_plain else None
-        if (known := self._known.get(layout)) and (computed := self._again(known, luma, warn, out)):
+        if is_plain and (computed := self.again(pixels, warn, out, luma.full_scale)):
             return computed
         with self.backend.session(luma.pixels):
             planes, quantizers, surveys = self._fit(luma, mask, quantizer)
@@ -106,20 +105,25 @@ class Engine:
             ):
                 if len(self._known) >= _KNOWN_LAYOUTS:
                     self._known.clear()
-                self._known[layout] = _Known(repeat, shape, tuple(names), quantizers)
+                self._known[_layout(pixels, luma.full_scale)] = _Known(repeat, shape, tuple(names), quantizers)
             return Computed(maps, names, quantizers)
 
-    def _again(self, known: _Known, luma: Luma, warn: Warn, out: Any) -> Computed | None:
-        """On a card, working a call out anew would take longer than the kernels take for a small image."""
+    def again(self, pixels: Any, warn: Warn, out: Any, full_scale: int | None = None) -> Computed | None:
+        """`maps` of unmasked pixels on a card, if an earlier image was laid out like them.
+
+        Working a call out anew would take longer than the kernels take for a small image.
+        """
+        if not (known := self._known.get(_layout(pixels, full_scale))):
+            return None
         if out is not None:
-            check_out(out, known.shape, luma.pixels, None)
-        if (done := known.repeat(luma.pixels, out)) is None:
+            check_out(out, known.shape, pixels, None)
+        if (done := known.repeat(pixels, out)) is None:
             return None
         maps, is_varied = done
         if not is_varied:
             self._known.clear()  # the long way surveys while it computes, and more flat planes may follow
-            with self.backend.session(luma.pixels):
-                self._check_fit(*self._fit(luma, None, None), warn)
+            with self.backend.session(pixels):
+                self._check_fit(*self._fit(Luma(pixels, None, full_scale), None, None), warn)
         return Computed(maps, list(known.names), known.quantizers)
 
     def tile(self, pixels: np.ndarray, valid: np.ndarray | None, tile: Tile, quantizer: Quantizer) -> np.ndarray:
@@ -267,6 +271,10 @@ def _around_the_valid(planes: Planes, tile: Tile) -> Tile:
         start, stop = (int(found[0]), int(found[-1]) + 1) if found.size else (0, 0)
         spans.append(span.around(start, stop, 0 if is_dense else span.window))
     return part if 2 * math.prod((part := Tile(tuple(spans))).shape) < math.prod(tile.shape) else tile
+
+
+def _layout(pixels: Any, full_scale: int | None) -> object:
+    return pixels.shape, pixels.strides, pixels.dtype, full_scale
 
 
 def _address(on_card: Any) -> int:

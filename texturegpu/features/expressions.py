@@ -218,7 +218,7 @@ def _call(function: str, *args: Number) -> Real:
 
 
 def sqrt(value: Number) -> Real:
-    return _call("sqrt", value)
+    return _call("square_root", value)
 
 
 def expm1(value: Number) -> Real:

@@ -90,7 +90,7 @@ def _lane_by_lane(function: Callable[..., float]) -> Callable[..., Value]:
 
 _NAMES: dict[str, Any] = {
     **{"i32": i32, "u32": u32, "i64": i64, "u64": u64, "f64": f64, "not_a_number": math.nan, "unwrap": _unwrap},
-    **{"divide": divide, "fmax": fmax, "fmin": fmin, "sqrt": partial(call, "sqrt")},
+    **{"divide": divide, "fmax": fmax, "fmin": fmin, "square_root": partial(call, "sqrt")},
     **{"expm1": _lane_by_lane(math.expm1), "atan2": _lane_by_lane(math.atan2)},
     "per_count": lambda numerator, count, scale: divide(numerator, count) * scale,
     "if_positive": lambda test, then, otherwise: select(test > 0, then, otherwise),

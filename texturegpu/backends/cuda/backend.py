@@ -44,6 +44,17 @@ def _region_kernels(device_index: int) -> CudaKernels:
     return CudaKernels(CupyDevice(device_index), cp)
 
 
+def _fetch(array: cp.ndarray) -> np.ndarray:
+    return array.get(out=pinned.empty(array.shape, array.dtype.type))
+
+
+def _is_current(context: int) -> bool:
+    try:
+        return cp.cuda.driver.ctxGetCurrent() == context
+    except CUDA_ERRORS:  # in a forked child
+        return False
+
+
 class _OnCard:
     """What a back end keeps for one card between calls."""
 
@@ -177,15 +188,10 @@ class CudaBackend(Backend):
 
     def rows(self, request: Request, volume: Planes, labels: Any) -> Rows:
         volume = Planes(readable(volume.pixels), volume.valid)
-        return tabulate(_region_kernels(self._card.device.index), request, volume, labels)
+        return tabulate(_region_kernels(self._card.device.index), request, volume, labels, _fetch)
 
     def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
-        device, pipeline, shape, size = (
-            self._card.device,
-            self._card.pipeline(quantizer.levels),
-            maps.shape,
-            maps.nbytes,
-        )
+        device, pipeline, shape = self._card.device, self._card.pipeline(quantizer.levels), maps.shape
         stack, *others = stacks(planes, tile, [quantizer], maps.reshape(len(planes.pixels), -1, *tile.shape))
         in_one_part = self._card.part_size(pipeline, stack.tile, 0, 0, pipeline.usual_budget).cells == stack.tile.shape
         if others or not in_one_part or maps.data.ptr % 16:
@@ -193,18 +199,20 @@ class CudaBackend(Backend):
         launch, count = pipeline.launcher(stack, all_valid=True), len(stack.tile.slices.padded)
         flags = cp.cuda.alloc_pinned_memory(4 * count)
         varied = np.frombuffer(flags, np.int32, count)
-        enough = all if len(tile.spans) == 2 else any
+        enough, context = all if len(tile.spans) == 2 else any, cp.cuda.driver.ctxGetCurrent()
 
         def repeat(pixels: Any, out: Any) -> tuple[Any, bool] | None:
             data = pixels.data
-            is_alike = data.ptr % pixels.itemsize == 0 and data.device_id == device.index == current_card()
+            is_alike = data.ptr % pixels.itemsize == 0 and data.device_id == device.index and _is_current(context)
             if not is_alike or (out is not None and (out.data.ptr % 16 or out.data.device_id != device.index)):
                 return None
             with self._turn:
                 varied.fill(0)
                 try:
-                    out = cp.ndarray(shape, np.float32, device.allocate(size)) if out is None else out
-                    launch(pixels=data.ptr, mask=0, out=out.data.ptr, varied=flags.ptr)
+                    if out is None:
+                        out = cp.ndarray(shape, np.float32, launch(pixels=data.ptr, mask=0, varied=flags.ptr)["out"])
+                    else:
+                        launch(pixels=data.ptr, mask=0, varied=flags.ptr, out=out.data.ptr)
                 except OutOfMemoryError:
                     return None
                 finally:

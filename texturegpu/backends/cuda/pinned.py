@@ -47,13 +47,14 @@ _idle: deque[_Block] = deque()
 _held: dict[int, int] = {}  # sizes by address
 
 
-def empty(shape: tuple[int, ...]) -> np.ndarray:
-    """A float32 array that belongs to the caller until the last view of it is gone."""
+def empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+    """An array that belongs to the caller until the last view of it is gone."""
     count = math.prod(shape)
-    block = _take(size_class(4 * count)) if 4 * count >= LEAST_BYTES else None
+    size = count * np.dtype(dtype).itemsize
+    block = _take(size_class(size)) if size >= LEAST_BYTES else None
     if block is None:
-        return np.empty(shape, np.float32)
-    owner = np.frombuffer(block.memory.data, np.float32, count)
+        return np.empty(shape, dtype)
+    owner: np.ndarray = np.frombuffer(block.memory.data, dtype, count)
     _held[block.ptr] = block.size
     weakref.finalize(owner, _give_back, block).atexit = False
     return owner.reshape(shape)

@@ -72,11 +72,15 @@ class Pipeline:
         addresses = image_addresses(self._device, stack.slices)
         self.launcher(stack, all_valid)(out=self._device.address(stack.out), varied=0, **addresses)
 
-    def launcher(self, stack: Stack, all_valid: bool) -> Callable[..., None]:
-        """`run`, for any arrays laid out like these. It takes the addresses of pixels, mask, out and varied."""
+    def launcher(self, stack: Stack, all_valid: bool) -> Callable[..., dict[str, Buffer]]:
+        """`run`, for any arrays laid out like these. It takes the addresses of pixels, mask, out and varied.
+
+        Given no out, it allocates one, which serves where the stack's is contiguous.
+        """
         rules, rule_layout = self._rules(tuple(stack.quantizers))
         layouts = ImageLayout.of(stack.slices), rule_layout, stack.out.strides, self._device.address(stack.out) % 16
         schedule = self._schedule(stack.tile, all_valid, layouts)
+        schedule.sizes["out"] = stack.out.nbytes
         return lambda **addresses: schedule.run(rules=rules.ptr, **addresses)
 
     def _make_schedule(self, tile: Tile, all_valid: bool, buffers: _Layouts) -> Schedule:
@@ -109,7 +113,7 @@ class Pipeline:
     def _scratch_bytes(self, tile: Tile) -> int:
         levels = LevelPlanes(Schedule(self._device), tile, self._level_count, all_valid=False)
         self._add_jobs(levels, (0, 0, 0), 0)
-        return sum(levels.schedule.scratch.values())
+        return sum(levels.schedule.sizes.values())
 
     def _can_launch(self, tile: Tile) -> bool:
         """Whether the grids and the 32-bit coordinates hold this much, and each launch is short."""

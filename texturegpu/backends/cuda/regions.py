@@ -72,6 +72,7 @@ class CudaKernels:
 
     def _prepare(self, program: Program) -> tuple[str, Any]:
         constants = formula_constants(program) | tally_constants(program) | {"SHARE": _SHARE, "THREADS": self.threads}
+        constants["RESIDENT_WARPS"] = min(24, self.device.limits.blocks_per_multiprocessor)
         return source("region_matrices.cu", constants | {"Total": "u64"}), self.device.upload(program.xlogx_table())
 
     def _of(self, program: Program, matrices: Matrices) -> tuple[str, dict[str, Any]]:

@@ -106,6 +106,7 @@ class CupyDevice:
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
 
+@lru_cache
 def size_class(size: int) -> int:
     """`size`, rounded up by at most a quarter."""
     return round_up(size, 2 ** max(size.bit_length() - 3, 0))

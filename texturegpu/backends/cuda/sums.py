@@ -40,7 +40,9 @@ class SumsInRegisters:
     def __init__(self, device: Device, job: Job, columns: int, registers: int, counts_itself: bool) -> None:
         self.device, self.job = device, job
         # Reading totals makes the kernel wait on memory, and then whole 32-byte sectors are worth a few idle lanes.
-        multiple = 8 if job.program.slots and not counts_itself and columns > 1 else columns
+        # A lone column can spare them only where it has many bands to write.
+        waits = job.program.slots and not counts_itself and (columns > 1 or len(job.features) > len(job.offsets))
+        multiple = 8 if waits else columns
         self.cells_per_warp = (WARP * columns - (job.window[2] - 1)) // multiple * multiple
         table, table_bytes = _term_table(job.program, device.tuning.most_term_table_bytes)
         resident_warps = min(_REGISTERS_PER_LANE // registers // 4 * 4, device.limits.blocks_per_multiprocessor)

@@ -1,6 +1,6 @@
 """Region tables on the fast back ends. All regions are counted together, so the cost follows the pixels alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from typing import Any, cast
 
@@ -20,7 +20,8 @@ from .levels import own_levels, shared_levels
 from .segments import Segments, running_totals
 
 
-def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any) -> Rows:
+def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fetch: Callable = to_host) -> Rows:
+    """`fetch` brings the features to the host."""
     arrays, xp = kernels.arrays, kernels.arrays.xp
     reach = np.abs([(0, *offset)[-3:] for offset in request.spec.all_offsets]).max(0)
     if not (box := Box.around(labels, tuple(np.maximum(reach, (request.axes == 3, 1, 1))))):
@@ -50,7 +51,7 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any) ->
         counter = Counter(kernels, box, Grid(codes, places, levels.of_pixels), request.axes)
         seen = survey(request.spec, [(values, None)]) if request.quantizer else None
         features = _Features(request, counter, regions, levels.count, of_values).bands()
-    columns = map(to_host, (regions.sizes, levels.count, levels.lo, levels.hi, features))
+    columns = *map(to_host, (regions.sizes, levels.count, levels.lo, levels.hi)), fetch(features)
     return Rows.of_some(request, to_host(found), rows, *columns)._replace(survey=seen)
 
 

@@ -63,9 +63,7 @@ class Segments:
         """The segment of each element."""
         if self.xp is np:
             return self.each(np.arange(len(self)))
-        marks = self.xp.zeros(self.total, np.int64)
-        marks[self.firsts[1:]] = 1
-        return marks.cumsum()
+        return self.xp.searchsorted(self.starts[1:], self.xp.arange(self.total), "right")
 
     def each(self, values: Any) -> Any:
         """A value for each segment, as one for each element."""

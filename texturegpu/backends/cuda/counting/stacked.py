@@ -16,6 +16,7 @@ from .base import Counter
 _RESERVED_SHARED_BYTES = 1024  # the system's share of each resident block
 _MOST_UNROLLED = 1200  # gains in a kernel's text; compiling takes long past this
 _ENCODE_BYTES = 16  # for each thread
+_WIDEST_MATCHED = 101  # a wider row spills so far out of the registers that a hashed histogram is quicker
 _MOST_HALF_CODES = 2 * 0x7C00 - 1
 
 
@@ -94,7 +95,8 @@ class Histograms(_OnCodes):
         (height, width), (step_y, step_x), teams = job.window[1:], job.step[1:], WARP // lanes
         self.lanes = lanes
         span = width + (self.stack - 1) * step_x
-        vectors = [size for size in (4, 2, 1) if self.stack * step_x % size == 0 and size * self.code_bytes <= 16]
+        lengths = (4, 2, 1) if lanes == 2 else (2, 1)  # longer loads would have more lanes look up pairs in vain
+        vectors = [size for size in lengths if self.stack * step_x % size == 0]
         self.vector = min(vectors, key=lambda size: round_up(span, lanes // 2 * size) * (1 + 0.4 / size))
         self.past_last_window = round_up(span, lanes // 2 * self.vector)
         self.own = self.past_last_window // (lanes // 2)  # pairs for each lane in a turn
@@ -113,8 +115,8 @@ class Histograms(_OnCodes):
         job, gains = self.job, self.own * self.stack
         instructions = 40 + 10 * math.log2(self.lanes) + self.own * 6 + gains * 3.5
         wavefronts = self.own * self.lanes**0.7 * 2 + gains * 1.3
-        turn = max(instructions / min(0.35 * self.resident_warps, 2.6), wavefronts)
-        waits = 1 if self.resident_warps >= 12 else min(0.95 + 0.05 * self.lanes, 1.4)  # for shuffles, with few warps
+        turn = max(instructions / min(0.44 * self.resident_warps, 2.6), wavefronts)
+        waits = 1 if self.resident_warps >= 12 else min(0.95 + 0.035 * self.lanes, 1.4)  # for shuffles, with few warps
         return turn * waits * self.streams * job.step[1] / (WARP // self.lanes * self.stack)
 
     def own_constants(self) -> Constants:
@@ -122,6 +124,7 @@ class Histograms(_OnCodes):
             "LANES": self.lanes,
             "VECTOR": self.vector,
             "AHEAD": self.ahead,
+            "RESIDENT_BLOCKS": max(min(self.resident_warps, 16) * WARP // self.threads, 1),
             "BINS": self.counting.bins,
             "NARROWEST": min(self.job.pair_grid(offset)[2] for offset in self.job.offsets),
         }
@@ -148,7 +151,7 @@ class Matching(_OnCodes):
         posted = 4 * self.change_bytes * self.columns * (overlap + self.threads)
         reached = 4 * (self.entries + 1) * (self.threads * self.columns // self.stack if counting.peak else 1)
         self.shared_bytes = round_up(posted + self.gains_bytes + reached, 8)
-        is_small = width <= min(128, self.threads) and job.window[1] < 512 and 4 * self.most_count < 2**16
+        is_small = width <= min(_WIDEST_MATCHED, self.threads) and job.window[1] < 512 and 4 * self.most_count < 2**16
         is_short = 2 * sum(self.widths) * self.columns <= _MOST_UNROLLED
         self.fits = self.streams <= 64 and is_small and is_short and self.resident_blocks(self.shared_bytes) > 0
 

@@ -99,7 +99,7 @@ template <int WIDTH> struct Thread {
         if (STREAMS > 1 && stop < top) tallies[c][near] = 0;
       });
     }
-#pragma unroll 1
+#pragma unroll(COLUMNS == 4 ? 2 : 1)
     for (int y = max(bottom - WINDOW_H + 1, top); y < stop; ++y) {
       const Row row = load(other, y);
       for_each<COLUMNS, NEARBY>([&](int c, int near) {
@@ -187,7 +187,8 @@ template <int WIDTH> struct Thread {
 };
 
 // Told nothing of its blocks, ptxas gives up on the widest windows and keeps next to nothing in registers.
-extern "C" __global__ void __launch_bounds__(THREADS, WIDEST > 64) count_by_matching(const Arguments in) {
+constexpr int RESIDENT_BLOCKS = WIDEST > 64 ? 1 : COLUMNS == 4 ? 4 : 0;
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) count_by_matching(const Arguments in) {
   const Range cells = own_strip(in.cells.rows);
   if (cells.start == cells.stop) return;
   Shared& shared = shared_memory<Shared>();

@@ -4,10 +4,12 @@
 // A bin holds those windows' counters in one word, so one atomic serves them all and returns the counts that it found.
 // The gains of those counts add up to the same totals in whatever order the lanes arrive. In each turn, half of the
 // team adds the row that enters and the other half takes away the row that leaves.
-// Given: LANES, VECTOR (codes in a load), AHEAD (turns), BINS, NARROWEST (of any offset's pair_columns).
+// Given: LANES, VECTOR (codes in a load), AHEAD (turns), BINS, NARROWEST (of any offset's pair_columns),
+// RESIDENT_BLOCKS (on a multiprocessor).
 #include "stacked.cuh"
 
-constexpr int TEAMS = WARP / LANES, SIDE = LANES / 2;
+constexpr int TEAMS = WARP / LANES, SIDE = LANES / 2, PREFETCHED_ROWS = 8;
+static_assert(sizeof(Code) == 2, "no larger histogram fits in shared memory");
 
 // A warp's teams lie side by side, so that each has banks of its own.
 struct WarpMemory {
@@ -28,8 +30,8 @@ template <int N, int DISTANCE> INLINE void share_sums(Change* values) {
     const bool is_upper = N > 1 && threadIdx.x & DISTANCE;
 #pragma unroll
     for (int n = 0; n < (N + 1) / 2; ++n) {
-      const Change swap = is_upper ? values[n] ^ values[n + N / 2] : 0;  // a choice of index would leave the registers
-      values[n] = (values[n] ^ swap) + __shfl_xor_sync(ALL_LANES, values[n + N / 2] ^ swap, DISTANCE);
+      const Change lower = opaque(values[n]), upper = opaque(values[n + N / 2]);  // or it would choose by index
+      values[n] = (is_upper ? upper : lower) + __shfl_xor_sync(ALL_LANES, is_upper ? lower : upper, DISTANCE);
     }
     share_sums<(N + 1) / 2, DISTANCE / 2>(values);
   }
@@ -39,8 +41,14 @@ template <int WIDTH> struct Lane {
   static constexpr int SPAN = WIDTH + (STACK - 1) * STEP_X;  // the columns under the team's windows
   static constexpr int LOADS = (SPAN + SIDE * VECTOR - 1) / (SIDE * VECTOR), OWN = LOADS * VECTOR;
   struct Row {
-    Vector<Code, VECTOR> codes[LOADS];
+    typedef Vector<u32, (VECTOR + 1) / 2> Words;  // as halves, codes would be unpacked and packed again at each use
+    Words codes[LOADS];
     int sign, width;  // the sign is 0 while the lane has no row
+
+    INLINE Bin operator[](int own) const {
+      const u32 word = codes[own / VECTOR].at[own % VECTOR / 2];
+      return VECTOR == 1 ? word : own % 2 ? word >> 16 : word & 0xffff;
+    }
   };
   struct Counted {
     Row row;
@@ -51,7 +59,7 @@ template <int WIDTH> struct Lane {
   const Range cells;
   WarpMemory& memory = shared_memory<Shared>().of_warp[threadIdx.x / WARP];
   const int layer = blockIdx.z, team = threadIdx.x % TEAMS, member = threadIdx.x % WARP / TEAMS, part = member % SIDE;
-  u32* const counters = &memory.counters[0][team];
+  u32 (*const counters)[TEAMS] = reinterpret_cast<u32 (*)[TEAMS]>(&memory.counters[0][team]);
   const bool leaves = member >= SIDE;
   const int x = ((blockIdx.x * THREADS + threadIdx.x) / WARP * TEAMS + team) * STACK;
   const int rows = (cells.stop - 1 - cells.start) * STEP_Y + WINDOW_H;
@@ -86,16 +94,19 @@ template <int WIDTH> struct Lane {
     const int bottom = turn.bottom;
     advance(turn);
     const int y = min(bottom, rows - 1) - (leaves ? WINDOW_H : offset.height());
-    const int left = min(x, (in.cells.columns - 1) / STACK * STACK) * STEP_X;
+    const int left = min(x, (in.cells.columns - 1) / STACK * STACK) * STEP_X + part * VECTOR;
     const Code* codes = in.codes.row(stream, cells.start * STEP_Y + max(y, 0)) + left;
+    prefetch(in.codes.row(stream, cells.start * STEP_Y + min(bottom + PREFETCHED_ROWS, rows - 1)) + left);
     Row row = {{},
                y < 0 || bottom >= rows || (MEMBERS > 1 && !stream.exists()) ? 0
                : leaves                                                     ? -1
                                                                             : 1,
                offset.pair_columns()};
 #pragma unroll
-    for (int load = 0; load < LOADS; ++load)
-      row.codes[load] = *reinterpret_cast<const Vector<Code, VECTOR>*>(codes + column(load * VECTOR, part));
+    for (int load = 0; load < LOADS; ++load, codes += SIDE * VECTOR) {
+      if (VECTOR == 1) row.codes[load].at[0] = opaque(u32(*codes));
+      else row.codes[load] = *reinterpret_cast<const typename Row::Words*>(codes);
+    }
     return row;
   }
 
@@ -103,11 +114,10 @@ template <int WIDTH> struct Lane {
     Counted counted = {row};
 #pragma unroll
     for (int own = 0; own < OWN; ++own) {
-      const Bin bin = row.codes[own / VECTOR].at[own % VECTOR];
       u32 ones = 0;
 #pragma unroll
       for (int window = 0; window < STACK; ++window) ones |= holds(window, own, row) ? one_for(window) : 0;
-      if (column(own, 0) < SPAN) counted.found[own] = atomicAdd(counters + TEAMS * bin, ones * row.sign);
+      if (column(own, 0) < SPAN) counted.found[own] = atomicAdd(counters[row[own]], ones * row.sign);
     }
     __syncwarp();
     return counted;
@@ -115,6 +125,7 @@ template <int WIDTH> struct Lane {
 
   INLINE void add_gains(const Counted& counted) {
     const Row& row = counted.row;
+    const int twice_sign = opaque(2u * row.sign);
 #pragma unroll
     for (int window = 0; window < STACK; ++window) {
       Change logs = 0, squares = 0;
@@ -122,24 +133,25 @@ template <int WIDTH> struct Lane {
       for (int own = 0; own < OWN; ++own) {
         if (!can_hold(window, own)) continue;
         const bool held = holds(window, own, row);
-        const Bin bin = row.codes[own / VECTOR].at[own % VECTOR];
+        const Bin bin = row[own];
         const int place = scaled_field<COUNTER_BITS, 4>(counted.found[own], window, leaves ? -2 : 2);
         logs += held * shared_memory<Shared>().gains.at(place, in.xlogx_table);
-        if (SQUARES_SLOTS) squares += held * weight_of(bin) * place;
+        if (SQUARES_SLOTS) squares += Change(held * (weight_of(bin) == 2 ? twice_sign : row.sign)) * place;
         memory.reached.add(team * STACK + window, bin, place, held * row.sign);
       }
       changes[LOGS * STACK + window] += logs * row.sign;
-      changes[SQUARES * STACK + window] += squares / 2 * row.sign;
+      changes[SQUARES * STACK + window] += squares;  // doubled, as places are
     }
   }
 
   INLINE void finish_row(int bottom) {
     share_sums<SUMMED * STACK, WARP / 2>(changes);
+    const int first = member / COPIES * SHARE;
 #pragma unroll
-    for (int n = 0; n < SHARE; ++n) totals[n] += signed_value(changes[n]);
+    for (int n = 0; n < SHARE; ++n) totals[n] += signed_value(changes[n]) >> (first + n >= SQUARES * STACK);
 #pragma unroll
     for (int n = 0; n < SUMMED * STACK; ++n) changes[n] = 0;
-    const int top = bottom - (WINDOW_H - 1), y = cells.start + top / STEP_Y, first = member / COPIES * SHARE;
+    const int top = bottom - (WINDOW_H - 1), y = cells.start + top / STEP_Y;
     if (top < 0 || top % STEP_Y || bottom >= rows) return;
     if (member % COPIES == 0 && x < in.cells.columns)
       store<SHARE>(in.counts, layer, first / STACK, y, x + first % STACK, totals);
@@ -154,8 +166,8 @@ template <int WIDTH> struct Lane {
     }
   }
 
-  // Few warps fit beside their histograms, so each hides its own waits: it loads some turns ahead, and counts one
-  // ahead.
+  // Few warps fit beside their histograms, so each hides its own waits: it prefetches some rows ahead, loads some turns
+  // ahead, and counts one ahead.
   INLINE void slide() {
     Turn loading, adding;
     Counted last = count(load(loading));
@@ -173,7 +185,8 @@ template <int WIDTH> struct Lane {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) count_in_histograms(const Arguments in) {
+// Told nothing of its blocks, ptxas saves registers for warps that shared memory has no room for.
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) count_in_histograms(const Arguments in) {
   const Range cells = own_strip(in.cells.rows);
   if (cells.start == cells.stop) return;
   Shared& shared = shared_memory<Shared>();

@@ -52,6 +52,20 @@ template <class T, int N> struct alignas(N * sizeof(T)) Vector {
 extern __shared__ Vector<u32, 4> block_memory[];
 template <class Layout> INLINE Layout& shared_memory() { return *reinterpret_cast<Layout*>(block_memory); }
 
+// The same value, in a register of its own, with its origin hidden from the optimiser. It costs no instruction.
+INLINE u32 opaque(u32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+INLINE u64 opaque(u64 value) { return u64(opaque(u32(value >> 32))) << 32 | opaque(u32(value)); }
+
+// Starts a load from the card's memory into its cache.
+INLINE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
 // base + SCALE * one of the fields of BITS bits in a word. A dot product does that in one instruction.
 template <int BITS, int SCALE> INLINE int scaled_field(u32 word, int field, int base) {
 #if __CUDA_ARCH__ >= 610
@@ -73,6 +87,12 @@ INLINE f32 divide(f32 numerator, f32 denominator) {
   const f32 reciprocal = __fdividef(1.0f, denominator), guess = numerator * reciprocal;
   return fmaf(fmaf(-guess, denominator, numerator), reciprocal, guess);
 }
+// `sqrt` would branch, to a slow path that 0 takes too.
+INLINE f32 square_root(f32 value) {
+  const f32 reciprocal = rsqrtf(value), guess = value * reciprocal;
+  return value == 0 || value == infinity ? value : fmaf(fmaf(-guess, guess, value), 0.5f * reciprocal, guess);
+}
+INLINE f64 square_root(f64 value) { return sqrt(value); }
 // As in float32, dividing by 0 gives NaN.
 INLINE f64 divide(f64 numerator, f64 denominator) { return numerator / (denominator ? denominator : not_a_number); }
 INLINE f64 per_count(f64 numerator, f64 count, f64 scale) { return divide(numerator, count) * scale; }

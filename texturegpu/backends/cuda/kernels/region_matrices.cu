@@ -1,6 +1,6 @@
 // The sums and histogram totals of each segment's items, and its features from them. They are whole numbers, so the
 // order of the atomics changes no bit. `Matrices` describes the arrays.
-// Given: SHARE, THREADS.
+// Given: SHARE, THREADS, RESIDENT_WARPS (on a multiprocessor).
 #include "formulas.cuh"
 #include "tally.cuh"
 
@@ -56,7 +56,8 @@ INLINE void merge(u64* total, u64 value, bool is_peak) {
 }
 
 // A warp takes a share of one segment's pixels. Those of segment s start at block s + starts[s] / SHARE.
-extern "C" __global__ void __launch_bounds__(WARP) add_items(const Arguments in) {
+// It mostly waits for its atomics, so more warps are worth fewer registers.
+extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS) add_items(const Arguments in) {
   const auto first_block = [&](i64 segment) { return segment + in.starts[segment] / SHARE; };
   i64 segment = 0;
   for (i64 stop = in.segments; stop - segment > 1;) {

@@ -54,7 +54,7 @@ template <bool CHECKED> struct Strip {
   const Arguments& in;
   const int plane;
   const int x;        // of the lane's first column, kept within the plane
-  const int cell_x;   // the same, kept within the cells
+  const int cell_x;   // the same, kept within the cells of this warp
   const int outputs;  // how many of the lane's columns are cells of this warp
   Word columns[OFFSET_COUNT][COLUMNS][WORDS] = {};
   Vector<u32, COLUMNS> totals[GROUPS][SLOTS + 1];  // of the histograms, for the row being written
@@ -214,7 +214,7 @@ extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS) sums_in_regis
   const int left = blockIdx.x * CELLS_PER_WARP, own_x = left + threadIdx.x * COLUMNS;
   // Lanes past the edge repeat the last one, since all must take part in the shuffles.
   const int x = min(own_x, (width + WINDOW_W - 2) / COLUMNS * COLUMNS);
-  const int cell_x = min(own_x, (width - 1) / COLUMNS * COLUMNS);
+  const int cell_x = min(own_x, (min(left + CELLS_PER_WARP, width) - 1) / COLUMNS * COLUMNS);
   const int outputs = min(left + CELLS_PER_WARP, width) - own_x;
 
   shared_memory<TermTable>().fill(in.tables);
