@@ -48,10 +48,10 @@ def as_from_file(overlay: Any, image: Luma, named: Any) -> Any:
 
 def laid_on(image: Luma, overlay: Luma, axes: int, warn: Warn, as_labels: bool = False) -> Any:
     """The mask or labels of a file, on the image's grid."""
-    from texturegpu.io.masks import Labels, Mask, mask_from_luma
+    from texturegpu.io.masks import LabelImage, Mask, mask_from_luma
 
     shape, place = image.pixels.shape[-axes:], image.georeference or image._placement
-    laid, remarks = mask_from_luma(as_luma(overlay), shape, place, Labels if as_labels else Mask)
+    laid, remarks = mask_from_luma(as_luma(overlay), shape, place, LabelImage if as_labels else Mask)
     for remark in remarks:
         warn(remark.text)
     return laid

@@ -1,6 +1,6 @@
 """A plane of luma, with what its file says about it, and the way from colour to luma."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -70,14 +70,6 @@ class Luma:
     full_range: bool | None = field(default=None, kw_only=True)
     _scaling: Scaling | None = field(default=None, repr=False, kw_only=True)
     _placement: Any = field(default=None, repr=False, kw_only=True)  # of a slice, by which its mask is laid
-
-
-def minding_scale(warn: Callable[[str], None], scaling: Scaling | None) -> Callable[[str], None]:
-    """`warn`, with the likely cause added where a range clips a file that has a scale and an offset."""
-    if scaling is None:
-        return warn
-    hint = "; ranges are in stored counts, before the file's scale of {:g} and offset of {:g}".format(*scaling)
-    return lambda reason: warn(reason + hint * (" clips " in reason))
 
 
 def stack_bands(planes: Sequence[Luma], bands: Sequence[int | str]) -> Luma:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from texturegpu.arrays import to_host
-from texturegpu.errors import WrongArgument, suggestion
+from texturegpu.errors import WrongArgument, suggestion, warn
 from texturegpu.interop import geospatial, labelled
 from texturegpu.interop.convert import as_luma, as_numpy, is_lazy
 from texturegpu.io.georeference import Georeference
@@ -142,9 +142,11 @@ class Maps:
         maps = labelled.to_xarray(array, names, labels, attrs, axes)
         if not (isinstance(self._georeference, Georeference) and axes == 2):
             return maps
-        from texturegpu.io.ground import ground_of
+        from texturegpu.io.ground import ground_of_tags
 
-        cells = ground_of(georeference_of_cells(self._georeference, self.spec))
+        if self._georeference.rpcs:
+            warn("a DataArray carries no RPCs, so these maps lose them; `save` keeps them")
+        cells = ground_of_tags(georeference_of_cells(self._georeference, self.spec))
         return geospatial.placed(maps, cells, self.spec.step, labels.grid_mapping)
 
     def save(self, path: str | os.PathLike[str], *, compress: str | None = None, format: str | None = None) -> Path:

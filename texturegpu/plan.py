@@ -17,7 +17,7 @@ from texturegpu.interop.axes import doubt_about
 from texturegpu.interop.convert import as_out, is_instance, is_lazy
 from texturegpu.io.options import as_spacing
 from texturegpu.io.placement import Placement
-from texturegpu.luma import Luma, minding_scale
+from texturegpu.luma import Luma
 from texturegpu.maps import Maps, levels_of
 from texturegpu.quantize import Quantizer
 from texturegpu.quantize.given import LEVEL_SETTINGS, GivenLevels
@@ -223,7 +223,6 @@ def maps_of(
     with tensors.on_stream_of(image):
         luma, mask, named, knows_plane = take_in(image, mask, channel_axis, axes, warn, may_stay_lazy=True)
         labels = None if named is None else labelled.labels_of_cells(named, engine.spec)
-        warn = minding_scale(warn, luma._scaling)
         batch = luma.pixels.shape[:-axes]
         bands = labelled.input_bands(labels, batch) if labels else _checked_bands(luma.bands, batch)
         spec = levels.in_spec(engine.spec) if levels else engine.spec

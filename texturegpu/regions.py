@@ -11,7 +11,7 @@ from texturegpu.intake import as_from_file, laid_on, take_in
 from texturegpu.interop import labelled, tensors
 from texturegpu.interop.axes import doubt_about
 from texturegpu.interop.convert import as_luma, as_mask, is_data_array
-from texturegpu.luma import Luma, minding_scale
+from texturegpu.luma import Luma
 from texturegpu.spec.regions import RegionSpec
 
 
@@ -74,8 +74,9 @@ def region_table(
         shape = tuple(np.shape(labels.pixels if isinstance(labels, Luma) else labels))
         if (axes := len(shape)) not in (2, 3):
             raise ValueError(f"labels of shape {shape} are not allowed: give (H, W) or (D, H, W)")
-        spec = RegionSpec.of(axes, settings | {"aggregate": aggregate, "levels_per": levels_per})
         luma, mask, named, knows_plane = take_in(image, mask, channel_axis, axes, warn, may_stay_lazy=False)
+        settings |= {"aggregate": aggregate, "levels_per": levels_per}
+        spec = RegionSpec.of(axes, settings, is_one_slice=luma.pixels.shape[-3:-2] == (1,))
         labels = as_from_file(labels, luma, named) if is_data_array(labels) else labels
         if named is not None:
             labels = _in_order_of(named, labels, image.dims, axes)
@@ -84,7 +85,7 @@ def region_table(
         doubt = None if knows_plane else doubt_about(luma.pixels.shape, axes)
         for reason in filter(None, (doubt, uneven_spacing(spec.counting, luma.spacing))):
             warn(reason)
-        return TableEngine(spec, backend, device).table(luma, labels, mask, minding_scale(warn, luma._scaling))
+        return TableEngine(spec, backend, device).table(luma, labels, mask, warn)
 
 
 def _with_named_axes_last(labels: Any) -> Any:
@@ -98,7 +99,4 @@ def _with_named_axes_last(labels: Any) -> Any:
 def _in_order_of(image: Any, labels: Any, given_dims: tuple[Any, ...], axes: int) -> Any:
     """As a mask is, for the plane or volume of the DataArray `image`."""
     plane = image.isel(dict.fromkeys(image.dims[:-axes], 0), drop=True)
-    try:
-        return labelled.mask_for(plane, labels, tuple(dim for dim in given_dims if dim in plane.dims), axes)
-    except ValueError as error:
-        raise ValueError(str(error).replace("mask", "labels", 1).replace(" is not", " are not", 1)) from error
+    return labelled.mask_for(plane, labels, tuple(dim for dim in given_dims if dim in plane.dims), axes, "labels")

@@ -303,3 +303,37 @@ def test_a_case_with_its_own_label_or_a_wrong_channel_says_so(tmp_path):
     said = regions("--cases", "c.csv", "--label", "200", status=1)
     assert "--label has no effect" in said
     assert "Label_channel counts from 0" in said
+
+
+@pytest.mark.parametrize(
+    ("colours", "numbers"),
+    [([(0, 130, 0), (255, 0, 0)], [130 * 256, 255 * 65536]), ([(3, 3, 3), (200, 200, 200)], [3, 200])],
+    ids=["of one luma", "gray"],
+)
+def test_colours_are_labels_here_and_in_the_library(tmp_path, colours, numbers):
+    rgb, labels = np.zeros((*IMAGE.shape, 3), np.uint8), np.zeros(IMAGE.shape, int)
+    for label, colour, number in zip((3, 200), colours, numbers, strict=True):
+        rgb[label == LABELS], labels[label == LABELS] = colour, number
+    save(tmp_path / "rgb.png", rgb)
+    regions("a.png", "--labels", "rgb.png")
+    expect(read_rows(), IMAGE, labels)
+    expect(read_rows(), IMAGE, tg.read_luma("rgb.png"))
+
+
+@pytest.mark.parametrize("shape", [IMAGE.shape, (1, *IMAGE.shape)])
+def test_a_volume_of_one_slice_is_a_plane(tmp_path, shape):
+    features = ["gldzm_large_distance_emphasis", "glrlm_percentage"]
+    expected = tg.region_table(IMAGE, LABELS, features=features, backend="reference")
+    image, labels = IMAGE.reshape(shape), LABELS.reshape(shape)
+    write_nifti(tmp_path / "a.nii", image), write_nifti(tmp_path / "labels.nii", labels)
+    call("regions", "a.nii", "--labels", "labels.nii", "--features", ",".join(features), "--out", "t.csv")
+    for name in features:
+        assert [float(row[name]) for row in read_rows()] == pytest.approx(expected[name])
+        assert tg.region_table(image, labels, features=name, backend="cpu")[name] == pytest.approx(expected[name])
+
+
+def test_each_band_has_its_own_warning():
+    write("bands.tif", np.stack([IMAGE, IMAGE + 3000]))
+    said = regions("bands.tif", "--labels", "labels.png", "--band", "1,2", "--value-range", "0:2000")
+    assert "band 1: value_range" in said
+    assert "clips 100.0%" in said.partition("band 2: ")[2]

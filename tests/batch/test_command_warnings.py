@@ -114,3 +114,19 @@ def test_a_stack_that_has_shrunk(shape, first):
         assert "no longer" not in call("run", "s.npy", "--out", "out", *flags)
     np.save("s.npy", noise(0, shape))
     assert f"{first}.texture.tif and any after it" in call("run", "s.npy", "--out", "out", "--overwrite")
+
+
+@pytest.mark.parametrize("memory", ["1MB", "1GB"])
+def test_a_valid_range_that_leaves_nothing(memory):
+    assert "no pixel is valid" in call(
+        "run", "radar.npy", "--valid-range", "600:700", "--out", "out", "--max-memory", memory
+    )
+    assert "no pixel" not in call(
+        "stats", "radar.npy", "--valid-range", "400:700", "--out", "a.csv", "--max-memory", memory
+    )
+
+
+def test_a_fault_names_its_frame():
+    np.repeat([1, 5000, 2], 64).astype("<u2").tofile("a.yuv")
+    said = call("stats", "a.yuv", "--raw", "8x8:gray10le", "--out", "a.csv", status=1)
+    assert "a.yuv, frame 1: it holds the sample 5000" in said

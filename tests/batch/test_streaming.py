@@ -24,7 +24,7 @@ TINY = 200_000  # a budget that cuts the scene across and down
 
 class ArrayPlane:
     full_scale = georeference = None
-    conversion = SimpleNamespace(scaling=None)
+    conversion = SimpleNamespace(scaling=None, has_valid_range=False)
     block_shape = property(lambda self: self.shape)
 
     def __init__(self, pixels, valid=None):

@@ -135,10 +135,10 @@ def test_runs_and_histograms_are_verified():
     assert verdicts(result) == {"glrlm_entropy": "ok", "histogram_min": "ok"}
 
 
-def test_features_spells_out_what_the_terminal_cannot_show():
+def test_features_are_listed_whatever_the_pipe_is_set_to():
     command = [sys.executable, "-m", "texturegpu", "features"]
     listing = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
-    assert b"sum p*k^2" in listing.stdout
+    assert "Σ p·k²" in listing.stdout.decode()
 
 
 def test_the_manual_gives_the_same_formulas():

@@ -129,3 +129,12 @@ def test_imc2_is_0_where_levels_are_independent(fast_backend, repeats):
 def test_kurtosis_does_not_depend_on_the_scale(fast_backend, scale):
     found = row(np.array([[0, 0, 0, 4]]) * scale, [[1] * 4], features="intensity_kurtosis", backend=fast_backend)
     assert found["intensity_kurtosis"] == pytest.approx(21 / 9 - 3)
+
+
+def test_runs_of_a_label_in_one_slice_are_not_pyradiomics_s():
+    volume, labels = np.stack([IMAGE] * 2), np.stack([EVERYWHERE, ~EVERYWHERE])
+    settings = {"features": "glrlm_percentage", "convention": "pyradiomics", "backend": "reference"}
+    with pytest.warns(tg.TextureWarning, match="one slice.*2.5d"):
+        across = row(volume, labels, **settings)["glrlm_percentage"]
+    # In the nine directions across slices, each pixel is a run.
+    assert across == pytest.approx((9 + 4 * row(volume, labels, aggregate="2.5d", **settings)["glrlm_percentage"]) / 13)

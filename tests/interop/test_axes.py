@@ -82,3 +82,9 @@ def test_nodata_attributes(attrs, dtype):
     declared = xarray.DataArray(np.where(valid, pixels + 1, -9999), dims=("y", "x"), attrs=attrs)
     np.testing.assert_array_equal(plan(declared).array, plan(pixels + 1, valid).array)
     np.testing.assert_array_equal(plan(pixels, declared).array, plan(pixels, valid).array)
+
+
+def test_the_depth_is_no_dimension_of_channels():
+    stack = pytest.importorskip("xarray").DataArray(BANDS, dims=("depth", "band", "y", "x"))
+    deep = tg.Plan(tg.Spec(window=(3, 3, 3)), "cpu")
+    np.testing.assert_array_equal(deep(stack).array, deep(BANDS.swapaxes(0, 1)).array)

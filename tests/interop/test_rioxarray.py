@@ -126,3 +126,21 @@ def test_one_band_can_be_chosen_and_written(tmp_path):
     scene = rioxarray.open_rasterio(write(tmp_path / "a.tif", PIXELS[0]))
     tg.texture_maps(scene, **SETTINGS).to_xarray().sel(band="mean").rio.to_raster(tmp_path / "b.tif")
     assert_raster(tmp_path / "b.tif", UPRIGHT, ("texture",))
+
+
+def test_degrees_place_an_array_with_no_crs(tmp_path):
+    coords = {
+        "lat": ("lat", 20 - np.arange(34) / 2, {"units": "degrees_north"}),
+        "lon": ("lon", np.arange(41) / 2, {"units": "degrees_east"}),
+    }
+    tg.texture_maps(pytest.importorskip("xarray").DataArray(PIXELS[0], coords), **SETTINGS).save(tmp_path / "a.tif")
+    with rasterio.open(tmp_path / "a.tif") as file:
+        assert file.transform == Affine(0.5, 0, -0.25, 0, -0.5, 20.25)
+
+
+def test_rpcs_are_not_lost_in_silence(tmp_path):
+    rpcs = rasterio.rpc.RPC(0, 100, 45, 1, *[[1] + [0] * 19] * 2, 9, 9, 15, 1, *[[1] + [0] * 19] * 2, 9, 9)
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 41, 34, 1, dtype="uint16", rpcs=rpcs) as file:
+        file.write(PIXELS[:1])
+    with pytest.warns(tg.TextureWarning, match="RPCs"):
+        tg.texture_maps(tg.read_luma(tmp_path / "a.tif"), **SETTINGS).to_xarray()

@@ -44,7 +44,7 @@ def test_data_arrays_go_by_their_names_and_nodata():
     np.testing.assert_equal(table(image.T, labels.T, mask=mask.T), expected)
     np.testing.assert_equal(table(image.T, (LABELS * (LABELS != 9)).T, mask=mask), expected)
     np.testing.assert_equal(table(image.chunk(), labels.where(labels != 9).chunk(), mask=mask), expected)
-    with pytest.raises(ValueError, match=r"labels are not allowed: .* coordinates"):
+    with pytest.raises(ValueError, match=r"labels must have .* coordinates"):
         table(image, labels.isel(x=slice(None, None, -1)))
 
 

@@ -135,3 +135,11 @@ def test_codecs_that_may_be_lossy(kind, lossy):
     found, said = counted(name)
     np.testing.assert_array_equal(found, REGION)
     assert ("lossy" in said) == lossy
+
+
+def test_a_deep_avif_is_lossy(tmp_path):
+    encoded = pytest.importorskip("imagecodecs").avif_encode(REGION * np.uint16(1023), 70, bitspersample=10)
+    (tmp_path / "mask.avif").write_bytes(encoded)
+    found, said = counted("mask.avif")
+    np.testing.assert_array_equal(found, REGION)
+    assert "lossy" in said

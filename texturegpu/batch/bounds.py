@@ -33,9 +33,9 @@ class Bounds:
 
 
 def _grid_of(plane: Plane | Volume) -> tuple[float, ...]:
-    from texturegpu.io.ground import ground_of
+    from texturegpu.io.ground import ground_of_tags
 
-    grid = ground_of(plane.georeference).transform if isinstance(plane.georeference, Georeference) else None
+    grid = ground_of_tags(plane.georeference).transform if isinstance(plane.georeference, Georeference) else None
     if grid is None:
         raise InputError("it has no grid on the ground, which --bounds needs")
     if grid[1] or grid[3]:

@@ -45,4 +45,4 @@ def _outcomes(item: Input, future: Any) -> list[Outcome]:
         raise
     except Exception as error:  # workers died on it again and again, or lack texturegpu, or the scheduler is gone
         cause = f"{type(error).__name__}: {error}"
-        return [Outcome(item, item.label, error=f"{item.label}: the cluster did not finish it ({cause})")]
+        return [Outcome(item, item.title, error=f"{item.title}: the cluster did not finish it ({cause})")]

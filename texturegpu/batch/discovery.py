@@ -34,11 +34,11 @@ class Input:
     fault: str | None = None  # why it cannot be read, where the search could tell
     output: PurePath | None = None  # its maps' place in the output folder, without ".texture.tif"
     series: tuple[Path, ...] = field(default=(), compare=False)  # the DICOM files that it stands for
-    part: str = ""  # which of its folder's series it is, where there are several
+    series_name: str = ""  # which of its folder's series it is, where there are several
     case: Case | None = None
 
     def open(self, options: ReadOptions) -> Source:
-        return open_source(self.label if self.series else self.path, replace(options, series=self.series))
+        return open_source(self.title if self.series else self.path, replace(options, series=self.series))
 
     @property
     def stem(self) -> str:
@@ -51,9 +51,14 @@ class Input:
         return not self.fault and (str(self.path) == STANDARD_INPUT or self.path.is_fifo())
 
     @property
-    def label(self) -> str:
+    def title(self) -> str:
         name = "standard input" if str(self.path) == STANDARD_INPUT else str(self.path)
-        return f"{name}, series {self.part}" if self.part else name
+        return f"{name}, series {self.series_name}" if self.series_name else name
+
+
+def is_folder(path: Path) -> bool:
+    """A Zarr store is an image."""
+    return path.is_dir() and not is_image(path)
 
 
 def find_inputs(
@@ -79,7 +84,7 @@ def find_inputs(
         found.pop(real_path(data.parent) / data.name, None)
     inputs = _with_series(found)
     if all(item.fault for item in inputs):
-        causes = "; ".join(f"{item.label}: {item.fault}" for item in inputs)
+        causes = "; ".join(f"{item.title}: {item.fault}" for item in inputs)
         nothing = f"no image in {', '.join(map(str, paths))} (stored maps do not count, and raw video needs --raw)"
         raise ValueError(f"no input found: {causes or nothing}")
     return inputs
@@ -101,7 +106,7 @@ def _series_of(items: list[Input]) -> Iterator[Input]:
     for place, (number, files) in enumerate((each for each in found if len(each[1]) > 1), 1):
         part = "" if len(numbers) == 1 else str(number) if numbers.count(number) == 1 else f"{number or 0}-{place}"
         name = f"{relative.name}_series{part}" if part else relative.name
-        yield Input(folder, relative.with_name(name), series=files, part=part)
+        yield Input(folder, relative.with_name(name), series=files, series_name=part)
     yield from (replace(by_path[files[0]], series=files) for _, files in found if len(files) == 1)
 
 
@@ -122,7 +127,7 @@ def _inputs_at(path: Path, options: ReadOptions, passed: set[Path], unread: list
         path.stat()
     except OSError as error:
         return [Input(path, PurePath(path.name), error.strerror)]
-    if path.is_dir() and not is_image(path):
+    if is_folder(path):
         return sorted(_search(path, options, passed, unread), key=lambda item: item.relative.parts)
     return [] if path.is_file() and is_own_output(path) else [Input(path, PurePath(path.name))]
 

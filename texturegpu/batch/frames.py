@@ -1,11 +1,9 @@
 """The frames of an input, each with its mask and its regions."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +12,20 @@ from texturegpu.grid import Tile
 from texturegpu.io.bands import Band, frames_of_bands
 from texturegpu.io.formats import is_image, open_source
 from texturegpu.io.layers import Layers
-from texturegpu.io.masks import Labels, Mask
+from texturegpu.io.masks import Mask
 from texturegpu.io.options import ReadOptions
 from texturegpu.io.plane import Plane
 from texturegpu.io.polygons import Polygons
 from texturegpu.io.signatures import stem_of
 from texturegpu.io.source import Source
-from texturegpu.io.vectors import files_of, is_polygons, read_polygons
+from texturegpu.io.vectors import is_polygons, read_polygons
 from texturegpu.io.volume import Volume
 from .bounds import Bounds
-from .discovery import Case, Input, comparable
+from .discovery import Case, Input, comparable, is_folder
 from .identity import stamp_of
+from .overlays import LayeredOverlay, PolygonOverlay, mask_overlay, refuse_field, region_overlay
 
 EVERY_BAND = "all"
-_Lay = Callable[[Plane | Volume | None], Any]  # takes each frame in turn, and gives what lies on it; then takes None
 
 
 @dataclass(frozen=True)
@@ -48,9 +46,9 @@ class Frame:
         return self.planes[0]
 
     @property
-    def label(self) -> str:
+    def title(self) -> str:
         return (
-            self.input.label
+            self.input.title
             + f", frame {self.plane.index}" * self.numbered
             + f", band {self.band}" * (len(self.bands) > len(self.planes))
         )
@@ -86,8 +84,8 @@ class Reader:
             try:
                 if path and is_polygons(path):
                     read_polygons(path, name)
-                elif path and not _is_folder(path):
-                    _refuse_field(path, name)
+                elif path and not is_folder(path):
+                    refuse_field(path, name)
                     open_source(path).close()
             except InputError as error:
                 raise ValueError(f"{flag} {error}") from error
@@ -122,9 +120,9 @@ class Reader:
             item.case.labels if item.case else self._path_for(item, self.labels),
         )
         source = self._open(item, files, for_regions=labels is not None)
-        masks, their_files = self._masks(mask, source, files) if mask else (None, [])
+        masks = mask_overlay(mask, self.options.label, source, files) if mask else None
         regions = self._regions(labels, item.case, source, files) if labels else None
-        bands, own_files = self._bands_of(item), [source.files, their_files]
+        bands, own_files = self._bands_of(item), [source.files, masks.files if masks else []]
         others = () if self.options.band else bands[1:]
         known = not item.is_stream and None not in own_files
         paths = [path for each in own_files for path in each or ()]
@@ -135,11 +133,12 @@ class Reader:
             plane = planes[0]
             if self.options.volumes and plane.shape[0] == 1 and not source.has_depth:
                 raise InputError("it has no slices, and a window of three sides, or --spacing, needs a volume")
-            laid, own_stamp = masks and masks(plane), stamp and f"{stamp} {plane.index}"
-            taken = regions and regions(plane), bands, band, self.bounds.cells_of(plane) if self.bounds else None
+            laid, own_stamp = masks.on(plane) if masks else None, stamp and f"{stamp} {plane.index}"
+            cells = self.bounds.cells_of(plane) if self.bounds else None
+            taken = regions.on(plane) if regions else None, bands, band, cells
             yield Frame(item, planes, laid, source.many_frames, share, own_stamp, *taken)
-        for lay in filter(None, (masks, regions)):
-            lay(None)
+        for overlay in filter(None, (masks, regions)):
+            overlay.finish()
 
     def _open(self, item: Input, files: ExitStack, for_regions: bool) -> Source:
         """Regions have no window of three sides to ask for a volume with."""
@@ -149,52 +148,15 @@ class Reader:
             return files.enter_context(self.open(item, volumes=True))
         return source
 
-    def _masks(self, path: Path, image: Source, files: ExitStack) -> tuple[_Lay, list[Path] | None]:
-        """Also gives the mask's files."""
-        label = self.options.label
-        if is_polygons(path):
-            return _polygons_on(path, None, label, is_mask=True), files_of(path)
-        options = ReadOptions(as_mask=True, label=label, volumes=image.gives_volumes)
-        source = files.enter_context(open_source(path, options))
-        return _in_step(path, self._planes(path, options, source, image, files), Mask, label), source.files
-
-    def _regions(self, path: Path, case: Case | None, image: Source, files: ExitStack) -> _Lay:
-        label = (case and case.label) or self.label
-        if is_polygons(path):
-            return _polygons_on(path, self.label_field, label, is_mask=False)
-        _refuse_field(path, self.label_field)
-        band = None if case is None or case.layer is None else case.layer + 1
-        options, layers = ReadOptions(band, as_mask=True, label=label, volumes=image.gives_volumes), []
-        if band:
-            _check_channel(path, options)
-        source = files.enter_context(open_source(path, options))
-        for layer in range(source.layer_count) if source.layer_count > 1 and not label else [None]:
-            planes = self._planes(path, replace(options, layer=layer), source, image, files)
-            layers.append(_in_step(path, planes, Labels, label))
-        return lambda plane: Layers([lay(plane) for lay in layers])
-
-    def _planes(
-        self, path: Path, options: ReadOptions, source: Source, image: Source, files: ExitStack
-    ) -> Iterator[Plane | Volume]:
-        """A still mask serves every frame, and one of slices every channel; any other is matched frame by frame."""
-        count = source.frame_count or sum(1 for _ in source)
-        if count not in (1, image.frame_count) and (slices := image.slices_of_frames(count)):
-            planes = list(source)
-            return (planes[z] for z in slices)
-        if image.frame_count is not None and count not in (1, image.frame_count) and not image.is_cut_short:
-            which = "fewer" if count < image.frame_count else "more"
-            raise InputError(f"its mask {path} has {which} frames than it has: {count}, and not {image.frame_count}")
-        frames = (
-            slice(1)
-            if count == 1
-            else slice(*(image.options.frames or slice(None)).indices(image.frame_count or count))
-        )
-        wanted = iter(files.enter_context(open_source(path, replace(options, frames=frames))))
-        return itertools.cycle(wanted) if count == 1 else wanted
+    def _regions(
+        self, path: Path, case: Case | None, image: Source, files: ExitStack
+    ) -> PolygonOverlay | LayeredOverlay:
+        label, channel = (case.label or self.label, case.layer) if case else (self.label, None)
+        return region_overlay(path, self.label_field, label, channel, image, files)
 
     def _path_for(self, item: Input, given: Path | None) -> Path | None:
         """In a folder, the file of the input's name, or else the one that differs only in extension or letter case."""
-        if not (given and _is_folder(given)):
+        if not (given and is_folder(given)):
             return given
         path = given / item.relative
         if path.is_file():
@@ -210,42 +172,3 @@ class Reader:
         if not found:
             raise InputError(f"it has no mask: there is no {path}, with this or another extension")
         return found[0]
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not is_image(path)
-
-
-def _refuse_field(path: Path, name: str | None) -> None:
-    if name is not None:
-        raise InputError(f"{path}: --label-field names an attribute of polygons, and this is no file of polygons")
-
-
-def _check_channel(path: Path, options: ReadOptions) -> None:
-    """A file's own message counts its bands from 1."""
-    try:
-        with open_source(path, options) as source:
-            next(iter(source))
-    except InputError as error:
-        raise InputError(f"{error} (Label_channel counts from 0)") from error
-
-
-def _polygons_on(path: Path, name: str | None, label: int | None, is_mask: bool) -> _Lay:
-    lay = lru_cache(maxsize=1)(partial(Polygons, read_polygons(path, name), label, is_mask))
-    return lambda plane: plane and lay(plane.shape, plane.georeference)
-
-
-def _in_step(path: Path, planes: Iterator[Plane | Volume], kind: type[Mask], label: int | None) -> _Lay:
-    def lay(plane: Plane | Volume | None) -> Mask | None:
-        own = next(planes, None)
-        if plane and not own:
-            raise InputError(f"its mask {path} has fewer frames than it has")
-        if own and not plane and isinstance(planes, Generator):
-            raise InputError(f"its mask {path} has more frames than it has")
-        if not (own and plane):
-            return None
-        laid = kind(own, plane.shape, plane.georeference or plane.placement, label)
-        laid.is_among_frames = not isinstance(planes, itertools.cycle)
-        return laid
-
-    return lay

@@ -40,7 +40,7 @@ class Outcome:
     """What became of one frame, or of the part of an input that could not be read."""
 
     input: Input
-    label: str
+    title: str
     frame: int = 0
     share: float = 0.0  # of the input's frames; 0 where their number is not known
     pixels: int = 0
@@ -53,6 +53,8 @@ class Outcome:
     value: Any = None
     time: float | None = None  # of a video's frame
     is_limited: bool = False  # in range, as most video is
+    numbered: bool = False  # as in `Frame`
+    band: int | str | None = None
 
 
 Outcomes = Generator[Outcome, None, None]
@@ -116,9 +118,9 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
                         in_hand.join(pool.submit(_attempt, fitted, frame, progress, cancel), size)
                 except _FAULTS as error:
                     yield from in_hand.make_room(0)
-                    if (cause := describe(item, item.label, error)) not in said:
+                    if (cause := describe(item, item.title, error)) not in said:
                         said.add(cause)
-                        in_hand.join(Outcome(item, item.label, error=cause))
+                        in_hand.join(Outcome(item, item.title, error=cause))
                 in_hand.join(files)
         yield from in_hand.empty()
     finally:
@@ -163,7 +165,8 @@ class _WorkInHand:
 def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threading.Event) -> Outcome:
     plane, spec = frame.plane, task.spec
     pixels = math.prod(read_shape(plane, frame.part)) * len(frame.planes)
-    outcome = Outcome(frame.input, frame.label, plane.index, frame.share, pixels, time=plane.time)
+    outcome = Outcome(frame.input, frame.title, plane.index, frame.share, pixels, time=plane.time)
+    outcome.numbered, outcome.band = frame.numbered, frame.band
     common = task.engine.levels or explicit_range(spec) or fixed_quantizer(spec, plane.dtype, plane.full_scale)
     outcome.own_levels, outcome.is_limited = not common, bool(plane.black)
     report = partial(progress, frame) if task.is_large(frame) else lambda share: None
@@ -174,11 +177,10 @@ def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threadin
         if uneven and uneven not in outcome.warnings:
             outcome.warnings.append(uneven)
     except _FAULTS as error:
-        outcome.error = describe(frame.input, frame.label, error)
+        outcome.error = describe(frame.input, frame.title, error)
     return outcome
 
 
-def describe(item: Input, label: str, error: Exception) -> str:
-    """The cause, after the input's name unless it starts with that already."""
-    cause = str(error) or type(error).__name__
-    return cause if cause.startswith(f"{item.label}:") else f"{label}: {cause}"
+def describe(item: Input, title: str, error: Exception) -> str:
+    """The cause, after the title of the input or of one of its frames. A reader has put the input's there already."""
+    return f"{title}: {(str(error) or type(error).__name__).removeprefix(f'{item.title}: ')}"

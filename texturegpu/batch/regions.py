@@ -14,6 +14,7 @@ from texturegpu.engine.tables import COLUMNS, Table
 from texturegpu.errors import WrongArgument
 from texturegpu.grid import Slices
 from texturegpu.io.layers import Boxes
+from texturegpu.io.volume import sides
 from texturegpu.luma import Luma
 from texturegpu.quantize import Quantizer, fixed_quantizer
 from texturegpu.quantize.ranks import fit_streaming
@@ -47,11 +48,12 @@ class MeasureRegions(Task):
             allowed = "a feature has a column for each level, and all rows need the same columns; give --levels"
             raise WrongArgument("bin_width", self.spec.bin_width, allowed)
 
-    def spec_for(self, axes: int) -> RegionSpec:
-        return RegionSpec.of(axes, self.spec.to_dict() | dict(self.own), quietly=True)
+    def spec_for(self, axes: int, is_one_slice: bool = False) -> RegionSpec:
+        return RegionSpec.of(axes, self.spec.to_dict() | dict(self.own), quietly=True, is_one_slice=is_one_slice)
 
     def fitted_to(self, frame: Frame) -> Self:
-        return replace(self, engine=replace(self.engine, spec=self.spec_for(len(frame.plane.shape)).counting))
+        spec = self.spec_for(len(frame.plane.shape), frame.plane.shape[0] == 1)
+        return replace(self, engine=replace(self.engine, spec=spec.counting))
 
     @property
     def columns(self) -> list[str]:
@@ -69,7 +71,8 @@ class MeasureRegions(Task):
 
     def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
         assert frame.regions
-        plane, spec, boxes = frame.plane, self.spec_for(self.spec.axes), frame.regions.boxes()
+        plane, boxes = frame.plane, frame.regions.boxes()
+        spec = self.spec_for(self.spec.axes, plane.shape[0] == 1)
         given = self.engine.quantizers_for(frame, outcome.warnings.append)
         quantizer = given[0] if given else fixed_quantizer(self.spec, plane.dtype, plane.full_scale)
         outcome.own_levels &= spec.levels_per == "image"
@@ -80,12 +83,11 @@ class MeasureRegions(Task):
         with self.engine.turn_at_tables(spec) as engine, closing(stream.patches([a for a, _ in groups])) as patches:
             outcome.backend = engine.backend.name
             for (area, chosen), (pixels, valid) in zip(groups, patches, strict=True):
-                for labels in frame.regions.read_layers(area, chosen):
+                for labels in frame.regions.read_labels(area, chosen):
                     needed = np.count_nonzero(labels) * _LEAST_BYTES[1]
                     check_memory(int(needed), f"the pixels of region {chosen[0]}", _REMEDY)
-                    part = engine.table(
-                        Luma(pixels, valid), labels, None, stream.explaining(warnings.append), quantizer
-                    )
+                    luma = Luma(pixels, valid, _scaling=plane.conversion.scaling)
+                    part = engine.table(luma, labels, None, stream.with_prefix(warnings.append), quantizer)
                     rows = np.searchsorted(boxes.labels, part.pop("label").astype(np.uint64))
                     for name, column in part.items():
                         table[name][rows] = column
@@ -109,9 +111,9 @@ def _groups(boxes: Boxes, block_shape: tuple[int, ...], most_pixels: int) -> Ite
     waiting = [np.flatnonzero((boxes.starts < boxes.stops).all(1))]
     while waiting and len(members := waiting.pop()):
         starts, stops = boxes.starts[members], boxes.stops[members]
-        sides = stops.max(0) - starts.min(0)
-        if (pixels := math.prod(sides.tolist())) <= most_pixels or len(members) == 1:
-            what = f"the {' x '.join(map(str, sides[::-1]))} pixels around region {boxes.labels[members[0]]}"
+        lengths = stops.max(0) - starts.min(0)
+        if (pixels := math.prod(lengths.tolist())) <= most_pixels or len(members) == 1:
+            what = f"the {sides(tuple(lengths))} pixels around region {boxes.labels[members[0]]}"
             check_memory(pixels * _LEAST_BYTES[0], what, _REMEDY)
             yield tuple(map(slice, starts.min(0).tolist(), stops.max(0).tolist())), boxes.labels[members]
             continue

@@ -55,15 +55,10 @@ class Session:
             where = folder.absolute() if self._client else folder
             how = where, file_format, compress, preview, overwrite, inputs_named_like_outputs(read)
             task = StoreMaps(self.reader, self._choose_engine(inputs), self.memory, *how)
-            counts: dict[Input, int | None] = {}  # of numbered frames; None after a fault
-            for outcome in self._work(task, name_outputs(inputs, folder, file_format, self.reader)):
-                is_whole = not outcome.error and counts.get(outcome.input, 0) is not None
-                counts[outcome.input] = (
-                    (outcome.frame + 1) * (outcome.label != outcome.input.label) if is_whole else None
-                )
-            for item, count in counts.items() if self.reader.options.frames is None else ():
-                if count is not None and (old := frame_beyond(item, count, folder, file_format)):
-                    self.say(f"warning: {item.label}: {old} and any after it are of frames that it no longer has")
+            outcomes = self._work(task, name_outputs(inputs, folder, file_format, self.reader))
+            for item, count in _numbered_frames(outcomes).items():
+                if self.reader.options.frames is None and (old := frame_beyond(item, count, folder, file_format)):
+                    self.say(f"warning: {item.title}: {old} and any after it are of frames that it no longer has")
             if self._client:
                 remove_stale_files(folder)  # of workers that died
 
@@ -120,7 +115,7 @@ class Session:
         )
         if (self.batch_range or address is not None) and (streams := [item for item in inputs if item.is_stream]):
             flag = "--value-range batch" if self.batch_range else "--scheduler"
-            raise ValueError(f"{streams[0].label} can be read only once, and only here, so it cannot go with {flag}")
+            raise ValueError(f"{streams[0].title} can be read only once, and only here, so it cannot go with {flag}")
         with ExitStack() as self._cleanup:
             self._client = None if address is None else self._cleanup.enter_context(closing(cluster.connect(address)))
             if self._client and not self._client.nthreads():
@@ -152,3 +147,13 @@ class Session:
             for outcome in outcomes:
                 progress.advance(outcome)
                 yield outcome
+
+
+def _numbered_frames(outcomes: Outcomes) -> dict[Input, int]:
+    """How many each input has, of those that were done without a fault."""
+    counts, failed = {}, set()
+    for outcome in outcomes:
+        counts[outcome.input] = outcome.frame + 1 if outcome.numbered else 0
+        if outcome.error:
+            failed.add(outcome.input)
+    return {item: count for item, count in counts.items() if item not in failed}

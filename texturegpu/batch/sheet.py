@@ -13,7 +13,7 @@ from .discovery import Input
 from .pipeline import Outcome
 from .ranges import BATCH
 from .regions import MeasureRegions
-from .table import LEADING, Rows, as_text
+from .table import LEADING, CsvRows, as_text
 
 _FIRST_WORDS = "The settings of a table by texturegpu"
 _ROWS_AT_A_TIME = 1000  # as Python's numbers, which take four times the room
@@ -46,9 +46,9 @@ class Sheet:
             self._has_pages |= outcome.value.is_page
             if list(outcome.value.table) != self._first:
                 cause = "under --combine none, planes and volumes have other columns; give each kind its own table"
-                outcome.error = f"{outcome.label}: {cause}"
+                outcome.error = f"{outcome.title}: {cause}"
 
-    def rows_of(self, outcome: Outcome) -> Rows:
+    def rows_of(self, outcome: Outcome) -> CsvRows:
         band, table, _ = outcome.value
         carried = [as_text(text) for _, text in outcome.input.case.carried] if outcome.input.case else []
 
@@ -58,7 +58,7 @@ class Sheet:
                 for label, *numbers in zip(*columns, strict=True):
                     yield as_text(str(band)), as_text(str(label)), *numbers, *carried
 
-        return Rows(self._header(table), cells())
+        return CsvRows(self._header(table), cells())
 
     def settings(self) -> str:
         """A config that gives the same table again."""

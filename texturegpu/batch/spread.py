@@ -20,10 +20,12 @@ class Sample:
             self._every += 1
         self._left, self._first = math.prod(shape), 0
         self._values: list[np.ndarray] = []
+        self.has_valid = False
 
     def add(self, strip: Patch) -> Patch:
         """Take in the next strip, and pass it on. Further passes over the plane are ignored."""
         if self._left:
+            self.has_valid = self.has_valid or strip[1] is None or bool(strip[1].any())
             taken = (None if each is None else each.ravel()[self._first :: self._every].copy() for each in strip)
             self._values.append(valid_values(*taken))
             self._left, self._first = self._left - strip[0].size, (self._first - strip[0].size) % self._every

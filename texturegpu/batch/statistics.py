@@ -6,7 +6,7 @@ from texturegpu.io.store.header import band_prefix
 from .frames import Frame
 from .pipeline import Outcome, Task
 from .streaming import Stream
-from .table import Rows, as_text
+from .table import CsvRows, as_text
 
 _MOMENTS = ("count", "mean", "std", "min", "max", "skewness", "kurtosis")
 
@@ -29,8 +29,8 @@ class PoolMoments(Task):
                 if luma is None:
                     moments = own.moments(engine, warn=warn, quantizer=quantizer)
                 else:
-                    moments, quantizer = engine.moments(luma, None, own.explaining(warn), quantizer)
-                    own.check_spread(quantizer, own.explaining(warn))
+                    moments, quantizer = engine.moments(luma, None, own.with_prefix(warn), quantizer)
+                    own.check_spread(quantizer, own.with_prefix(warn))
             prefix = band_prefix(frame.bands[index]) if len(frame.planes) > 1 else ""
             outcome.value |= {prefix + name: found for name, found in moments.items()}
 
@@ -39,7 +39,7 @@ def columns(with_times: bool) -> tuple[str, ...]:
     return ("band", *_MOMENTS, *["time"] * with_times)
 
 
-def rows_of(with_times: bool, outcome: Outcome) -> Rows:
+def rows_of(with_times: bool, outcome: Outcome) -> CsvRows:
     time = [math.nan if outcome.time is None else outcome.time] * with_times
     cells = [(as_text(band), *(getattr(found, n) for n in _MOMENTS), *time) for band, found in outcome.value.items()]
-    return Rows(columns(with_times), cells)
+    return CsvRows(columns(with_times), cells)

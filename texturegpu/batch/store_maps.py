@@ -68,7 +68,7 @@ class StoreMaps(Task):
         own_suffix = suffix_for_bands(frame.bands, suffix)
         beside = named(own_suffix)
         if os.path.lexists(beside) or not (self.overwrite or _bands_in(plain, frame) in (None, frame.bands)):
-            said = f"{frame.input.label}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
+            said = f"{frame.input.title}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
             outcome.remarks.append(Remark(said))
             return beside
         return plain

@@ -21,12 +21,13 @@ from texturegpu.io.georeference import Georeference
 from texturegpu.io.masks import Mask
 from texturegpu.io.plane import Plane
 from texturegpu.io.polygons import Polygons
+from texturegpu.io.raster import pieces
 from texturegpu.io.store.geotags import regridded
 from texturegpu.io.store.header import Header
 from texturegpu.io.store.writing import WriteTile, tile_writer
 from texturegpu.io.volume import Volume
-from texturegpu.luma import Luma, minding_scale
-from texturegpu.quantize import Quantizer, Survey, poor_fit, survey
+from texturegpu.luma import Luma
+from texturegpu.quantize import Quantizer, Survey, poor_fit, scale_hint, survey
 from texturegpu.quantize.ranks import fit_streaming
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import band_names, common_bands
@@ -78,9 +79,8 @@ class Stream:
             for index, plane in enumerate(planes)
         ]
 
-    def explaining(self, warn: Warn) -> Warn:
-        """`warn`, with what the levels do not know about the plane."""
-        return minding_scale(lambda reason: warn(self.prefix + reason), self.plane.conversion.scaling)
+    def with_prefix(self, warn: Warn) -> Warn:
+        return lambda reason: warn(self.prefix + reason)
 
     def read(self) -> Luma:
         """The whole plane at once, under its mask."""
@@ -91,8 +91,10 @@ class Stream:
         return luma
 
     def check_spread(self, quantizer: Quantizer, warn: Warn) -> None:
-        """Warn if these levels leave little of the texture in what has been read."""
-        if reason := self._sample.crowding(quantizer):
+        """Warn if the valid range, or these levels, leave little of the texture in what has been read."""
+        if self.plane.conversion.has_valid_range and not self._sample.has_valid:
+            warn(f"no pixel is valid under --valid-range, so all is NaN{scale_hint(self.plane.conversion.scaling)}")
+        elif reason := self._sample.crowding(quantizer):
             warn(reason)
 
     @property
@@ -139,12 +141,12 @@ class Stream:
 
     def fit(self, spec: Spec, given: Quantizer | None, warn: Warn, found: Survey | None = None) -> Quantizer:
         """`found` is the plane's survey, where the caller has made it on a pass of its own."""
-        warn = self.explaining(warn)
+        warn = self.with_prefix(warn)
         if given is None:
             quantizer, found = fit_streaming(spec, self.chunks, self.plane.dtype, self.plane.full_scale, found)
         else:
             quantizer, found = given, found or survey(spec, self.chunks(), given)
-        if reason := poor_fit(quantizer, found):
+        if reason := poor_fit(quantizer, found, self.plane.conversion.scaling):
             warn(reason)
         self.check_spread(quantizer, warn)
         return quantizer
@@ -233,11 +235,10 @@ def _reader_of(plane: Plane | Volume | Mask | Polygons, across: slice, room: int
     def read(rows: slice, columns: slice) -> Patch:
         pixels = np.empty((rows.stop - rows.start, columns.stop - columns.start), plane.dtype)
         valid, columns = np.ones(pixels.shape, bool), slice(columns.start - across.start, columns.stop - across.start)
-        for top in range(rows.start - rows.start % block, rows.stop, block):
-            taken = np.s_[max(rows.start - top, 0) : rows.stop - top, columns]
-            for target, source in zip((pixels, valid), block_row(top), strict=True):
+        for number, taken, filled in pieces(range(rows.start, rows.stop), block):
+            for target, source in zip((pixels, valid), block_row(number * block), strict=True):
                 if source is not None:
-                    target[max(top - rows.start, 0) : top + block - rows.start] = source[taken]
+                    target[filled] = source[taken, columns]
         return pixels, None if valid.all() else valid
 
     return read

@@ -1,8 +1,7 @@
 """The CSV file of `texturegpu stats` and `texturegpu regions`."""
 
+import codecs
 import csv
-import io
-import itertools
 import re
 import sys
 from collections import Counter
@@ -17,10 +16,9 @@ from .pipeline import Outcome
 
 STANDARD_OUTPUT = "-"
 LEADING = "file", "frame"
-_ROWS_AT_A_TIME = 1000
 
 
-class Rows(NamedTuple):
+class CsvRows(NamedTuple):
     """Of one frame, without the leading columns."""
 
     columns: Sequence[str]
@@ -32,7 +30,7 @@ def write_table(
     inputs: Sequence[Input],
     outcomes: Iterable[Outcome],
     columns: Sequence[str],
-    rows_of: Callable[[Outcome], Rows],
+    rows_of: Callable[[Outcome], CsvRows],
     settings: Callable[[], str] | None = None,
 ) -> None:
     """Write the rows as they come. The file appears at the end, unless all failed: then an earlier table stays.
@@ -42,17 +40,18 @@ def write_table(
     names = _file_column(inputs)
     failed = succeeded = False
     with suppress(_NoRows), _open(path, with_settings=settings is not None) as (file, *beside):
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
         for outcome in outcomes:
             if outcome.error:
                 failed = True
                 continue
             rows = rows_of(outcome)
             if not succeeded:
-                _write_rows(file, [(*LEADING, *map(as_text, rows.columns))])
+                writer.writerow((*LEADING, *map(as_text, rows.columns)))
             succeeded, start = True, (names[outcome.input], outcome.frame)
-            _write_rows(file, ((*start, *row) for row in rows.cells))
+            writer.writerows((*start, *row) for row in rows.cells)
         if not succeeded:
-            _write_rows(file, [(*LEADING, *map(as_text, columns))])
+            writer.writerow((*LEADING, *map(as_text, columns)))
         file.flush()
         if failed and not succeeded:
             raise _NoRows
@@ -67,14 +66,6 @@ def settings_path(table: Path) -> Path:
 
 class _NoRows(Exception):
     """Leaves the block that writes the table, so that the table is dropped."""
-
-
-def _write_rows(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
-    rows = iter(rows)
-    while some := list(itertools.islice(rows, _ROWS_AT_A_TIME)):
-        text = io.StringIO()
-        csv.writer(text).writerows(some)
-        file.write(text.getvalue().encode(errors="backslashreplace"))
 
 
 @contextmanager
@@ -96,7 +87,7 @@ def _file_column(inputs: Sequence[Input]) -> dict[Input, str]:
     uses = Counter(item.relative for item in inputs)
 
     def name(item: Input) -> str:
-        whole = Path(item.label) if item.part else item.path
+        whole = Path(item.title) if item.series_name else item.path
         return item.case.image if item.case else (item.relative if uses[item.relative] == 1 else whole).as_posix()
 
     return {item: as_text(name(item)) for item in inputs}

@@ -37,12 +37,12 @@ def check_inputs(engine: Engine, path: Path | None, reader: Reader, samples: int
                     fitted = engine.for_volumes if len(frame.plane.shape) == 3 else engine
                     check = _check_in_tiles if needs_streaming(frame.plane, fitted.spec) else _check_whole
                     for index, plane in enumerate(frame.planes):
-                        label = f"{frame.label}, band {frame.bands[index]}" if len(frame.planes) > 1 else frame.label
+                        label = f"{frame.title}, band {frame.bands[index]}" if len(frame.planes) > 1 else frame.title
                         yield label, check(fitted, Stream(plane, frame.mask).read(), samples)
                     for remark in frame.remarks():
                         warn(remark.text)
         except InputError as error:
-            yield item.label, describe(item, item.label, error)
+            yield item.title, describe(item, item.title, error)
 
 
 def _check_whole(engine: Engine, luma: Luma, samples: int) -> Report:

@@ -1,6 +1,8 @@
 """`texturegpu features`."""
 
-import re
+import sys
+from functools import partial
+from io import TextIOWrapper
 
 from texturegpu.features import FAMILIES, FEATURES, can_be_mapped
 from texturegpu.features.cooccurrence import DEFAULT_FEATURES
@@ -28,31 +30,20 @@ An item is a run of one level along an offset, and s is its length.""",
 Of N pixels, the share p have the level g, counted from 1. G levels are occupied, and g′ is a second one.
 d is the sum, over a level's pixels, of the distance from g to the mean level of their neighbours.""",
 }
-_IN_ASCII = str.maketrans(
-    {"Σ": "sum", "μ": "mu_", "σ": "sigma_", "√": "sqrt ", "·": "*", "−": "-", "≥": ">=", "°": " deg"}
-    | {"²": "^2", "³": "^3", "⁴": "^4", "₊": "_plus", "₋": "_minus", "′": "'"}
-)
 
 
 def features() -> None:
     """List the features by family, each with its formula, and say which can be mapped."""
-    width = max(map(len, FEATURES))
-    _show(_INTRODUCTION)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would lack the symbols
+    width, show = max(map(len, FEATURES)), partial(console(stderr=False).print, soft_wrap=True)
+    show(_INTRODUCTION)
     explained = set()
     for family in FAMILIES:
-        _show(f"\n{family.name}", "bold")
+        show(f"\n{family.name}", style="bold")
         if (notation := _NOTATION.get(family.counts)) and family.counts not in explained:
             explained.add(family.counts)
-            _show(notation)
+            show(notation)
         for name in (feature.name for feature in family.features):
             use = "default" if name in DEFAULT_FEATURES else "map" if can_be_mapped(name) else "table"
-            _show(f"  {name:{width}}  {use:7}  {FEATURES[name].definition}")
-
-
-def _show(text: str, style: str | None = None) -> None:
-    output = console(stderr=False)
-    try:
-        text.encode(output.encoding)
-    except UnicodeEncodeError:  # as in a pipe on Windows
-        text = re.sub(r"(mu|sigma)_\b", r"\1", text.translate(_IN_ASCII))
-    output.print(text, style=style, soft_wrap=True)
+            show(f"  {name:{width}}  {use:7}  {FEATURES[name].definition}")

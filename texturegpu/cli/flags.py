@@ -187,14 +187,14 @@ class InputFlags:
     def reader(self, spec: Spec) -> "Reader":
         from texturegpu.batch.frames import EVERY_BAND, Reader
         from texturegpu.io.layouts import parse_raw
-        from texturegpu.io.options import ReadOptions, as_spacing
+        from texturegpu.io.options import ReadOptions, as_spacing, check_band
 
         if self.label is not None and self.mask is None:
             raise WrongArgument("label", self.label, "it picks a label of --mask, and none was given")
         bands = parse_bands(self.band or [])
         is_one = len(bands) == 1 and bands != (EVERY_BAND,)
         for band in bands:
-            ReadOptions(band)  # which checks it
+            check_band(band)
         times, frames = None, None
         if self.frames is not None and "s" in self.frames.lower():
             times, step = parse_times(self.frames)

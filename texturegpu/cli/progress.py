@@ -58,7 +58,7 @@ class BatchProgress:
     def within(self, frame: Frame, share: float) -> None:
         """Called from the thread that works on a large frame, of which there is one at a time."""
         if self._image is None:
-            self._image = _Meter(self._bars, frame.label)
+            self._image = _Meter(self._bars, frame.title)
         self._image.show(share)
 
 

@@ -26,15 +26,15 @@ class Tally:
     _started: float = field(default_factory=time.perf_counter)
     _own_levels: bool = False
     _said: set[Remark] = field(default_factory=set)
-    _warned_of: Input | None = None
+    _warned_of: set[tuple[Input, int | str | None]] = field(default_factory=set)  # with the band
     _first_by_range: dict[bool, str] = field(default_factory=dict)  # an input that is in limited range, and one not
 
     def add(self, outcome: Outcome) -> None:
         if outcome.backend:
             self._backends.add(outcome.backend)
-        if outcome.warnings and outcome.input != self._warned_of:  # once for a video, not for each frame
-            self._warned_of = outcome.input
-            console.warn(console.plain(f"{outcome.label}: {'; '.join(outcome.warnings)}"))
+        if outcome.warnings and (outcome.input, outcome.band) not in self._warned_of:  # not for each frame
+            self._warned_of.add((outcome.input, outcome.band))
+            console.warn(console.plain(f"{outcome.title}: {'; '.join(outcome.warnings)}"))
         if outcome.error:
             self.failed += 1
             console.error(console.plain(outcome.error))
@@ -52,7 +52,7 @@ class Tally:
 
     def _mixed_ranges(self, outcome: Outcome) -> list[Remark]:
         if not outcome.error:
-            self._first_by_range.setdefault(outcome.is_limited, outcome.input.label)
+            self._first_by_range.setdefault(outcome.is_limited, outcome.input.title)
         if len(self._first_by_range) < 2:
             return []
         limited, full = self._first_by_range[True], self._first_by_range[False]

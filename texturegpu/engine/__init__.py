@@ -14,9 +14,9 @@ from texturegpu.backends import open_backend
 from texturegpu.backends.base import Backend, Repeater
 from texturegpu.backends.moments import Moments
 from texturegpu.errors import WrongArgument
-from texturegpu.features import can_be_mapped
+from texturegpu.features import FAMILY_OF, can_be_mapped
 from texturegpu.grid import Tile, whole
-from texturegpu.luma import Luma
+from texturegpu.luma import Luma, Scaling
 from texturegpu.quantize import Quantizer, Survey, explicit_range, fit_quantizer, fixed_quantizer, poor_fit, survey
 from texturegpu.spec import Spec, for_volumes
 from texturegpu.spec.bands import band_names, bands, common_bands
@@ -62,6 +62,8 @@ class Engine:
             allowed = (
                 "it has no map; ask texturegpu.region_table, or `texturegpu regions`, for its value in each region"
             )
+            if mapped := [each.name for each in FAMILY_OF[others[0]].features if can_be_mapped(each.name)]:
+                allowed += f". Of its family, these have maps: {', '.join(mapped)}"
             raise WrongArgument("features", others[0], allowed)
         self.spec = spec
         self.options: dict[str, Any] = {"backend": backend, "device": device, "threads": threads}
@@ -90,7 +92,7 @@ class Engine:
             direct = out is not None and (self.backend.writes_to_card or not is_on_device(out))
             result = out.reshape(stack) if direct else self.backend.empty(stack, is_on_device(luma.pixels))
             self._compute(source := _source_of(tile, planes), tile, quantizers, result, surveys)
-            is_varied = self._check_fit(planes, quantizers, surveys, warn)
+            is_varied = self._check_fit(planes, quantizers, surveys, warn, luma._scaling)
             maps = out if direct else moved_beside(pixels, result.reshape(shape), out)
             needs_no_survey = (
                 is_varied and surveys is None and not explicit_range(self.spec) and self.spec.border != "fill"
@@ -141,7 +143,7 @@ class Engine:
         with self.backend.session(luma.pixels):
             planes, quantizers, surveys = self._fit(luma, mask, quantizer)
             tile = whole(self.spec, planes.pixels.shape[1:])
-            self._check_fit(planes, quantizers, surveys, warn)
+            self._check_fit(planes, quantizers, surveys, warn, luma._scaling)
             return Pooled(self._moments(_source_of(tile, planes), tile, *quantizers), *quantizers)
 
     def tile_moments(
@@ -190,7 +192,12 @@ class Engine:
         return planes.pixels.size > _SAMPLED_PIXELS and not explicit_range(self.spec)
 
     def _check_fit(
-        self, planes: Planes, quantizers: Sequence[Quantizer], surveys: list[Survey] | None, warn: Warn
+        self,
+        planes: Planes,
+        quantizers: Sequence[Quantizer],
+        surveys: list[Survey] | None,
+        warn: Warn,
+        scaling: Scaling | None = None,
     ) -> bool:
         """Warn, once for a batch, about the first plane that its levels do not suit. True if each has two levels."""
 
@@ -203,7 +210,7 @@ class Engine:
                 return True
         surveys = surveys or self._survey(planes)
         for index, found in enumerate(surveys):
-            if reason := poor_fit(quantizers[index % len(quantizers)], found):
+            if reason := poor_fit(quantizers[index % len(quantizers)], found, scaling):
                 warn(f"plane {index}: {reason}" if len(surveys) > 1 else reason)
                 return False
         return all(map(is_varied, surveys))

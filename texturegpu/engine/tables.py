@@ -11,6 +11,7 @@ from texturegpu.backends import open_backend
 from texturegpu.backends.base import Backend
 from texturegpu.backends.rows import Request, Rows
 from texturegpu.errors import WrongArgument
+from texturegpu.features import by_family
 from texturegpu.luma import Luma
 from texturegpu.quantize import Quantizer, Survey, fit_quantizer, fixed_quantizer, poor_fit
 from texturegpu.spec.bands import common_bands
@@ -19,6 +20,10 @@ from .inputs import as_planes
 
 Table = dict[str, np.ndarray]
 COLUMNS = "label", "pixels", "levels", "lo", "hi"  # before the features
+_IN_ONE_SLICE = (
+    "the labels lie in one slice, and their run lengths also count the directions across slices, which pyradiomics "
+    "drops; for its values, give aggregate='2.5d' (--aggregate)"
+)
 _recent_backend = lru_cache(maxsize=8)(open_backend)
 
 
@@ -40,17 +45,25 @@ class TableEngine:
         with self.backend.session(pixels):
             planes, parts = as_planes(luma, mask, spec.axes), []
             labels = moved_beside(pixels, labels).reshape(-1, *labels.shape[-2:])
+            if self._runs_unlike_pyradiomics(labels):
+                warn(_IN_ONE_SLICE)
             for index in range(len(planes.pixels)):
                 volume = planes[index] if spec.axes == 3 else planes[index : index + 1]
                 shared = given or (self._fit(volume) if self.spec.levels_per == "image" else None)
                 request = Request(spec, shared, self.spec.neighbour_axes, self.spec.by_slice)
                 parts.append(rows := self.backend.rows(request, volume, labels))
-                if shared and rows.survey and (reason := poor_fit(shared, rows.survey)):
+                if shared and rows.survey and (reason := poor_fit(shared, rows.survey, luma._scaling)):
                     warn(reason.replace("the maps are flat", "the regions are flat"))
                     warn = lambda _: None  # noqa: E731  once for a batch
         if not parts:
             parts = [Rows.empty(Request(spec, given, 2, by_slice=False), np.empty(0, labels.dtype))]
         return self._columns(parts, is_batch=pixels.ndim > spec.axes)
+
+    def _runs_unlike_pyradiomics(self, labels: Any) -> bool:
+        spec = self.spec.counting
+        is_asked = spec.convention == "pyradiomics" and self.spec.neighbour_axes == 3
+        has_runs = is_asked and any(family.counts == "runs" for family in by_family(spec.features))
+        return has_runs and int((labels > 0).any((1, 2)).sum()) == 1
 
     def _fit(self, volume: Planes) -> Quantizer:
         """To all the valid pixels, so that the labels do not matter."""

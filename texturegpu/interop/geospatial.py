@@ -38,7 +38,9 @@ def ground_of(image: Any) -> Ground | None:
     elif crs and "transform" in image.attrs:
         stated = np.array(image.attrs["transform"][:6], float).reshape(2, 3)
     if not crs and (stated is None or np.array_equal(stated, np.eye(2, 3))):  # GDAL's transform for no place
-        return None
+        is_in_degrees = all(str(image[dim].attrs.get("units")).startswith("degree") for dim in image.dims[-2:])
+        matrix = _matrix_of(image, None) if is_in_degrees else None  # as GDAL places a NetCDF with no CRS
+        return None if matrix is None else Ground(None, tuple(matrix.ravel().tolist()))
     if stated is None and not set(image.dims[-2:]) <= set(image.coords):
         return Ground(str(crs), None)
     if (matrix := _matrix_of(image, stated)) is None:

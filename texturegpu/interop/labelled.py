@@ -21,7 +21,7 @@ from .geospatial import PLANES, mapping_of
 
 _BAND = "band"
 _INPUT_BAND = f"input_{_BAND}"
-_CHANNELS = _BAND, "channel", "c", "wavelength", "variable", "time"
+_CHANNELS = _BAND, "channel", "c", "wavelength", "variable"
 _NODATA = "_FillValue", "missing_value", "fill_value", "nodata", "nodatavals"  # the attributes that rioxarray reads
 
 
@@ -40,12 +40,17 @@ def with_plane_last(image: Any, channel_axis: Any, axes: int) -> tuple[Any, bool
     others = [dim for dim in image.dims if dim not in channel]
     by_name = {str(dim).lower(): dim for dim in others}
     named = next(([by_name[y], by_name[x]] for y, x in PLANES if y in by_name and x in by_name), None)
-    if named and axes == 3:  # the depth is z, or else the last of the other dimensions
-        named = [*([by_name["z"]] if "z" in by_name else [dim for dim in others if dim not in named][-1:]), *named]
-    is_by_bands = image.ndim > 2 and str(image.dims[-1]).lower().removesuffix("s") in _CHANNELS
+    if named and axes == 3:  # the depth is z, or else the last of the other dimensions that is not one of channels
+        rest = sorted((dim for dim in others if dim not in named), key=lambda dim: not _is_of(dim, _CHANNELS))
+        named = [*([by_name["z"]] if "z" in by_name else rest[-1:]), *named]
+    is_by_bands = image.ndim > 2 and _is_of(image.dims[-1], (*_CHANNELS, "time"))
     if is_by_bands and not (named or channel or doubt_about(image.shape, axes)):  # a doubtful shape is warned of later
         warn(channels_last(image.shape))
     return image.transpose(..., *channel, *(named or others[-axes:])), bool(named or channel)
+
+
+def _is_of(dim: Hashable, names: Sequence[str]) -> bool:
+    return str(dim).lower().removesuffix("s") in names
 
 
 def pixels_of(image: Any) -> Any:
@@ -75,8 +80,8 @@ def _not_nodata(array: Any) -> Any:
     return reduce(operator.and_, [array.data != value for value in set(values)]) if values else None
 
 
-def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...], axes: int) -> Any:
-    """The mask, in the axis order of the DataArray `image`, whose dimensions came as `given_dims`."""
+def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...], axes: int, name: str = "mask") -> Any:
+    """The mask or labels, in the axis order of the DataArray `image`, whose dimensions came as `given_dims`."""
     import xarray
 
     if not (isinstance(mask, xarray.DataArray) and set(mask.dims) <= set(image.dims)):
@@ -85,10 +90,12 @@ def mask_for(image: Any, mask: Any, given_dims: tuple[Hashable, ...], axes: int)
         mask = as_mask(mask, may_stay_lazy=True)
         dims = [dim for dim in given_dims if mask.ndim != axes or dim in image.dims[-axes:]]
         if mask.shape != tuple(image.sizes[dim] for dim in dims):
-            raise ValueError(f"mask of shape {mask.shape} is not allowed: give the image's shape, or its plane's")
+            raise ValueError(
+                f"the shape {mask.shape} is not allowed for {name}: give the image's shape, or its plane's"
+            )
         return mask.transpose([dims.index(dim) for dim in image.dims if dim in dims])
     if not are_aligned(image, mask):
-        raise ValueError(f"mask is not allowed: give one with the image's sizes and coordinates, {dict(image.sizes)}")
+        raise ValueError(f"{name} must have the image's sizes and coordinates, {dict(image.sizes)}")
     return mask.variable.set_dims(dict(image.sizes)).data
 
 

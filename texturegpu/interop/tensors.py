@@ -75,9 +75,9 @@ def _cupy_stream(stream: Any) -> Any:
 
     if stream.cuda_stream == 0:
         return cuda.Stream.null
-    if hasattr(cuda.Stream, "from_external") and hasattr(stream, "__cuda_stream__"):
+    if hasattr(stream, "__cuda_stream__"):
         return cuda.Stream.from_external(stream)
-    return cuda.ExternalStream(stream.cuda_stream, stream.device.index)  # older releases of either library
+    return cuda.ExternalStream(stream.cuda_stream, stream.device.index)  # older releases of torch
 
 
 def _cupy_can_share(tensor: Any) -> bool:

@@ -23,6 +23,7 @@ class Model(Enum):
 
 
 _COLOUR_CHANNELS = {Model.RGB: 3, Model.CMYK: 4}
+GRAY = 0x010101  # the labels of all grays are multiples of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +74,7 @@ class Conversion:
         self._nodata = options.nodata
         scaling = channels.scalings[self.values[0]] if channels.scalings else None
         self.scaling = None if scaling == (1, 0) else scaling
+        self.has_valid_range = options.valid_range is not None
         self._valid_range = None if options.spacing else options.valid_range  # there, it is for the resampled values
         self._has_alpha = channels.alpha not in (None, *self.values)  # a band that is asked for is data
         self._has_alpha &= channels.alpha_masks
@@ -111,6 +113,16 @@ class Conversion:
     def hides_stored_values(self) -> bool:
         return self._is_lookup or self._channels.model is Model.MIN_IS_WHITE
 
+    @property
+    def packs_colours(self) -> bool:
+        """Whether each colour is a label."""
+        return len(self.values) == 3 and self.dtype == np.uint8 and not self._channels.lossy
+
+    @property
+    def has_other_labels(self) -> bool:
+        """Whether a mask's values can differ from its luma."""
+        return self.hides_stored_values or (len(self.values) == 3 and not self._channels.lossy)
+
     def looks_inverted(self, labels: np.ndarray) -> bool:
         """Whether a viewer shows the value 0 brighter than each of these labels."""
         if not (self.hides_stored_values and labels.size):
@@ -124,7 +136,7 @@ class Conversion:
             return values[..., 0]
         if values.shape[-1] != 3:
             return self._luma(values)
-        if values.dtype == np.uint8 and not self._channels.lossy:  # each colour is a label
+        if self.packs_colours:
             return values @ np.array([2**16, 2**8, 1], np.uint32)
         return np.abs(values).max(axis=-1)
 

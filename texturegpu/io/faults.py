@@ -42,16 +42,13 @@ def reading(name: str) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, Unreadable | TooLarge):
+    if isinstance(error, Unreadable | TooLarge | ImportError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"cannot be read: {error.strerror}"
     if isinstance(error, MemoryError):
         return "there is not enough memory to decode it"
-    detail = printable(error)
-    if isinstance(error, ImportError) or "requires the 'imagecodecs' package" in detail:
-        return f"a decoder is missing ({detail}); mend that with: python -m pip install imagecodecs"
-    return f"damaged, truncated or of an unsupported kind ({detail})"
+    return f"damaged, truncated or of an unsupported kind ({printable(error)})"
 
 
 def printable(error: Exception) -> str:
@@ -63,7 +60,7 @@ def printable(error: Exception) -> str:
 def quietly() -> Iterator[None]:
     """Drop the libraries' warnings about a header. The filters are the whole process's, so keep the block short."""
     with _filtering, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=rf"PIL|rasterio|scipy\.io|{__package__}")
+        warnings.filterwarnings("ignore", module=rf"PIL|pydicom|rasterio|scipy\.io|{__package__}")
         yield
 
 

@@ -16,7 +16,7 @@ from .faults import Unreadable, reading
 from .file import STANDARD_INPUT, InputFile
 from .headers import data_file, nifti_data_file, text_fields
 from .layouts import parse_raw
-from .options import ReadOptions, as_spacing
+from .options import ReadOptions, as_spacing, check_band
 from .plane import Plane
 from .series import is_dicom, series_at
 from .signatures import (
@@ -212,7 +212,7 @@ def _read(path: str | os.PathLike, options: ReadOptions, band: Any, as_planes: b
     is_list = isinstance(band, list | tuple | range)
     bands = list(band) if is_list else [band]
     for each in bands:
-        ReadOptions(each)  # which checks it
+        check_band(each)
     if is_list and (not bands or None in bands or len(set(bands)) < len(bands)):
         raise WrongArgument("band", band, "give one or more different bands, each a number from 1 or a name")
 

@@ -30,7 +30,7 @@ def _crs_of(text: str) -> CRS:
     return CRS.from_user_input(text) if re.fullmatch(r"(\w+:)?\w+|\+[^/]*", text.strip()) else CRS.from_wkt(text)
 
 
-def ground_of(tags: Georeference) -> Ground:
+def ground_of_tags(tags: Georeference) -> Ground:
     crs, transform, points, _ = Place.of_tags(tags)
     return Ground(
         crs.to_wkt() if crs else None,

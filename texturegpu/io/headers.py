@@ -33,13 +33,16 @@ _MOST_TEXT = 2**26  # bytes; stored maps can have long headers, and so can segme
 
 
 def text_fields(path: Path) -> tuple[dict[str, str], int]:
-    """The fields of a NRRD or MetaImage header, by their names in lower case and without spaces; and its length."""
+    """The fields of a NRRD or MetaImage header, by their names in lower case and without spaces; and its length.
+
+    The name of one of NRRD's free keys ends in a colon, so that it cannot stand for a field.
+    """
     fields = {}
     with path.open("rb") as file:
         is_nrrd = file.read(4) == b"NRRD"
         file.seek(0)
         while (line := file.readline(_MOST_TEXT - file.tell())) and (line.strip() or not is_nrrd):
-            if found := re.match(r"([^#:=]+)(?::=?|=)(.*)", line.decode(errors="surrogateescape")):
+            if found := re.match(r"([^#:=]+(?::(?==))?)[:=](.*)", line.decode(errors="surrogateescape")):
                 fields[found[1].replace(" ", "").lower()] = found[2].strip()
             if "elementdatafile" in fields:
                 break

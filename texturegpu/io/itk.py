@@ -16,17 +16,10 @@ from .placement import Placement
 _calling = threading.RLock()
 
 
-class NoSimpleItk(Unreadable):
-    """The extra is not installed."""
-
-
 @contextmanager
 def simple_itk(kind: str) -> Iterator[Any]:
     """The module, with its warnings off: they go straight to the terminal, and can quote a patient's details."""
-    try:
-        sitk = import_extra("SimpleITK", "medical", kind)
-    except ImportError as error:
-        raise NoSimpleItk(str(error)) from error
+    sitk = import_extra("SimpleITK", "medical", kind)
     with _calling:
         was_on = sitk.ProcessObject.GetGlobalWarningDisplay()
         sitk.ProcessObject.SetGlobalWarningDisplay(False)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texturegpu.errors import Remark
-from .masks import Labels, strips_of
+from .masks import LabelImage, strips_of
 
 
 class Boxes(NamedTuple):
@@ -20,7 +20,7 @@ class Boxes(NamedTuple):
 
 @dataclass(frozen=True)
 class Layers:
-    layers: Sequence[Labels]
+    layers: Sequence[LabelImage]
 
     def boxes(self) -> Boxes:
         """Found in one pass."""
@@ -33,7 +33,7 @@ class Layers:
             parts.append(Boxes(labels.astype(np.uint64), starts, np.zeros_like(starts)))
         return _merged(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def read_layers(self, area: Sequence[slice], chosen: np.ndarray) -> Iterator[np.ndarray]:
+    def read_labels(self, area: Sequence[slice], chosen: np.ndarray) -> Iterator[np.ndarray]:
         """Arrays of this area that together hold the chosen labels, and no others."""
         for layer in self.layers:
             labels = layer.read_patch(*area)[0].clip(0).astype(np.uint64)

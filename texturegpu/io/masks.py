@@ -12,7 +12,7 @@ from texturegpu.arrays import Patch
 from texturegpu.errors import InputError, Remark
 from texturegpu.luma import Luma, MaskReading
 from . import regridding
-from .channels import Channels
+from .channels import GRAY, Channels
 from .georeference import Georeference
 from .options import ReadOptions
 from .placement import Placement
@@ -77,6 +77,7 @@ class Mask:
             counted = values > self._cut
         else:
             values = values - self._plane.black if self._is_limited else values
+            values = values // GRAY if self._is_gray else values
             counted = self._kept(values, valid)
             self._labels.update(distinct_labels(values if valid is None else values[valid]))
         return counted if valid is None else counted * valid
@@ -89,6 +90,12 @@ class Mask:
         strips = (self._plane.read_patch(*area)[0] for area in strips_of(self._plane.shape))
         ends = np.array([(strip.min(), strip.max()) for strip in strips], np.float64)
         return ends.min(), ends.max()
+
+    @cached_property
+    def _is_gray(self) -> bool:
+        """Labels that were saved as RGB keep their values."""
+        strips = (self._plane.read_patch(*area)[0] for area in strips_of(self._plane.shape))
+        return self._plane.conversion.packs_colours and not any((strip % GRAY).any() for strip in strips)
 
     @property
     def _is_limited(self) -> bool:
@@ -121,7 +128,7 @@ class Mask:
         ]
 
 
-class Labels(Mask):
+class LabelImage(Mask):
     """A mask that keeps its labels apart. It reads like a plane of integers, with no region at 0 and below."""
 
     role = "labels"
@@ -187,7 +194,7 @@ def mask_from_luma(
         laid = kind(plane_of(values, own), shape[-2:], None if serves_slices else georeference)
     whole = laid.read_patch(*[slice(None)] * len(laid.shape))[0]
     remarks = laid.remarks(is_as_read and reading.looks_inverted)
-    if isinstance(laid, Labels) and (expected := [*laid.expected()]):
+    if isinstance(laid, LabelImage) and (expected := [*laid.expected()]):
         lost = ", ".join(map(str, np.setdiff1d(np.concatenate(expected), whole)))
         remarks += [Remark(f"these labels land on no voxel of the image, so they have no row: {lost}")] * bool(lost)
     return whole, remarks

@@ -33,11 +33,15 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         luma_weights(self.luma)
-        is_name = isinstance(self.band, str) and not re.fullmatch(r"[-+\d.\s]*", self.band)
-        if not (self.band is None or is_name or (is_integer(self.band) and int(self.band) >= 1)):
-            raise WrongArgument("band", self.band, "give a whole number, counted from 1, or a name")
+        check_band(self.band)
         if self.frames is not None and not _is_forward_slice(self.frames):
             raise WrongArgument("frames", self.frames, "give a slice of whole numbers, with a step from 1 up")
+
+
+def check_band(band: Any) -> None:
+    is_name = isinstance(band, str) and not re.fullmatch(r"[-+\d.\s]*", band)
+    if not (band is None or is_name or (is_integer(band) and int(band) >= 1)):
+        raise WrongArgument("band", band, "give a whole number, counted from 1, or a name")
 
 
 def within(pixels: np.ndarray, ends: tuple[float, float] | None) -> list[np.ndarray]:

@@ -3,13 +3,14 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from texturegpu.arrays import Patch
 from texturegpu.errors import Remark
 from texturegpu.luma import Luma, MaskReading
-from .channels import Conversion, all_of
+from .channels import GRAY, Conversion, all_of
 from .faults import reading
 from .limits import check_decodable
 from .options import ReadOptions
@@ -63,19 +64,11 @@ class Plane:
             spans = range(self._frame.raster.shape[0]), range(self._frame.raster.shape[1])
             samples = self._samples(*spans)
             pixels, valid = self._converted(samples, *spans, self._as_mask)
-            as_mask = MaskReading(self.lossy, black=self.black) if self.lossy or self.black else None
-            is_colour = len(self.conversion.values) == 3 and not self.lossy
-            hidden = self.conversion.hides_stored_values
-            if for_masking_too and (hidden or (is_colour and self._has_faint(samples, pixels))):
-                labels, labels_valid = self._converted(samples, *spans, as_mask=True)
-                inverted = self.conversion.looks_inverted(distinct_labels(labels))
-                as_mask = MaskReading(self.lossy, (labels, labels_valid), zlib.crc32(pixels.data), inverted)
+            differs = for_masking_too and self.conversion.has_other_labels
+            stored = self._converted(samples, *spans, as_mask=True) if differs else None
+            as_mask = mask_reading(self, pixels, stored)
         luma = Luma(pixels, valid, self.full_scale, self.georeference, time=self.time, full_range=self.full_range)
         return replace(luma, _as_mask=as_mask, _scaling=self.conversion.scaling, _placement=self.placement)
-
-    def _has_faint(self, samples: np.ndarray, pixels: np.ndarray) -> bool:
-        """Whether a colour such as (0, 0, 1) has been rounded to no luma."""
-        return bool(not pixels.all() and self._turned(samples)[pixels == 0, :3].any())
 
     def read_patch(self, *area: slice) -> Patch:
         """The pixels [rows, columns], which must not be changed, and which of them are valid."""
@@ -109,6 +102,17 @@ class Plane:
 
     def _upright(self, stored: np.ndarray) -> np.ndarray:
         return np.require(self._turned(stored), requirements=["C", "W"])
+
+
+def mask_reading(source: Any, pixels: np.ndarray, stored: Patch | None) -> MaskReading | None:
+    """For the Luma of a `Plane` or `Volume`. `stored` is what it gives as a mask, where that is not its pixels."""
+    if stored is None:
+        return MaskReading(source.lossy, black=source.black) if source.lossy or source.black else None
+    labels, valid = stored
+    if source.conversion.packs_colours and not (labels % GRAY).any():
+        labels = (labels // GRAY).astype(np.uint8)
+    inverted = source.conversion.hides_stored_values and source.conversion.looks_inverted(distinct_labels(labels))
+    return MaskReading(source.lossy, (labels, valid), zlib.crc32(pixels.data), inverted, source.black)
 
 
 def distinct_labels(values: np.ndarray) -> np.ndarray:

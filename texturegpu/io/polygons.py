@@ -103,7 +103,7 @@ class Polygons:
     def boxes(self) -> Boxes:
         return Boxes(self._labels, self._starts, self._stops)
 
-    def read_layers(self, area: Sequence[slice], chosen: np.ndarray) -> Iterator[np.ndarray]:
+    def read_labels(self, area: Sequence[slice], chosen: np.ndarray) -> Iterator[np.ndarray]:
         """Arrays of this area that together hold the chosen labels. Polygons whose boxes meet are in different ones."""
         import shapely
 

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -94,6 +94,16 @@ class MappedRaster(Raster):
 
     def read(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
         return self.function(self.source.read(rows, columns, self.channels or channels)).astype(self.dtype, copy=False)
+
+
+def pieces(span: range, size: int, most: int | None = None) -> Iterator[tuple[int, slice, slice]]:
+    """Cut a span at the edges of blocks: (the block's number, the piece within it, the piece within the span)."""
+    start = span.start
+    while start < span.stop:
+        number, inner = divmod(start, size)
+        count = min(size - inner, span.stop - start, most or size)
+        yield number, slice(inner, inner + count), slice(start - span.start, start - span.start + count)
+        start += count
 
 
 def check_samples(samples: np.ndarray, most: int | None) -> None:

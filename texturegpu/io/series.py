@@ -8,15 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from .channels import scale_of_depth
 from .faults import Unreadable
-from .itk import NoSimpleItk, placement_of, read_information, sample_type
+from .itk import placement_of, read_information, sample_type
 from .placement import Placement
 from .signatures import DICOM, identify
 
 # The classes of a DICOMDIR, of presentation states, waveforms, raw data, reports, documents, and RT structures or plans
 _NO_IMAGE = rb"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11\.|9\.|66(\.[1235])?[^.]|88\.|104\.|481\.[3-9]))"
 _HEAD_BYTES, _META_BYTES = 2**16, 256
-_SAME_DIRECTION = 1e-3
+SAME_DIRECTION = 1e-3
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class DicomImage:
     stored_bits: int
     dtype: np.dtype  # once slope and intercept are applied
     placement: Placement
+    full_scale: int | None  # of unsigned gray samples that are not rescaled
 
     @classmethod
     def read(cls, path: Path) -> "DicomImage":
@@ -49,13 +51,18 @@ class DicomImage:
         is_anchored = bool(text("0020|0032")) or any(found.GetOrigin())
         ids = text("0020|000e"), number("0020|0011"), text("0008|0018"), number("0020|0013"), text("0008|0060")
         bits = (number("0028|0100") or 1) * (1 if "422" in text("0028|0004") else number("0028|0002") or 1)
-        return cls(path, *ids, shape, bits, sample_type(found), placement_of(found, "mm", is_anchored))
+        dtype, is_as_stored = sample_type(found), False
+        with suppress(ValueError):  # whose text would quote the file
+            is_as_stored = (float(text("0028|1053") or 1), float(text("0028|1052") or 0)) == (1, 0)
+        is_as_stored &= dtype.kind == "u" and text("0028|0004").startswith("MONOCHROME")
+        full_scale = scale_of_depth(number("0028|0101") or 16) if is_as_stored else None
+        return cls(path, *ids, shape, bits, dtype, placement_of(found, "mm", is_anchored), full_scale)
 
     def goes_with(self, other: "DicomImage") -> bool:
         """Whether both are slices of one volume. A scout of another orientation is not."""
         ours, theirs = self.placement, other.placement
         are_slices = ours.is_anchored and theirs.is_anchored and self.shape[0] == other.shape[0] == 1
-        are_parallel = np.abs(np.subtract(ours.direction, theirs.direction)).max() < _SAME_DIRECTION
+        are_parallel = np.abs(np.subtract(ours.direction, theirs.direction)).max() < SAME_DIRECTION
         return self.series == other.series and are_slices and bool(are_parallel)
 
 
@@ -76,7 +83,7 @@ def find_series(paths: Iterable[Path]) -> list[tuple[int | None, tuple[Path, ...
     for path in paths:
         try:
             image = DicomImage.read(path)
-        except NoSimpleItk:  # which is said when they are opened
+        except ImportError:  # which is said when they are opened
             return [(None, tuple(paths))]
         except Unreadable:
             damaged.append(path)

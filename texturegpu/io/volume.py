@@ -1,17 +1,17 @@
 """A volume of a file. It reads like a `Plane` with one more axis, and decodes only the slices that are asked for."""
 
 import math
-import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from texturegpu.arrays import Patch, check_memory
 from texturegpu.errors import Remark
-from texturegpu.luma import Luma, MaskReading
+from texturegpu.luma import Luma
 from .faults import Unreadable, reading
 from .placement import Placement
-from .plane import Plane, distinct_labels
+from .plane import Plane, mask_reading
 from .stack import Stack
 
 # (z, whether as a mask) -> that slice. It is made anew each time, since a plane keeps some of what it has decoded.
@@ -40,13 +40,11 @@ class Volume:
     def read(self, for_masking_too: bool = False) -> Luma:
         """The whole volume. A caller of the library may pass it back as a mask, for which luma will not always do."""
         pixels, valid = self.read_patch(*[slice(None)] * 3)
-        as_mask = MaskReading(self.lossy, black=self.black) if self.lossy or self.black else None
-        differs = self.conversion.hides_stored_values or len(self.conversion.values) == 3
-        if for_masking_too and (differs or self.georeference.resampled_from):
+        stored, place = None, self.georeference
+        if for_masking_too and (self.conversion.has_other_labels or place.resampled_from):
             stored = Volume(self.index, self.slice_at, self.stack, as_mask=True).read_patch(*[slice(None)] * 3)
-            inverted = differs and self.conversion.looks_inverted(distinct_labels(stored[0]))
-            as_mask = MaskReading(self.lossy, stored, zlib.crc32(pixels.data), inverted, self.black)
-        return Luma(pixels, valid, self.full_scale, self.georeference, self.georeference.spacing, _as_mask=as_mask)
+        luma = Luma(pixels, valid, self.full_scale, place, place.spacing)
+        return replace(luma, _as_mask=mask_reading(self, pixels, stored), _scaling=self.conversion.scaling)
 
     def read_patch(self, *area: slice) -> Patch:
         """The voxels [slices, rows, columns], and which of them are valid."""

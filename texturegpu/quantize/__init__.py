@@ -187,7 +187,13 @@ def _percentile_range(wanted: Range, count: int, select: Select) -> Range:
     return lo, hi
 
 
-def poor_fit(quantizer: Quantizer, found: Survey) -> str | None:
+def scale_hint(scaling: tuple[float, float] | None) -> str:
+    """The likely cause of a range that misses the values of a file with a scale and an offset."""
+    hint = "; ranges are in stored counts, before the file's scale of {:g} and offset of {:g}"
+    return hint.format(*scaling) if scaling else ""
+
+
+def poor_fit(quantizer: Quantizer, found: Survey, scaling: tuple[float, float] | None = None) -> str | None:
     """Why these levels probably do not suit the surveyed plane, if so."""
     reasons = []
     if found.least < found.greatest and quantizer.share_a_level(found.least, found.greatest):
@@ -198,5 +204,6 @@ def poor_fit(quantizer: Quantizer, found: Survey) -> str | None:
     if found.is_much_clipped:
         reasons.append(
             f"value_range={quantizer.range_text} clips {found.clipped / found.count:.1%} of the valid pixels"
+            + scale_hint(scaling)
         )
     return "; ".join(reasons) or None

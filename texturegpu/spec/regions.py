@@ -20,8 +20,13 @@ class RegionSpec:
     levels_per: str
 
     @classmethod
-    def of(cls, axes: int, settings: Mapping[str, Any], quietly: bool = False) -> "RegionSpec":
-        """For labels of so many axes. Unless `quietly`, it warns of the settings that have no effect."""
+    def of(
+        cls, axes: int, settings: Mapping[str, Any], quietly: bool = False, is_one_slice: bool = False
+    ) -> "RegionSpec":
+        """For labels of so many axes. Unless `quietly`, it warns of the settings that have no effect.
+
+        A volume of one slice is a plane, and not a region that is all rim.
+        """
         aggregate, levels_per = (
             as_choice(name, settings.get(name, words[0]), words) for name, words in OWN_CHOICES.items()
         )
@@ -41,13 +46,13 @@ class RegionSpec:
             offsets = ((0,) * axes,)
         distance = as_distances("distances", settings.get("distances", 1))
         window = [max(*distance, *map(abs, parts)) + 1 for parts in zip(*offsets, strict=True)]
-        if axes == 3 and not is_deep:
+        if axes == 3 and (not is_deep or (is_one_slice and not any(dz for dz, _, _ in offsets))):
             return cls(for_volumes(Spec.from_dict(_of_planes(settings, window))), aggregate, levels_per)
         return cls(Spec.from_dict(settings | {"window": window}), aggregate, levels_per)
 
     @property
     def neighbour_axes(self) -> int:
-        return 3 if self.counting.axes == 3 and self.aggregate == "3d" else 2
+        return 3 if self.counting.axes == 3 and self.counting.window[0] > 1 else 2
 
     @property
     def by_slice(self) -> bool:

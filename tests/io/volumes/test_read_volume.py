@@ -263,3 +263,69 @@ def test_spacing_resamples_about_the_centre(tmp_path, spacing, shape):
 def test_a_wrong_spacing_is_refused(tmp_path, spacing):
     with pytest.raises(ValueError, match="spacing="):
         tg.read_volume(write_ome(tmp_path / "a.tif"), spacing=spacing)
+
+
+def write_enhanced(folder, positions, slopes):
+    """One file, whose frame z is at positions[z] and has slopes[z]."""
+
+    def item(**tags):
+        (found := pydicom.Dataset()).update(tags)
+        return found
+
+    image = pydicom.dcmread(path := write_dicom(folder, VOXELS[:1])[0])
+    image.set_pixel_data(VOXELS, "MONOCHROME2", 16)
+    image.SOPClassUID = image.file_meta.MediaStorageSOPClassUID = pydicom.uid.EnhancedCTImageStorage
+    shared = item(
+        PixelMeasuresSequence=[item(PixelSpacing=image.PixelSpacing)],
+        PlaneOrientationSequence=[item(ImageOrientationPatient=image.ImageOrientationPatient)],
+    )
+    image.SharedFunctionalGroupsSequence = [shared]
+    image.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=(LPS @ (0, 0, z, 1))[:3].round(6).tolist())],
+            PixelValueTransformationSequence=[item(RescaleSlope=slope, RescaleIntercept=-5, RescaleType="US")],
+        )
+        for z, slope in zip(positions, slopes, strict=True)
+    ]
+    del image.ImagePositionPatient, image.ImageOrientationPatient, image.PixelSpacing
+    image.save_as(path)
+    return path
+
+
+@pytest.mark.parametrize("slopes", [[2] * 6, [1, 2, 3, 0.5, 5, 6]])
+def test_each_frame_of_a_dicom_file_has_its_own_position_and_slope(tmp_path, slopes):
+    positions = [4, 2, 0, 5, 3, 1]
+    expected = (VOXELS * np.reshape(slopes, (6, 1, 1)) - 5)[np.argsort(positions)]
+    assert_is(tg.read_volume(write_enhanced(tmp_path / "a", positions, slopes)), expected)
+    with pytest.raises(tg.InputError, match="a slice is missing"):
+        tg.read_volume(write_enhanced(tmp_path / "b", [0, 1, 2, 4, 5, 6], slopes))
+
+
+def test_a_dose_is_scaled():
+    image = pydicom.dcmread(path := pydicom.data.get_testdata_file("rtdose.dcm", download=False))
+    with pytest.warns(tg.TextureWarning, match="stored order"):
+        np.testing.assert_array_equal(tg.read_volume(path).pixels, image.pixel_array * float(image.DoseGridScaling))
+
+
+def test_an_empty_end_slice_is_named(tmp_path):
+    (last := write_dicom(tmp_path)[-1]).write_bytes(b"")
+    (tmp_path / "done.txt").touch()
+    with pytest.warns(tg.TextureWarning, match=f"may lack slices.*: {last.name}$"):
+        assert_is(tg.read_volume(tmp_path), VOXELS[:-1])
+
+
+@pytest.mark.parametrize(("tags", "full_scale"), [({}, 4096), ({"RescaleSlope": 2, "RescaleIntercept": 0}, None)])
+def test_dicom_declares_the_depth_of_what_it_does_not_rescale(tmp_path, tags, full_scale):
+    write_dicom(tmp_path, VOXELS.astype(np.uint16), BitsStored=12, HighBit=11, **tags)
+    assert tg.read_volume(tmp_path).full_scale == full_scale
+
+
+def test_a_free_key_of_nrrd_is_no_field(tmp_path):
+    assert_is(tg.read_volume(write_nrrd(tmp_path / "a.nrrd", Endian="big", Encoding="text")), VOXELS)
+
+
+def test_a_shear_with_no_qform_is_named(tmp_path):
+    sheared = LPS.copy()
+    sheared[:, 2] += LPS[:, 1] / 2
+    with pytest.raises(tg.InputError, match=r"sheared.*qform"):
+        tg.read_volume(write_nifti(tmp_path / "a.nii", affine=sheared))

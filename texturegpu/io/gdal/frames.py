@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import product
@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.windows import Window
 
 from texturegpu.errors import Remark
 from texturegpu.io.channels import Model
 from texturegpu.io.faults import Unreadable, quietly
 from texturegpu.io.limits import MAX_PIXELS, check_shape
-from texturegpu.io.raster import UPRIGHT, GdalRole, Raster, StoredFrame
+from texturegpu.io.raster import UPRIGHT, GdalRole, Raster, StoredFrame, pieces
 from texturegpu.io.signatures import sidecars_of
 from texturegpu.luma import Scaling
 from .opening import NotForGdal, Opener, gdal_calls
@@ -45,9 +46,10 @@ class GdalRaster(Raster):
         if not self._has_fixed_blocks:
             read(band, out=out, window=((rows.start, rows.stop), (columns.start, columns.stop)))
             return
-        for down, across in product(*map(_blocks, (rows, columns), self.block_shape, self.shape)):
-            window, taken, target = zip(down, across, strict=True)
-            out[target] = read(band, window=window)[taken]
+        (height, width), blocks = self.block_shape, product(*map(pieces, (rows, columns), self.block_shape))
+        for (y, taken_rows, out_rows), (x, taken_columns, out_columns) in blocks:
+            window = Window(x * width, y * height, width, height).crop(*self.shape)
+            out[out_rows, out_columns] = read(band, window=window)[taken_rows, taken_columns]
 
     def read(self, rows: range, columns: range, channels: list[int]) -> np.ndarray:
         samples = np.empty((len(channels), len(rows), len(columns)), self.dtype)
@@ -78,14 +80,7 @@ class GdalRaster(Raster):
         return {flag for index in telling for flag in flags[index]} - {MaskFlags.all_valid}
 
 
-def _blocks(span: range, block: int, size: int) -> Iterator[tuple[Any, ...]]:
-    """Along one axis: each block's ends, the part of it that lies in the span, and where in the span that is."""
-    for at in range(span.start - span.start % block, span.stop, block):
-        first, end = max(at, span.start), min(at + block, span.stop)
-        yield (at, min(at + block, size)), slice(first - at, end - at), slice(first - span.start, end - span.start)
-
-
-def band_names(dataset: Any) -> tuple[str | None, ...]:
+def descriptions_of(dataset: Any) -> tuple[str | None, ...]:
     try:
         return dataset.descriptions
     except UnicodeDecodeError:  # the bands still go by number
@@ -123,7 +118,7 @@ def reconciled(frame: StoredFrame, path: Path, driver: str) -> StoredFrame:
     same_bands = dataset.count == channels.count and channels.model not in (Model.Y_FIRST, Model.CMYK)
     channels = replace(channels, alpha_masks=not raster.nodata_hides_alpha)
     if same_bands:
-        channels = replace(channels, names=band_names(dataset), scalings=raster.scalings())
+        channels = replace(channels, names=descriptions_of(dataset), scalings=raster.scalings())
     masking = raster.masking()
     if masking == {MaskFlags.nodata} and own.is_one_long_strip and same_bands:
         channels = replace(channels, nodata=tuple(math.nan if each is None else each for each in dataset.nodatavals))

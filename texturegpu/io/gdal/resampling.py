@@ -13,6 +13,7 @@ from texturegpu.errors import InputError
 from texturegpu.io.faults import reading
 from texturegpu.io.georeference import Georeference
 from texturegpu.io.plane import Plane
+from texturegpu.io.raster import pieces
 from .opening import gdal_calls
 from .place import Place
 
@@ -54,8 +55,7 @@ class Resampler:
 
     def read(self, rows: slice, columns: slice) -> np.ndarray:
         wanted, height = range(self._shape[0])[rows], self.block_shape[0]
-        tops = range(wanted.start // height * height, wanted.stop, height)
-        return np.vstack([self._strip(top)[max(wanted.start - top, 0) : wanted.stop - top, columns] for top in tops])
+        return np.vstack([self._strip(number * height)[taken, columns] for number, taken, _ in pieces(wanted, height)])
 
     def under(self, rows: range, columns: range, margin: int = _MARGIN) -> tuple[range, ...]:
         """The mask's rows and columns that lie under these of the image."""

@@ -63,6 +63,9 @@ class _MedicalSource(Source):
         try:
             information = read_information(self.path, self._KIND, self._IMAGE_IO)
         except RuntimeError as error:
+            if "orthonormal" in str(error):
+                remedy = "resample it, or give it a qform, as nibabel's set_qform does"
+                raise Unreadable(f"its grid is sheared, which ITK and its viewers cannot place; {remedy}") from None
             cause = re.sub(r"^\[nrrd\] \w+: |^ITK ERROR: (\w+\(\w+\): )?", "", str(error).strip().splitlines()[-1])
             raise Unreadable(f"its {self._KIND} header is damaged, or of an unsupported kind ({cause[:200]})") from None
         self._samples = samples = self._describe(information)

@@ -72,4 +72,4 @@ class AvifSource(PictureSource):
         import imagecodecs  # Pillow cuts 10 and 12 bits to 8
 
         samples = np.atleast_3d(imagecodecs.avif_decode(self._data, index=index))
-        return samples, Channels.usual(samples.shape[-1], 4096 if flags & 0x20 else 1024)
+        return samples, replace(Channels.usual(samples.shape[-1], 4096 if flags & 0x20 else 1024), lossy=True)

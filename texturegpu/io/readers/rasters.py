@@ -10,7 +10,7 @@ from rasterio.enums import ColorInterp
 from texturegpu.errors import Remark
 from texturegpu.io.channels import Channels, Model, scale_of_depth
 from texturegpu.io.faults import CutShort, Unreadable, quietly
-from texturegpu.io.gdal.frames import GdalRaster, band_names, placed
+from texturegpu.io.gdal.frames import GdalRaster, descriptions_of, placed
 from texturegpu.io.gdal.opening import Opener
 from texturegpu.io.gdal.variables import open_variable
 from texturegpu.io.raster import StoredFrame
@@ -71,7 +71,7 @@ class RasterSource(Source):
 
     def _channels(self, bands: list[int], dtype: np.dtype) -> Channels:
         dataset = self._dataset
-        meanings, names = dataset.colorinterp, band_names(dataset)
+        meanings, names = dataset.colorinterp, descriptions_of(dataset)
         meanings, names = tuple(meanings[band - 1] for band in bands), tuple(names[band - 1] for band in bands)
         depth = int(dataset.tags(bands[0], "IMAGE_STRUCTURE").get("NBITS", 8 * dtype.itemsize))
         channels = Channels(Model.RGB if meanings[:3] == _COLOURS else Model.GRAY, len(bands), names=names)

@@ -19,7 +19,7 @@ class Segments:
         """From a header. In the oldest files each segment has a layer of its own, and the value 1."""
         named = {name.partition("_")[0] for name in fields}
         stored = [
-            (int(fields.get(f"segment{n}_layer", n)), int(fields.get(f"segment{n}_labelvalue", 1)))
+            (int(fields.get(f"segment{n}_layer:", n)), int(fields.get(f"segment{n}_labelvalue:", 1)))
             for n in itertools.takewhile(lambda n: f"segment{n}" in named, itertools.count())
         ]
         return cls(stored) if stored else None

@@ -42,7 +42,7 @@ _MODELS: dict[int, Model] = {
 
 
 @dataclass(slots=True)
-class _Place:
+class _FrameAt:
     """Where a frame is. Pages are parsed again when they are read, so that a long stack takes little memory."""
 
     page: int
@@ -57,7 +57,7 @@ class TiffSource(Source):
     def _open(self) -> None:
         # The flags turn off short cuts that give pages without their tags.
         self._tiff = tifffile.TiffFile(self.file.stream, is_lsm=False, is_ndpi=False, is_scanimage=False)
-        self._places: list[_Place] = []
+        self._places: list[_FrameAt] = []
         self._remarks: tuple[Remark, ...] = ()
         try:
             self._find_frames()
@@ -70,7 +70,7 @@ class TiffSource(Source):
         if not self._places:
             if self._tiff.pages.first.subifds:
                 raise Unreadable("its pages are only previews, as in a camera's raw file; convert it to a plain TIFF")
-            self._places = [_Place(0)]  # an overview or a mask that was saved by itself
+            self._places = [_FrameAt(0)]  # an overview or a mask that was saved by itself
         elif len(self._places) == 1:
             self._find_unlisted_frames(self._page(self._places[0].page))
         elif len({place.shape for place in self._places}) > 1 and not self._break:
@@ -111,7 +111,7 @@ class TiffSource(Source):
             )
         self._places = kept
 
-    def _may_have_lost_mask(self, place: _Place) -> bool:
+    def _may_have_lost_mask(self, place: _FrameAt) -> bool:
         """In a GeoTIFF, the page that could not be read is more likely this frame's mask than another frame."""
         return place.mask_page is None and georeference_of(self._page(place.page)) is not None
 
@@ -124,7 +124,7 @@ class TiffSource(Source):
                 if page.imagedepth > self.file.size:
                     raise Unreadable(f"its header claims {page.imagedepth:,} layers, more than it has bytes")
                 shape = page.imagelength, page.imagewidth
-                self._places += [_Place(number, page.offset, shape, layer) for layer in range(page.imagedepth)]
+                self._places += [_FrameAt(number, page.offset, shape, layer) for layer in range(page.imagedepth)]
             elif shape == (page.imagelength, page.imagewidth):
                 self._places[-1].mask_page = number
 
@@ -171,7 +171,7 @@ class TiffSource(Source):
             return
         count = min(declared, (self.file.size - page.dataoffsets[0]) // page.nbytes)
         if count > 1 and not page.dataoffsets[0] < page.offset < page.dataoffsets[0] + count * page.nbytes:
-            self._places = [_Place(self._places[0].page, shift=index * page.nbytes) for index in range(count)]
+            self._places = [_FrameAt(self._places[0].page, shift=index * page.nbytes) for index in range(count)]
             self._break = CutShort(f"it holds {count} whole frames of {declared}") if count < declared else None
 
     def _frame(self, index: int) -> StoredFrame:

@@ -1,7 +1,7 @@
 """The samples of a TIFF page, read from only the strips or tiles that a patch touches."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from tifffile import COMPRESSION, PLANARCONFIG, TIFF, TiffPage
 from texturegpu.io.faults import CutShort, Unreadable
 from texturegpu.io.file import InputFile
 from texturegpu.io.limits import MAX_DEFLATE_RATIO, MAX_PIXELS, check_claim, check_decodable, check_shape
-from texturegpu.io.raster import Raster, select_channels
+from texturegpu.io.raster import Raster, pieces, select_channels
 from .long_strips import DECODERS, LongStrip
 
 JPEG_KINDS = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
@@ -119,9 +119,9 @@ class TiffRaster(Raster):
     def _read_plane(self, plane: int, rows: range, columns: range, channels: list[int], out: np.ndarray) -> None:
         height, width = self._segment_shape
         kept = self._kept.pop(plane, {})
-        for down, inner_rows, out_rows in _pieces(rows, height, self._rows_at_a_time):
+        for down, inner_rows, out_rows in pieces(rows, height, self._rows_at_a_time):
             earlier, kept = kept, {}
-            for across, inner_columns, out_columns in _pieces(columns, width, width):
+            for across, inner_columns, out_columns in pieces(columns, width):
                 index = int(np.ravel_multi_index((plane, self._slab, down, across), self._grid))
                 if self._page.dataoffsets[index] == 0 or self._page.databytecounts[index] == 0:  # a sparse file
                     out[out_rows, out_columns] = self._blank
@@ -201,13 +201,3 @@ class TiffRaster(Raster):
         units = samples.reshape(-1, -(-self._segment_shape[1] // across), across * down + 2)
         blocks = units[..., :-2].reshape(*units.shape[:2], down, across)
         return blocks.swapaxes(1, 2).reshape(len(units) * down, -1, 1)
-
-
-def _pieces(span: range, size: int, most: int) -> Iterator[tuple[int, slice, slice]]:
-    """Cut a span at the segments' edges: (segment's number, the piece within it, the piece within the span)."""
-    start = span.start
-    while start < span.stop:
-        number, inner = divmod(start, size)
-        count = min(size - inner, span.stop - start, most)
-        yield number, slice(inner, inner + count), slice(start - span.start, start - span.start + count)
-        start += count

@@ -34,10 +34,7 @@ class VideoSource(TimedSource):
     _jump: Jump | None = None  # to the first frame that is wanted
 
     def _open(self) -> None:
-        try:
-            av = import_extra("av", "video", "compressed video")
-        except ImportError as error:
-            raise Unreadable(str(error)) from error
+        av = import_extra("av", "video", "compressed video")
         self._lacks_end = _declared_size(self.file) > self.file.size
         try:
             self._container = av.open(self.file.stream, "r", container_options={"format_whitelist": _DEMUXERS})

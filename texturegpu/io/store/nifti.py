@@ -63,7 +63,8 @@ def is_own(path: Path) -> bool:
         return is_header(file.read(_TEXT_START + 100)[_TEXT_START:].decode("latin-1"))
 
 
-def read_header(path: Path) -> Header:
+def locate(path: Path) -> tuple[Header, int]:
+    """The header, and where the values start."""
     if not is_own(path):
         raise Unreadable("it is a NIfTI file, but holds no maps that texturegpu stored")
     fields = np.fromfile(path, NIFTI_HEADER, 1)[0]
@@ -72,15 +73,7 @@ def read_header(path: Path) -> Header:
         header = Header.from_json(file.read(size - 8).rstrip(b"\0"))
     if (fields["dim"].tolist(), fields["datatype"]) != (_dim(header), _FLOAT32):
         raise Unreadable(f"its metadata is damaged: it describes float32 maps of shape {header.shape}, and it has none")
-    return raw.with_wholeness(header, path, _offset(path))
-
-
-def read_layers(path: Path, header: Header, layers: range, every: int) -> np.ndarray:
-    return raw.read_layers(path, _offset(path), header, layers, every)
-
-
-def _offset(path: Path) -> int:
-    return int(np.fromfile(path, NIFTI_HEADER, 1)[0]["vox_offset"])
+    return header, int(fields["vox_offset"])
 
 
 def _dim(header: Header) -> list[int]:

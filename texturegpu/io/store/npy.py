@@ -6,7 +6,6 @@ from typing import BinaryIO
 import numpy as np
 
 from texturegpu.io.faults import Unreadable
-from . import raw
 from .header import Header, is_header
 from .raw import STORED_TYPE, RawWriter
 
@@ -32,22 +31,15 @@ def is_own(path: Path) -> bool:
         return is_header(file.read(100))
 
 
-def read_header(path: Path) -> Header:
+def locate(path: Path) -> tuple[Header, int]:
+    """The header, and where the values start."""
     if not sidecar(path).is_file():
         raise Unreadable(f"{sidecar(path).name}, which holds its band names and Spec, is missing")
     header = Header.from_json(sidecar(path).read_bytes())
-    return raw.with_wholeness(header, path, _offset(path, header))
-
-
-def read_layers(path: Path, header: Header, layers: range, every: int) -> np.ndarray:
-    return raw.read_layers(path, _offset(path, header), header, layers, every)
-
-
-def _offset(path: Path, header: Header) -> int:
     with path.open("rb") as file:
         np.lib.format.read_magic(file)
         shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
         offset = file.tell()
     if (shape, fortran_order, dtype) != (header.shape, False, STORED_TYPE):
         raise Unreadable(f"its .json describes float32 maps of shape {header.shape}, not {dtype} of shape {shape}")
-    return offset
+    return header, offset

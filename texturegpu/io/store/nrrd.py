@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
 from texturegpu.io.faults import Unreadable
 from texturegpu.io.headers import text_fields
 from . import raw
@@ -12,7 +10,7 @@ from .geotags import placement_of_cells
 from .header import Header, is_header
 
 SIGNATURE = b"NRRD000"
-_KEY = "texturegpu"
+_KEY = "texturegpu:"
 
 
 def start(file: BinaryIO, header: Header) -> raw.RawWriter:
@@ -29,7 +27,7 @@ def start(file: BinaryIO, header: Header) -> raw.RawWriter:
         "kinds": "domain domain domain" + " list" * has_bands,
     }
     lines = ["NRRD0004", *(f"{name}: {value}" for name, value in fields.items())]
-    lines += [f"band_names:={' '.join(header.names)}", f"{_KEY}:={header.to_json()}", "", ""]
+    lines += [f"band_names:={' '.join(header.names)}", f"{_KEY}={header.to_json()}", "", ""]
     file.write("\n".join(lines).encode())
     return raw.RawWriter(file, file.tell(), *header.shape[-2:])
 
@@ -38,18 +36,15 @@ def is_own(path: Path) -> bool:
     return is_header(text_fields(path)[0].get(_KEY, ""))
 
 
-def read_header(path: Path) -> Header:
+def locate(path: Path) -> tuple[Header, int]:
+    """The header, and where the values start."""
     fields, offset = text_fields(path)
     if not is_header(fields.get(_KEY, "")):
         raise Unreadable("it is a NRRD file, but holds no maps that texturegpu stored")
     header = Header.from_json(fields[_KEY])
     if not _layout(header).items() <= fields.items():
         raise Unreadable(f"its metadata is damaged: it describes raw maps of shape {header.shape}, and it has none")
-    return raw.with_wholeness(header, path, offset)
-
-
-def read_layers(path: Path, header: Header, layers: range, every: int) -> np.ndarray:
-    return raw.read_layers(path, text_fields(path)[1], header, layers, every)
+    return header, offset
 
 
 def _layout(header: Header) -> dict[str, str]:

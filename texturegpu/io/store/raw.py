@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,10 +34,6 @@ class RawWriter:
 
     def finish(self) -> None:
         """Nothing is held back."""
-
-
-def with_wholeness(header: Header, path: Path, offset: int) -> Header:
-    return replace(header, whole=offset + header.nbytes <= path.stat().st_size)
 
 
 def read_layers(path: Path, offset: int, header: Header, layers: range, every: int) -> np.ndarray:

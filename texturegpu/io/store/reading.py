@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -10,7 +11,7 @@ import numpy as np
 from texturegpu.arrays import check_memory
 from texturegpu.errors import InputError
 from texturegpu.io.faults import Unreadable, reading
-from . import nifti, npy, nrrd, tiff
+from . import nifti, npy, nrrd, raw, tiff
 from .header import Header, is_header
 
 PREVIEW_SOFTWARE = "texturegpu preview"  # in the text chunk that opens a preview's PNG
@@ -26,7 +27,9 @@ def read_values(path: Path, every: int = 1, z: int | None = None) -> tuple[np.nd
     shape = (*header.shape[: -2 if z is None else -3], *(math.ceil(side / every) for side in header.shape[-2:]))
     with reading(str(path)):
         check_memory(4 * math.prod(shape), f"maps of shape {shape}", "read a part, with rasterio or a memory map")
-        return _format_of(path).read_layers(path, header, layers, every).reshape(shape), header
+        if (module := _format_of(path)) is tiff:
+            return tiff.read_layers(path, header, layers, every).reshape(shape), header
+        return raw.read_layers(path, module.locate(path)[1], header, layers, every).reshape(shape), header
 
 
 def read_header(path: str | os.PathLike[str]) -> Header:
@@ -36,7 +39,10 @@ def read_header(path: str | os.PathLike[str]) -> Header:
     """
     file = _array_file(Path(path))
     with reading(str(file)):
-        return _format_of(file).read_header(file)
+        if (module := _format_of(file)) is tiff:
+            return tiff.read_header(file)
+        header, offset = module.locate(file)
+        return replace(header, whole=offset + header.nbytes <= file.stat().st_size)
 
 
 def is_own_output(path: Path) -> bool:
