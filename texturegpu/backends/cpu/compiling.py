@@ -11,6 +11,7 @@ from typing import Any
 import platformdirs
 from numba import config, njit, types
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, _CacheLocator
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from texturegpu.backends.compile_notice import compiling
@@ -44,9 +45,11 @@ class _Cache(FunctionCache):
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
         return signature, codegen.magic_tuple()  # the rest is in the function's name
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it can compile, SciPy included. Compiled code needs only the runtime."""
+        rtsys.initialize(context)
         try:
-            return super().load_overload(*arguments)
+            return self._load_overload(signature, context)
         except Exception:  # an empty or cut file, as a crash or a full disk leaves, fails to unpickle in any way
             with suppress(OSError):
                 self.flush()
