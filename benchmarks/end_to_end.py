@@ -70,35 +70,42 @@ def small_image(folder: Path, backend: str) -> None:
 def folder_of_pngs(folder: Path, backend: str, count: int, height: int, width: int) -> None:
     source, out, images = folder / "in", folder / "out", pictures(height, width)
     source.mkdir()
-    out.mkdir()
     for index in range(count):
         if index < DISTINCT:
             Image.fromarray(images[index]).save(source / f"{index}.png")
         else:
             shutil.copy(source / f"{index % DISTINCT}.png", source / f"{index}.png")
 
-    launched = time.time()
-    process = start("run", source, "--out", out, "--backend", backend)
-    while process.poll() is None and not any(out.iterdir()):
-        time.sleep(0.001)
-    first_write = time.time()  # start-up ends when the first temporary file appears
-    finish(process)
-    in_all = time.time() - launched
-    outputs = [out / f"{index}.texture.tif" for index in range(count)]
-    seconds = max(path.stat().st_ctime for path in outputs) - first_write
-    for index in {0, count // 2 + 1, count - 1}:
-        check(tg.read_maps(outputs[index]), images[index % DISTINCT])
-
-    data = outputs[0].read_bytes()
+    runs = {shards: timed_run(source, out, backend, images, shards) for shards in (1, 2)}
+    data = (out / "0.texture.tif").read_bytes()
     shutil.rmtree(out)
     gigabytes = count * len(data) / 1e9
     one, several = (plain_writes(out, data, count, threads) for threads in (1, 8))
     print(
-        f"run, {count} PNGs of {width}×{height} on {backend}: {gigabytes / seconds:.2f} GB/s after start-up "
-        f"({count / seconds:.1f} images/s; {in_all:.1f} s in all)\n"
-        f"  plain writes of those {gigabytes:.1f} GB: {gigabytes / one:.2f} GB/s, of which run reaches "
-        f"{one / seconds:.0%}; from 8 threads {gigabytes / several:.2f} GB/s, {several / seconds:.0%}"
+        f"plain writes of {gigabytes:.1f} GB: {gigabytes / one:.2f} GB/s, and from 8 threads {gigabytes / several:.2f}"
     )
+    for shards, seconds in runs.items():
+        print(
+            f"run, {count} PNGs of {width}×{height} on {backend}, in {shards} process(es): {count / seconds:.1f} "
+            f"images/s or {gigabytes / seconds:.2f} GB/s after start-up; {several / seconds:.0%} of 8 threads' writes"
+        )
+
+
+def timed_run(source: Path, out: Path, backend: str, images: list[np.ndarray], shards: int) -> float:
+    """The seconds from the first temporary file, where start-up ends, to the last output."""
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    flags = "run", source, "--out", out, "--backend", backend
+    processes = [start(*flags, "--shard", f"{shard}/{shards}") for shard in range(shards)]
+    while processes[0].poll() is None and not any(out.iterdir()):
+        time.sleep(0.001)
+    first_write = time.time()
+    for process in processes:
+        finish(process)
+    outputs = [out / f"{index}.texture.tif" for index in range(len(list(source.iterdir())))]
+    for index in {0, len(outputs) // 2 + 1, len(outputs) - 1}:
+        check(tg.read_maps(outputs[index]), images[index % DISTINCT])
+    return max(path.stat().st_ctime for path in outputs) - first_write
 
 
 def plain_writes(folder: Path, data: bytes, count: int, threads: int) -> float:

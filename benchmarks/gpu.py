@@ -6,9 +6,11 @@ Each timed result is checked against the reference on sampled windows.
 import argparse
 import json
 import multiprocessing
+from collections import defaultdict
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
+from unittest.mock import patch
 
 import cupy as cp
 import cupyx
@@ -17,6 +19,7 @@ from discs import ALL_FAMILIES, check_rows, discs
 
 import texturegpu as tg
 from texturegpu.backends.cuda import card
+from texturegpu.backends.cuda.runtime import CupyKernel
 from texturegpu.checks.mosaic import deepened, mosaic
 from texturegpu.checks.timing import by_clock, by_events
 from texturegpu.checks.verify import check_maps
@@ -90,13 +93,44 @@ def on_card(name, spec, image, mask, repeats=21):
 
 
 def small_calls():
-    """On 64² the kernels take next to no time, so that is nearly all Python and the driver."""
+    """Python's share is the call's time, less that of its launches when they are queued again with no pause."""
     plan = tg.Plan(backend="cuda")
     for side in 64, 512:
         image = cp.asarray(host := mosaic(512)[:side, -side:])
         timing, maps = by_clock(lambda image=image: plan(image), repeats=501, warm_up=20)
         checked(maps, host)
-        print(f"{f'a call on {side}²':32}{timing.median * 1e3:.3f} ms")
+        with patch.object(CupyKernel, "__call__", autospec=True, side_effect=CupyKernel.__call__) as launch:
+            plan(image, out=maps)
+        launches = [each.args for each in launch.call_args_list] * 100  # their scratch stays in CuPy's pool
+        queued, _ = by_events(lambda launches=launches: [kernel(*rest) for kernel, *rest in launches], repeats=5)
+        share = timing.median - queued.median / 100
+        print(f"{f'a call on {side}²':32}{timing.median * 1e3:.3f} ms, of which {share * 1e3:.3f} ms is Python's")
+
+
+def kernel_times(name, call):
+    """The median of nine calls, with all the launches of one kernel added up."""
+    plain, events = CupyKernel.__call__, defaultdict(list)
+
+    def launch(kernel, *arguments):
+        start = cp.cuda.get_current_stream().record(cp.cuda.Event())
+        plain(kernel, *arguments)
+        events[kernel.code.name].append((start, cp.cuda.get_current_stream().record(cp.cuda.Event())))
+
+    call()
+    with patch.object(CupyKernel, "__call__", launch):
+        for _ in range(9):
+            call()
+    for kernel, pairs in events.items():
+        times = np.reshape([cp.cuda.get_elapsed_time(*pair) for pair in pairs], (9, -1))
+        print(f"{name:32}{kernel}: {np.median(times.sum(1)):.2f} ms")
+
+
+def kernels():
+    image, (mosaic_of_discs, labels) = cp.asarray(mosaic(SIDE)), map(cp.asarray, discs(128))
+    works = {"eight": {}, "256 levels": {"levels": 256}, "all 28": {"features": "all"}, "runs": {"features": "glrlm"}}
+    for name, settings in works.items():
+        kernel_times(name, partial(tg.Plan(tg.Spec(**settings), "cuda"), image))
+    kernel_times("the 28 of discs", partial(tg.region_table, mosaic_of_discs, labels, features="glcm", backend="cuda"))
 
 
 def tables():
@@ -136,4 +170,5 @@ if __name__ == "__main__":
             on_card(*work)
         tables()
         small_calls()
+        kernels()
         host_to_host()

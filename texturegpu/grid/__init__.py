@@ -81,11 +81,11 @@ class Tile:
 
     def padded(self, source: np.ndarray, outside: int) -> np.ndarray:
         """All that lies under the windows, from the values at `source`: mirrored, or `outside` past the image."""
+        beyond = [(max(-span.padded.start, 0), max(span.padded.stop - span.size, 0)) for span in self.spans]
+        if not any(span.reflect for span in self.spans):
+            return np.pad(source, beyond, constant_values=outside)
         for axis, span in enumerate(self.spans):
-            if span.padded.start < 0 or span.padded.stop > span.size:
-                indices = span.source_indices()
-                source = source.take(indices, axis)
-                np.moveaxis(source, axis, 0)[indices < 0] = outside
+            source = source.take(span.mirrored_indices(), axis) if any(beyond[axis]) else source
         return source
 
     def rims(self, window: Shape) -> Iterator[Slices]:

@@ -43,13 +43,10 @@ class Span:
             first, stop = min(first, 2 * self.size - 1 - stop), max(stop, 1 - first)
         return slice(max(first, 0), min(stop, self.size))
 
-    def source_indices(self) -> np.ndarray:
-        """For each padded position, its index in `source`, or -1 where there is no pixel."""
-        positions = np.arange(self.padded.start, self.padded.stop)
-        if self.reflect:
-            period = max(2 * self.size - 2, 1)
-            positions = np.minimum(positions % period, -positions % period)
-        return np.where((positions >= 0) & (positions < self.size), positions - self.source.start, -1)
+    def mirrored_indices(self) -> np.ndarray:
+        """For each padded position, the index in `source` of the pixel that is mirrored there."""
+        positions, period = np.arange(self.padded.start, self.padded.stop), max(2 * self.size - 2, 1)
+        return np.minimum(positions % period, -positions % period) - self.source.start
 
     def origin(self, window: int) -> int:
         """Where the first cell's window starts in `padded`."""

@@ -40,7 +40,7 @@ class Quantizer:
     def __call__(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
         """The int32 level of each pixel; `INVALID` where `valid` is false or the value is not finite."""
         if pixels.dtype == np.uint8:
-            levels = self._levels_of_bytes.take(pixels)
+            levels = self._levels_of_bytes.take(pixels, mode="wrap")  # which skips the check of bounds
         else:
             levels = self._levels_of(pixels.astype(np.float64))
         if valid is not None:
