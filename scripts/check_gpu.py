@@ -21,9 +21,10 @@ if not shutil.which("compute-sanitizer"):
 tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--numprocesses=auto", "--maxprocesses=8", *sys.argv[1:]]
 statuses = {"tests": subprocess.call(tests, cwd=ROOT)}
 every_kernel = [sys.executable, "tests/helpers/kernel_families.py"]
-# racecheck warns of a kernel of CuPy's own, behind `flatnonzero`.
-sanitizer = ["compute-sanitizer", "--kernel-name-exclude", "kns=cupy_nonzero", "--error-exitcode", "1"]
-runs = {tool: subprocess.Popen([*sanitizer, "--tool", tool, *every_kernel], cwd=ROOT) for tool in TOOLS}
+# racecheck warns of a kernel of CuPy's own, behind `flatnonzero`. initcheck must see that kernel's writes.
+left_out = {"racecheck": ["--kernel-name-exclude", "kns=cupy_nonzero"]}
+sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
+runs = {tool: subprocess.Popen([*sanitizer, tool, *left_out.get(tool, []), *every_kernel], cwd=ROOT) for tool in TOOLS}
 statuses |= {tool: run.wait() for tool, run in runs.items()}
 for name, status in statuses.items():
     print(f"{name}: {'FAILED' if status else 'clean'}")

@@ -221,3 +221,10 @@ def test_the_ibsi_phantom(backend, shared, combine, aggregation):
     for name, value in published.items():
         # The manual gives three significant digits, and drops trailing zeros.
         assert Decimal(f"{maps[name].mean():.3g}") == value, name
+
+
+def test_imc2_is_0_where_levels_are_independent(fast_backend):
+    # The pairs (0, 0), (0, 1), (1, 1) and (1, 0) come as 4, 2, 1 and 2. Offsets are combined before any squaring.
+    image = np.uint8([[0, 0, 0, 0, 0, 8, 8, 0, 8, 0]] * 2)
+    maps = tg.texture_maps(image, features="imc2", window=(2, 10), step=(2, 10), angles=0, backend=fast_backend)
+    assert maps["imc2"].item() < 5e-6

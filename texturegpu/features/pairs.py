@@ -230,7 +230,7 @@ class Pairs:
         They are what one 32-bit slot leaves beside the whole part. Where that is too few, the total takes two slots.
         """
         in_one_slot = 32 - self._whole_log_bits
-        if self.precise_logs and histogram in ("joint", "x", "y") and in_one_slot < 22:  # then imc1 is within 1e-6
+        if self.precise_logs and histogram in ("joint", "x", "y"):  # near 0, a root makes much of a rounding
             return min(40, 62 - self._whole_log_bits)
         return in_one_slot if in_one_slot >= 18 else 20
 
