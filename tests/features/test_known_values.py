@@ -223,8 +223,13 @@ def test_the_ibsi_phantom(backend, shared, combine, aggregation):
         assert Decimal(f"{maps[name].mean():.3g}") == value, name
 
 
-def test_imc2_is_0_where_levels_are_independent(fast_backend):
-    # The pairs (0, 0), (0, 1), (1, 1) and (1, 0) come as 4, 2, 1 and 2. Offsets are combined before any squaring.
-    image = np.uint8([[0, 0, 0, 0, 0, 8, 8, 0, 8, 0]] * 2)
-    maps = tg.texture_maps(image, features="imc2", window=(2, 10), step=(2, 10), angles=0, backend=fast_backend)
-    assert maps["imc2"].item() < 5e-6
+@pytest.mark.parametrize(
+    ("low", "changes", "high"), [(1, 2, 1), (4, 4, 1), (9, 6, 1), (3, 6, 3), (4, 12, 9), (8, 8, 2)]
+)
+def test_imc2_is_0_where_levels_are_independent(fast_backend, low, changes, high):
+    # So many pairs are (0, 0), unlike and (1, 1), and changes² = 4·low·high. Offsets combine before any squaring.
+    row = [0] * (low + 1) + [8] * (high + 1) + ([0, 8] * changes)[: changes - 1]
+    image = np.full((2, 32), np.nan)
+    image[0, : len(row)] = row
+    blocks = {"window": image.shape, "step": image.shape, "value_range": (0, 256)}
+    assert tg.texture_maps(image, features="imc2", angles=0, backend=fast_backend, **blocks)["imc2"].item() < 5e-6
