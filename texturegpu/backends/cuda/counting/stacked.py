@@ -106,7 +106,8 @@ class Histograms(_OnCodes):
         warps = max(sizes, key=lambda warps: min(resident[warps], 16))  # the first of equals
         self.resident_warps, self.threads = resident[warps], warps * WARP
         self.shared_bytes, self.cells_per_block = self.gains_bytes + warps * warp_bytes, warps * teams * self.stack
-        self.ahead = max(min(self.tuning.most_turns_ahead, 48 // self.own), 1)
+        pairs_ahead = 24 if counting.peak else 48  # a peak doubles the loop's length
+        self.ahead = max(min(self.tuning.most_turns_ahead, pairs_ahead // self.own), 1)
         is_short = self.own <= 32 and len(self.widths) * self.ahead * self.own * self.stack <= _MOST_UNROLLED
         is_dense = step_y <= 2 * height and self.streams <= 512
         self.fits = self.resident_warps > 0 and is_short and is_dense
