@@ -7,6 +7,7 @@
 #include "stacked.cuh"
 
 constexpr int OVERLAP = (WINDOW_W + COLUMNS - 2) / COLUMNS;  // threads whose windows reach past the block
+constexpr bool HAS_SHORT_ROWS = HALF_CODES && COLUMNS == 4;  // of instructions, so that two at a time pay
 
 struct Shared {
   Change posted[2][SUMMED][COLUMNS][OVERLAP + THREADS];  // for even and odd rows, and from OVERLAP before the block
@@ -99,7 +100,7 @@ template <int WIDTH> struct Thread {
         if (STREAMS > 1 && stop < top) tallies[c][near] = 0;
       });
     }
-#pragma unroll(COLUMNS == 4 ? 2 : 1)
+#pragma unroll(HAS_SHORT_ROWS ? 2 : 1)
     for (int y = max(bottom - WINDOW_H + 1, top); y < stop; ++y) {
       const Row row = load(other, y);
       for_each<COLUMNS, NEARBY>([&](int c, int near) {
@@ -187,7 +188,7 @@ template <int WIDTH> struct Thread {
 };
 
 // Told nothing of its blocks, ptxas gives up on the widest windows and keeps next to nothing in registers.
-constexpr int RESIDENT_BLOCKS = WIDEST > 64 ? 1 : COLUMNS == 4 ? 4 : 0;
+constexpr int RESIDENT_BLOCKS = WIDEST > 64 ? 1 : HAS_SHORT_ROWS ? 4 : 0;
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) count_by_matching(const Arguments in) {
   const Range cells = own_strip(in.cells.rows);
   if (cells.start == cells.stop) return;

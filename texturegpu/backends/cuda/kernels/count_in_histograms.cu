@@ -178,6 +178,7 @@ template <int WIDTH> struct Lane {
         const Counted next = count(ahead[slot.value]);
         ahead[slot.value] = load(loading);
         add_gains(last);
+        __syncwarp();  // or ptxas mixes the turns, and a warp waits longer
         if (advance(adding)) finish_row(adding.bottom - 1);
         last = next;
       });
