@@ -1,6 +1,9 @@
 """Region tables whose values are derived by hand, and the calls that are refused."""
 
+import gc
 import math
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -138,3 +141,17 @@ def test_runs_of_a_label_in_one_slice_are_not_pyradiomics_s():
         across = row(volume, labels, **settings)["glrlm_percentage"]
     # In the nine directions across slices, each pixel is a run.
     assert across == pytest.approx((9 + 4 * row(volume, labels, aggregate="2.5d", **settings)["glrlm_percentage"]) / 13)
+
+
+def test_a_table_s_scratch_does_not_wait_for_the_garbage_collector():
+    image = np.tile(IMAGE, (100, 75))
+    table = partial(tg.region_table, image, image >= 0, features=FAMILIES, backend="cpu")
+    table()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        table()
+        assert tracemalloc.get_traced_memory()[0] < 2 * image.size
+    finally:
+        tracemalloc.stop()
+        gc.enable()

@@ -1,6 +1,6 @@
 """What each kind of family counts in the regions, and the features of each segment from that."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, cached_property, partial
 from itertools import product, starmap
 from typing import Any
@@ -29,13 +29,20 @@ class Counter:
         self.kernels, self.xp, self.box, self.grid, self.axes = kernels, kernels.arrays.xp, box, grid, axes
         near = product((-1, 0, 1) if axes == 3 else (0,), (-1, 0, 1), (-1, 0, 1))
         self._near_steps = [box.step(offset) for offset in near if any(offset)]
-        self._seconds: dict[str, Callable[[Shape], Any]] = {
-            "pairs": lambda offset: kernels.pair_ends(grid, box.step(offset)),
-            "runs": lambda offset: kernels.run_lengths(grid, box.step(offset)),
-            "zones": lambda _: kernels.arrays.tally(self._zones, len(grid.places)),
-            "distances": lambda _: self._zone_distances(),
-            "dependences": lambda _: self._neighbours[0],
-        }
+
+    def _seconds(self, counts: str, offset: Shape) -> Any:
+        """Not a table of lambdas, whose circle would keep every array until the garbage collector came."""
+        kernels, grid = self.kernels, self.grid
+        match counts:
+            case "pairs":
+                return kernels.pair_ends(grid, self.box.step(offset))
+            case "runs":
+                return kernels.run_lengths(grid, self.box.step(offset))
+            case "zones":
+                return kernels.arrays.tally(self._zones, len(grid.places))
+            case "distances":
+                return self._zone_distances()
+        return self._neighbours[0]  # of dependences
 
     @cached_property
     def _neighbours(self) -> tuple[Any, Any]:
@@ -66,7 +73,7 @@ class Counter:
         programs = {each: program_for(_BOUNDS[each], sized=sized) for each in present}
         layout = cache(lambda each, side: self._layout(programs[each], most_items * (classes == each), levels, side))
         for group in job.groups:
-            found = map(self._seconds[job.counts], group)
+            found = map(partial(self._seconds, job.counts), group)
             seconds = list(found) if sized or len(present) > 1 else found
             # Rounded up, so that groups share a layout.
             side = 2 ** level_bits(max(int(each.max()) for each in seconds)) if sized else levels
