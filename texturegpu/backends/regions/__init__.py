@@ -27,8 +27,9 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fe
     if not (box := Box.around(labels, tuple(np.maximum(reach, (request.axes == 3, 1, 1))))):
         return Rows.empty(request, np.empty(0, labels.dtype))
     found, regions, places = list_pixels(arrays, box.flat(xp, labels))
-    values, numbers = box.flat(xp, volume.pixels)[places], regions.each(xp.arange(1, len(regions) + 1) << LEVEL_BITS)
-    codes, rows = xp.zeros(box.shape, np.int64), slice(None)
+    pixels, rows = regions.sizes_on_host, slice(None)  # now, so that the host need not wait for the work below
+    numbers = regions.count_from(xp.arange(1, len(regions) + 1) << LEVEL_BITS, step=0)
+    values, codes = box.flat(xp, volume.pixels)[places], xp.zeros(box.shape, np.int64)
     is_valid = np.isfinite(values) if values.dtype.kind == "f" else True
     is_valid &= True if volume.valid is None else box.flat(xp, volume.valid)[places]
     if not np.all(is_valid):
@@ -36,6 +37,7 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fe
         places, values, numbers = places[is_valid], values[is_valid], numbers[is_valid]
         sizes = xp.diff(running_totals(xp, is_valid)[regions.starts])
         regions, rows = Segments.of_sizes(arrays, sizes[sizes > 0]), to_host(sizes) > 0
+        pixels = regions.sizes_on_host
     if not len(places):
         return Rows.empty(request, to_host(found))
 
@@ -48,17 +50,17 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fe
         numbers += levels.of_pixels + 1
         codes.ravel()[places] = numbers
         del numbers
-        counter = Counter(kernels, box, Grid(codes, places, levels.of_pixels), request.axes)
-        seen = survey(request.spec, [(values, None)]) if request.quantizer else None
+        counter = Counter(kernels, box, Grid(codes, places, levels.of_pixels), request.axes, levels.most)
         features = _Features(request, counter, regions, levels.count, of_values).bands()
-    columns = *map(to_host, (regions.sizes, levels.count, levels.lo, levels.hi)), fetch(features)
+        seen = survey(request.spec, [(values, None)]) if request.quantizer else None
+    columns = pixels, *map(to_host, (levels.count, levels.lo, levels.hi)), fetch(features)
     return Rows.of_some(request, to_host(found), rows, *columns)._replace(survey=seen)
 
 
 class _Features:
     def __init__(self, request: Request, counter: Counter, regions: Segments, counts: Any, of_values: Any) -> None:
         self.request, self.counter, self.regions, self.xp = request, counter, regions, regions.xp
-        self.level_counts, self.most_levels, self.of_values = counts, int(counts.max()), of_values
+        self.level_counts, self.most_levels, self.of_values = counts, counter.levels, of_values
 
     def bands(self) -> Any:
         spec = self.request.spec
@@ -93,7 +95,7 @@ class _Features:
             case "levels":
                 subject = Histogram(segments, self.counter.grid.levels, level_counts, job.convention)
             case "tones":
-                present, subject = self.counter.tones(segments, self.most_levels) or (present, None)
+                present, subject = self.counter.tones(segments) or (present, None)
             case _:
                 return self.counter.matrix_features(placed, segments, level_counts)
         values = self.xp.full((len(job.features), len(segments)), np.nan)

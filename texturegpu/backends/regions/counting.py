@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import TooLarge, to_host
+from texturegpu.arrays import TooLarge
 from texturegpu.compiler.jobs import PlacedJob
 from texturegpu.compiler.program import Program, level_bits, region_program
 from texturegpu.compiler.tables import bins_of
@@ -24,11 +24,11 @@ _LIMB, _FRACTION = 2.0**22, 2.0**28
 
 
 class Counter:
-    def __init__(self, kernels: Kernels, box: Box, grid: Grid, axes: int) -> None:
-        """Neighbours lie along the last `axes` axes."""
+    def __init__(self, kernels: Kernels, box: Box, grid: Grid, axes: int, levels: int) -> None:
+        """Neighbours lie along the last `axes` axes. No region has more than these `levels`."""
         self.kernels, self.xp, self.box, self.grid, self.axes = kernels, kernels.arrays.xp, box, grid, axes
         near = product((-1, 0, 1) if axes == 3 else (0,), (-1, 0, 1), (-1, 0, 1))
-        self._near_steps = [box.step(offset) for offset in near if any(offset)]
+        self._near_steps, self.levels = [box.step(offset) for offset in near if any(offset)], levels
 
     def _seconds(self, counts: str, offset: Shape) -> Any:
         """Not a table of lambdas, whose circle would keep every array until the garbage collector came."""
@@ -63,10 +63,10 @@ class Counter:
 
     def matrix_features(self, placed: PlacedJob, segments: Segments, level_counts: Any) -> Iterator[Any]:
         """(features, segments) for each group of offsets."""
-        job, levels, sized = placed.job, int(level_counts.max()), placed.job.counts != "pairs"
+        job, levels, sized = placed.job, self.levels, placed.job.counts != "pairs"
+        classes = np.searchsorted(_BOUNDS, segments.sizes_on_host * len(job.groups[0]))
+        present, classes = np.flatnonzero(np.bincount(classes)).tolist(), self.xp.asarray(classes)
         most_items = segments.sizes * len(job.groups[0])
-        classes = self.xp.searchsorted(self.xp.asarray(_BOUNDS), most_items)
-        present = np.flatnonzero(to_host(self.kernels.arrays.tally(classes, len(_BOUNDS) + 1))).tolist()
         if len(_BOUNDS) in present:
             raise TooLarge("a region has over 2³¹ pairs in its merged offsets: give combine='mean'")
         program_for = partial(region_program, job.features, symmetric=job.symmetric, convention=job.convention)
@@ -102,9 +102,9 @@ class Counter:
         keys = total if total < len(most_items) * sum(size for size, _ in sizes) else 1
         return bins, slots, [(total, np.uint32), (keys, np.uint64), ((totals, len(most_items) + _SLACK), np.uint64)]
 
-    def tones(self, segments: Segments, levels: int) -> tuple[Any, Tones] | None:
+    def tones(self, segments: Segments) -> tuple[Any, Tones] | None:
         """The segments in which a pixel has a neighbour, and their `Tones`."""
-        arrays, distances = self.kernels.arrays, self._neighbours[1]
+        arrays, levels, distances = self.kernels.arrays, self.levels, self._neighbours[1]
         keys = segments.owners * levels + self.grid.levels
         if not (is_counted := distances >= 0).all():
             keys, distances = keys[is_counted], distances[is_counted]

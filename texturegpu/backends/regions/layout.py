@@ -61,7 +61,6 @@ def list_pixels(arrays: Arrays, labels: Any) -> tuple[Any, Segments, Any]:
     order = xp.flatnonzero(found > 0)
     order = order[xp.argsort(found[order], kind="stable")]
     listed, found = Segments.of_sizes(arrays, stretches.sizes[order]), found[order]
-    places = listed.each(stretches.firsts[order] - listed.firsts)
-    places += xp.arange(listed.total)
     by_label = Segments.of_equal(arrays, found)
-    return found[by_label.firsts], Segments(arrays, listed.starts[by_label.starts], listed.total), places
+    regions = Segments(arrays, listed.starts[by_label.starts], listed.total)
+    return found[by_label.firsts], regions, listed.count_from(stretches.firsts[order])

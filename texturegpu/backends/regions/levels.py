@@ -14,6 +14,7 @@ from .segments import Segments
 
 class Levels(NamedTuple):
     of_pixels: Any  # int32
+    most: int  # the greatest count
     count: Any  # this and the rest are by region
     lo: Any
     hi: Any
@@ -22,14 +23,14 @@ class Levels(NamedTuple):
 def shared_levels(quantizer: Quantizer, regions: Segments, values: Any) -> Levels:
     xp = regions.xp
     if values.dtype == np.uint8:
-        levels = xp.asarray(quantizer(np.arange(256, dtype=np.uint8)))[values]
+        levels = xp.asarray(quantizer(np.arange(256, dtype=np.uint8)).astype(np.int32))[values]
     elif quantizer.edges is not None:
         levels = xp.searchsorted(xp.asarray(quantizer.edge_array), values.astype(np.float64))
     else:
         rule = quantizer.levels, quantizer.lo, quantizer.hi, *quantizer.linear_terms
         levels = linear_levels(values.astype(np.float64), *rule)
-    scale = (xp.full(len(regions), each) for each in (quantizer.levels, quantizer.lo, quantizer.hi))
-    return Levels(levels.astype(np.int32, copy=False), *scale)
+    count, ends = xp.full(len(regions), quantizer.levels), np.full((len(regions), 2), (quantizer.lo, quantizer.hi))
+    return Levels(levels.astype(np.int32, copy=False), quantizer.levels, count, *ends.T.copy())
 
 
 def own_levels(spec: Spec, regions: Segments, values: Any, distribution: Callable[[], Distribution]) -> Levels:
@@ -37,7 +38,8 @@ def own_levels(spec: Spec, regions: Segments, values: Any, distribution: Callabl
     xp, each, values = regions.xp, regions.each, values.astype(np.float64)
     count, lo, hi = xp.full(len(regions), spec.levels), regions.min(values), regions.max(values)
     if spec.quantize == "equal":
-        return Levels((spec.levels * distribution().ranks() // each(regions.sizes)).astype(np.int32), count, lo, hi)
+        levels = spec.levels * distribution().ranks() // each(regions.sizes)
+        return Levels(levels.astype(np.int32), spec.levels, count, lo, hi)
     greatest = hi
     if wanted := percentiles(spec.value_range):
         lo, hi = distribution().percentiles(*wanted)
@@ -50,4 +52,4 @@ def own_levels(spec: Spec, regions: Segments, values: Any, distribution: Callabl
     else:
         count, lo = fit_bins(spec, lo, hi, greatest)
         levels = linear_levels(values, np.inf, each(lo), each(hi), shrink, 1, spec.bin_width * shrink)
-    return Levels(levels.astype(np.int32), count, lo, hi)
+    return Levels(levels.astype(np.int32), int(count.max()), count, lo, hi)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from texturegpu.arrays import to_host
+
 _MOST_BINS_FOR_A_KEY = 2  # past this, sorting the keys is quicker than counting them in place
 
 
@@ -47,7 +49,7 @@ class Segments:
     @classmethod
     def of_equal(cls, arrays: Arrays, keys: Any) -> "Segments":
         is_first = arrays.xp.ones(len(keys) + 1, bool)
-        is_first[1:-1] = keys[1:] != keys[:-1]
+        np.not_equal(keys[1:], keys[:-1], out=is_first[1:-1])
         return cls(arrays, arrays.xp.flatnonzero(is_first), len(keys))
 
     @classmethod
@@ -59,11 +61,22 @@ class Segments:
         return len(self.sizes)
 
     @cached_property
+    def sizes_on_host(self) -> np.ndarray:
+        return to_host(self.sizes)
+
+    @cached_property
     def owners(self) -> Any:
         """The segment of each element."""
-        if self.xp is np:
-            return self.each(np.arange(len(self)))
-        return self.xp.searchsorted(self.starts[1:], self.xp.arange(self.total), "right")
+        return self.count_from(self.xp.arange(len(self)), step=0)
+
+    def count_from(self, firsts: Any, step: int = 1) -> Any:
+        """For each element, its segment's first number and a step for each element before it there."""
+        if self.xp is np and not step:
+            return self.each(firsts)
+        steps, jumps = self.xp.full(self.total, step, np.int64), firsts.copy()
+        jumps[1:] -= (firsts + step * (self.sizes - 1))[:-1]
+        steps[self.firsts] = jumps
+        return steps.cumsum(out=steps)
 
     def each(self, values: Any) -> Any:
         """A value for each segment, as one for each element."""

@@ -33,7 +33,7 @@ class Tones:
         """Σ |g·p − g′·p′|. In rising order, the gap after the r-th lies between r·(occupied − r) pairs of levels."""
         entries, xp, products = self.entries, self.entries.xp, self.levels * self.counts
         rising = products[xp.lexsort(xp.stack([products, entries.owners]))]
-        rank = xp.arange(1, entries.total + 1) - entries.each(entries.firsts)
+        rank = entries.count_from(xp.ones_like(entries.sizes))
         gaps = (xp.roll(rising, -1) - rising).astype(np.float64) * rank * (entries.each(self.occupied) - rank)
         return 2 * entries.sum(gaps) / self.n
 
@@ -45,7 +45,7 @@ class Tones:
         batches = Segments.of_equal(arrays, running_totals(xp, self.occupied[regions])[:-1] // _MEETINGS_AT_A_TIME)
         for batch in starmap(slice, pairwise(batches.starts.tolist())):
             meetings = Segments.of_sizes(arrays, self.occupied[regions[batch]])
-            met = meetings.each(self.entries.firsts[regions[batch]] - meetings.firsts) + xp.arange(meetings.total)
+            met = meetings.count_from(self.entries.firsts[regions[batch]])
             levels, counts, class_counts = self.levels[met], self.counts[met], meetings.each(classes[batch] % span)
             is_member, signed = counts == class_counts, []  # over the members: those below a level, less the others
             for totals in running_totals(xp, is_member), running_totals(xp, levels * is_member):
