@@ -126,20 +126,24 @@ def _gather_repeats(
 ) -> None:
     """Lists each segment's items as (i << 32 | j + 1, how often): just once, where j + 2 is under `side`."""
     counts, end = np.zeros(_GATHERED_ITEMS, np.uint32), np.uint64(0)
+    slots, is_new = repeats, np.empty(len(levels), np.bool_)  # a slot is read before its place is used again
+    for index in range(len(levels)):  # slot 0 stays empty, so its items are listed each time
+        slots[index] = levels[index] * side + seconds[index] + 1 if seconds[index] < side - 1 else 0
     for segment in range(len(segments) - 1):
-        first, start, stop = end, np.uint64(segments[segment]), np.uint64(segments[segment + 1])
-        # Two loops: in one, each count would wait until the last had told where the next item goes.
+        first, listed, start, stop = end, end, np.uint64(segments[segment]), np.uint64(segments[segment + 1])
+        # Two loops: in one, each count could wait until the last had told where the next item goes.
         for index in range(start, stop):
-            second, slot = seconds[index], np.uint64(levels[index] * side + min(seconds[index], side - 1))
-            repeats[index] = (counts[slot] == 0) & (second > 0) | (second >= side - 1)
-            counts[slot] += 1
+            slot = slots[index]
+            before = counts[slot]
+            counts[slot], counts[0], is_new[index] = before + 1, 0, before == 0
         for index in range(start, stop):
-            items[end] = np.int64(levels[index]) << 32 | seconds[index]
-            end += np.uint64(repeats[index])
-        for at in range(first, end):
-            level, second = items[at] >> 32, items[at] & 2**32 - 1
-            slot = np.uint64(level * side + min(second, side - 1))
-            repeats[at], counts[slot] = counts[slot] if second < side - 1 else 1, 0
+            items[listed] = index
+            listed += np.uint64(is_new[index])
+        for at in range(first, listed):
+            pixel = np.uint64(items[at])
+            slot, items[end] = slots[pixel], np.int64(levels[pixel]) << 32 | seconds[pixel]
+            repeats[end], counts[slot] = max(counts[slot], 1), 0
+            end += np.uint64(seconds[pixel] > 0)
         starts[segment + 1] = end
 
 
