@@ -20,7 +20,7 @@ _PIXELS_AT_A_TIME = 2**15  # so that the wide temporaries stay in the cache
 class MaskReading(NamedTuple):
     """How a file's plane is read as a mask, where its luma will not do."""
 
-    lossy: bool
+    lossy: bool | None
     stored: Patch | None = None  # the values behind a palette, say, or before resampling
     checksum: int = 0  # of the luma that they go with, which its owner may since have changed
     looks_inverted: bool = False

@@ -143,6 +143,19 @@ def test_runs_of_a_label_in_one_slice_are_not_pyradiomics_s():
     assert across == pytest.approx((9 + 4 * row(volume, labels, aggregate="2.5d", **settings)["glrlm_percentage"]) / 13)
 
 
+@pytest.mark.parametrize(
+    ("across_slices", "aggregate", "is_lone"), [(1, "3d", False), (1, "2.5d", True), (0, "3d", True)]
+)
+def test_lone_voxels_are_not_counted_as_pyradiomics_does(backend, across_slices, aggregate, is_lone, recwarn):
+    labels = np.array([[[1, 1, 0, 0, 0]], [[1, 1, 0, 0, 1]], [[0, 0, 0, across_slices, 0]]])
+    labels[2, 0, 2] = across_slices
+    settings = {"features": "ngtdm", "aggregate": aggregate, "bin_width": 1, "backend": backend}
+    row(np.arange(15).reshape(3, 1, 5), labels, convention="ibsi", **settings)
+    assert not recwarn
+    row(np.arange(15).reshape(3, 1, 5), labels, convention="pyradiomics", **settings)
+    assert ["no neighbour" in str(each.message) for each in recwarn] == [True] * is_lone
+
+
 def test_a_table_s_scratch_does_not_wait_for_the_garbage_collector():
     image = np.tile(IMAGE, (100, 75))
     table = partial(tg.region_table, image, image >= 0, features=FAMILIES, backend="cpu")

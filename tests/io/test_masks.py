@@ -137,6 +137,14 @@ def test_codecs_that_may_be_lossy(kind, lossy):
     assert ("lossy" in said) == lossy
 
 
+@pytest.mark.parametrize("kind", ["jpegxl", "jpegxr"])
+def test_codecs_that_do_not_say_whether_they_are_lossy(kind):
+    tifffile.imwrite("m.tif", REGION, compression=kind)
+    found, said = counted("m.tif")
+    np.testing.assert_array_equal(found, REGION)
+    assert "may be lossy" in said
+
+
 def test_a_deep_avif_is_lossy(tmp_path):
     encoded = pytest.importorskip("imagecodecs").avif_encode(REGION * np.uint16(1023), 70, bitspersample=10)
     (tmp_path / "mask.avif").write_bytes(encoded)

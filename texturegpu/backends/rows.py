@@ -26,6 +26,11 @@ class Rows(NamedTuple):
     hi: np.ndarray
     features: np.ndarray  # (bands, regions), with the bands of the greatest level count
     survey: Survey | None = None  # of the labelled pixels, where they share their levels
+    has_lone_pixels: bool = False  # which tone differences leave out, for want of a neighbour
+
+    @property
+    def columns(self) -> tuple[np.ndarray, ...]:
+        return self[:6]
 
     @classmethod
     def empty(cls, request: Request, labels: np.ndarray, band_count: int | None = None) -> "Rows":
@@ -42,6 +47,6 @@ class Rows(NamedTuple):
         if len(columns[0]) == len(labels):
             return cls(labels, *columns)  # type: ignore[arg-type]
         rows = cls.empty(request, labels, len(columns[-1]))
-        for whole, part in zip(rows[1:-1], columns, strict=True):
+        for whole, part in zip(rows.columns[1:], columns, strict=True):
             whole[..., chosen] = part
         return rows

@@ -24,6 +24,7 @@ _IN_ONE_SLICE = (
     "the labels lie in one slice, and their run lengths also count the directions across slices, which pyradiomics "
     "drops; for its values, give aggregate='2.5d' (--aggregate)"
 )
+_LONE_PIXELS = "ngtdm leaves out pixels that have no neighbour in their region, which pyradiomics counts"
 _recent_backend = lru_cache(maxsize=8)(open_backend)
 
 
@@ -43,27 +44,28 @@ class TableEngine:
         labels = _checked(labels, pixels.shape, spec.axes)
         given = quantizer or fixed_quantizer(spec, pixels.dtype, luma.full_scale)
         with self.backend.session(pixels):
-            planes, parts = as_planes(luma, mask, spec.axes), []
+            planes, parts, misfits = as_planes(luma, mask, spec.axes), [], []
             labels = moved_beside(pixels, labels).reshape(-1, *labels.shape[-2:])
-            if self._runs_unlike_pyradiomics(labels):
+            if self._follows_pyradiomics("runs") and self.spec.neighbour_axes == 3 and _lie_in_one_slice(labels):
                 warn(_IN_ONE_SLICE)
             for index in range(len(planes.pixels)):
                 volume = planes[index] if spec.axes == 3 else planes[index : index + 1]
                 shared = given or (self._fit(volume) if self.spec.levels_per == "image" else None)
                 request = Request(spec, shared, self.spec.neighbour_axes, self.spec.by_slice)
                 parts.append(rows := self.backend.rows(request, volume, labels))
-                if shared and rows.survey and (reason := poor_fit(shared, rows.survey, luma._scaling)):
-                    warn(reason.replace("the maps are flat", "the regions are flat"))
-                    warn = lambda _: None  # noqa: E731  once for a batch
+                if shared and rows.survey and (reason := poor_fit(shared, rows.survey, luma._scaling, "regions")):
+                    misfits.append(reason)
+        if misfits:
+            warn(misfits[0])
+        if self._follows_pyradiomics("tones") and any(rows.has_lone_pixels for rows in parts):
+            warn(_LONE_PIXELS)
         if not parts:
             parts = [Rows.empty(Request(spec, given, 2, by_slice=False), np.empty(0, labels.dtype))]
         return self._columns(parts, is_batch=pixels.ndim > spec.axes)
 
-    def _runs_unlike_pyradiomics(self, labels: Any) -> bool:
+    def _follows_pyradiomics(self, counts: str) -> bool:
         spec = self.spec.counting
-        is_asked = spec.convention == "pyradiomics" and self.spec.neighbour_axes == 3
-        has_runs = is_asked and any(family.counts == "runs" for family in by_family(spec.features))
-        return has_runs and int((labels > 0).any((1, 2)).sum()) == 1
+        return spec.convention == "pyradiomics" and any(each.counts == counts for each in by_family(spec.features))
 
     def _fit(self, volume: Planes) -> Quantizer:
         """To all the valid pixels, so that the labels do not matter."""
@@ -77,12 +79,16 @@ class TableEngine:
         names = [band.name for band in common_bands(self.spec.counting, counts)]
         *leading, features = (
             np.concatenate(column, axis=-1) if len(parts) > 1 else column[0]
-            for column in zip(*(rows[:-1] for rows in parts), strict=True)
+            for column in zip(*(rows.columns for rows in parts), strict=True)
         )
         table = dict(zip([*COLUMNS, *names], [*leading, *features], strict=True))
         table["label"] = table["label"].astype(np.uint64 if table["label"].dtype == np.uint64 else np.int64)
         planes: Mapping[str, np.ndarray] = {"plane": np.repeat(np.arange(len(parts)), [len(r.label) for r in parts])}
         return {**(planes if is_batch else {}), **table}
+
+
+def _lie_in_one_slice(labels: Any) -> bool:
+    return int((labels > 0).any((1, 2)).sum()) == 1
 
 
 def _checked(labels: Any, image_shape: tuple[int, ...], axes: int) -> Any:

@@ -38,7 +38,7 @@ class Channels:
     nodata: tuple[float, ...] = ()  # a pixel is invalid where all its colour channels hold this, or these in turn
     padding_bits: int = 0  # below each sample
     names: tuple[str | None, ...] = ()
-    lossy: bool = False  # so that a mask comes back blurred
+    lossy: bool | None = False  # so that a mask comes back blurred; None where that is not known
     black: int = 0  # what video in limited range stores for 0
     missing: tuple[float, ...] = ()  # further values, each of which is nodata
     alpha_masks: bool = True  # GDAL ignores alpha beside nodata, where it is often a band such as near infrared

@@ -25,6 +25,7 @@ _PIXELS_AT_A_TIME = 2**21
 _INVERTED = (
     "its colours show 0 as the bright part, but a mask goes by its stored values: pixels count where it is not 0"
 )
+_MAYBE_LOSSY = "its compression may be lossy, and its values are taken as they are; save it with deflate to be sure"
 
 
 class Mask:
@@ -50,6 +51,7 @@ class Mask:
         if label is not None and plane.lossy:
             raise InputError(f"its mask {plane.name} has lossy compression, which keeps no labels")
         self._plane, self._label, self.shape = plane, label, shape
+        self._pools_labels = self.role == Mask.role and label is None
         self._labels: set[Any] = set()  # a few of those that have been read
         self._keeps_any: bool | None = None  # None until something has been read
         self._resampler: Any = None
@@ -77,7 +79,7 @@ class Mask:
             counted = values > self._cut
         else:
             values = values - self._plane.black if self._is_limited else values
-            values = values // GRAY if self._is_gray else values
+            values = values // GRAY if not self._pools_labels and self._is_gray else values
             counted = self._kept(values, valid)
             self._labels.update(distinct_labels(values if valid is None else values[valid]))
         return counted if valid is None else counted * valid
@@ -111,12 +113,13 @@ class Mask:
     def remarks(self, looks_inverted: bool = False) -> list[Remark]:
         """What its user should know, from all that has been read."""
         looks_inverted |= self._plane.conversion.looks_inverted(np.array(list(self._labels)))
-        is_pooled = self.role == Mask.role and self._label is None and len(self._labels) > 1
+        is_pooled = self._pools_labels and len(self._labels) > 1
         which = "at least one of its frames" if self.is_among_frames else "it"
         lack = f"{which} is empty" if self._label is None else f"{which} has no label {self._label} on the image"
         found = {
             Remark(_INVERTED, "warning"): looks_inverted,
             Remark("its compression is lossy, so it is cut at half its greatest value", "warning"): self._plane.lossy,
+            Remark(_MAYBE_LOSSY, "warning"): self._plane.lossy is None,
             Remark("its grid is not the image's, so it is resampled by nearest neighbour"): self._resampler,
             Remark("it holds several labels, and all that are not 0 are taken as one region"): is_pooled,
             Remark(f"{lack}, so no pixel counts{' there' * self.is_among_frames}"): self._keeps_any is False,

@@ -107,7 +107,7 @@ class Plane:
 def mask_reading(source: Any, pixels: np.ndarray, stored: Patch | None) -> MaskReading | None:
     """For the Luma of a `Plane` or `Volume`. `stored` is what it gives as a mask, where that is not its pixels."""
     if stored is None:
-        return MaskReading(source.lossy, black=source.black) if source.lossy or source.black else None
+        return MaskReading(source.lossy, black=source.black) if source.lossy is not False or source.black else None
     labels, valid = stored
     if source.conversion.packs_colours and not (labels % GRAY).any():
         labels = (labels // GRAY).astype(np.uint8)

@@ -193,13 +193,15 @@ def scale_hint(scaling: tuple[float, float] | None) -> str:
     return hint.format(*scaling) if scaling else ""
 
 
-def poor_fit(quantizer: Quantizer, found: Survey, scaling: tuple[float, float] | None = None) -> str | None:
+def poor_fit(
+    quantizer: Quantizer, found: Survey, scaling: tuple[float, float] | None = None, results: str = "maps"
+) -> str | None:
     """Why these levels probably do not suit the surveyed plane, if so."""
     reasons = []
     if found.least < found.greatest and quantizer.share_a_level(found.least, found.greatest):
         reasons.append(
             f"values from {found.least:g} to {found.greatest:g} all fall into one level of the range "
-            f"{quantizer.range_text}, so the maps are flat; use value_range='minmax' or more levels"
+            f"{quantizer.range_text}, so the {results} are flat; use value_range='minmax' or more levels"
         )
     if found.is_much_clipped:
         reasons.append(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import find_objects
+from scipy.ndimage import convolve, find_objects
 
 from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.base import Backend
@@ -54,9 +54,11 @@ class ReferenceBackend(Backend):
         found = np.unique(labels[labels > 0])
         numbers = np.searchsorted(found, labels, side="right")
         columns: list[list[Any]] = []
+        near, has_lone = np.ones((3 if request.axes == 3 else 1, 3, 3)), False
         for number, box in enumerate(find_objects(numbers), 1):
             part, inside = volume[box], numbers[box] == number
             valid = inside & np.isfinite(part.pixels) & (True if part.valid is None else part.valid)
+            has_lone = has_lone or 1 in convolve(valid * 1, near, mode="constant")[valid]
             values = np.sort(part.pixels[valid])
             rule = request.quantizer or fit_quantizer(spec, survey(spec, [(values, None)]), values.take)
             row = list(_row(request, part.pixels, rule(part.pixels, valid), inside, rule.levels)) if values.size else []
@@ -67,7 +69,8 @@ class ReferenceBackend(Backend):
         features = np.concatenate([_side_by_side(each) for each in zip(*rows, strict=True)])
         chosen = [bool(each[0]) for each in columns]
         labelled = survey(spec, [(volume.pixels, (labels > 0) & (True if volume.valid is None else volume.valid))])
-        return Rows.of_some(request, found, chosen, *map(np.array, scales), features)._replace(survey=labelled)
+        table = Rows.of_some(request, found, chosen, *map(np.array, scales), features)
+        return table._replace(survey=labelled, has_lone_pixels=has_lone)
 
 
 def measure(spec: Spec, plane: Planes, tile: Tile, quantizer: Quantizer) -> dict[str, np.ndarray]:

@@ -54,7 +54,8 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fe
         features = _Features(request, counter, regions, levels.count, of_values).bands()
         seen = survey(request.spec, [(values, None)]) if request.quantizer else None
     columns = pixels, *map(to_host, (levels.count, levels.lo, levels.hi)), fetch(features)
-    return Rows.of_some(request, to_host(found), rows, *columns)._replace(survey=seen)
+    table = Rows.of_some(request, to_host(found), rows, *columns)
+    return table._replace(survey=seen, has_lone_pixels=counter.left_out_lone_pixels)
 
 
 class _Features:

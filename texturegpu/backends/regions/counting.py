@@ -29,6 +29,7 @@ class Counter:
         self.kernels, self.xp, self.box, self.grid, self.axes = kernels, kernels.arrays.xp, box, grid, axes
         near = product((-1, 0, 1) if axes == 3 else (0,), (-1, 0, 1), (-1, 0, 1))
         self._near_steps, self.levels = [box.step(offset) for offset in near if any(offset)], levels
+        self.left_out_lone_pixels = False
 
     def _seconds(self, counts: str, offset: Shape) -> Any:
         """Not a table of lambdas, whose circle would keep every array until the garbage collector came."""
@@ -107,7 +108,7 @@ class Counter:
         arrays, levels, distances = self.kernels.arrays, self.levels, self._neighbours[1]
         keys = segments.owners * levels + self.grid.levels
         if not (is_counted := distances >= 0).all():
-            keys, distances = keys[is_counted], distances[is_counted]
+            keys, distances, self.left_out_lone_pixels = keys[is_counted], distances[is_counted], True
         if not len(keys):
             return None
         # As two whole numbers, whose sums are exact in any order.

@@ -25,6 +25,7 @@ _GDAL_TAGS = _METADATA, _NODATA = 42112, 42113
 # tifffile skips a tag that it cannot read. Without one of these, the pixels or their place would be wrong.
 _VITAL_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339}
 _VITAL_TAGS |= {347, 530, *_GDAL_TAGS, *(code for code, _ in GEOTIFF_TAGS.values())}
+_MAYBE_LOSSY = COMPRESSION.JPEGXL, COMPRESSION.JPEGXL_DNG, COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI
 _JPEG_2000 = (
     COMPRESSION.JPEG2000,
     COMPRESSION.JPEG_2000_LOSSY,
@@ -192,7 +193,9 @@ class TiffSource(Source):
         mask = TiffRaster(self.file, self._page(place.mask_page))
         return replace(frame, validity=lambda rows, columns, _: mask.read(rows, columns, [0])[..., 0] != 0)
 
-    def _is_lossy(self, page: TiffPage) -> bool:
+    def _is_lossy(self, page: TiffPage) -> bool | None:
+        if page.compression in _MAYBE_LOSSY:
+            return None
         if page.compression not in (COMPRESSION.WEBP, *_JPEG_2000):
             return page.compression in JPEG_KINDS
         from .jpeg2000 import is_irreversible
