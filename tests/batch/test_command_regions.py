@@ -285,6 +285,12 @@ def test_labels_are_laid_on_a_lone_dicom_slice_by_their_place(tmp_path, slices):
     np.testing.assert_array_equal(np.isnan(maps["mean"]), LESIONS[2] == 0)
 
 
+def test_one_warning_does_not_hide_another():
+    settings = "--convention", "pyradiomics", "--value-range", "0:100", "--features", "ngtdm"
+    said = call("regions", "a.png", "--labels", "labels.png", "--out", "t.csv", *settings)
+    assert (said.count("clips"), said.count("no neighbour")) == (1, 1)
+
+
 def test_labels_whose_pages_are_tagged_as_channels_and_a_channel_named_by_a_number(tmp_path):
     write_ome(tmp_path / "a.ome.tif", np.stack([VOXELS // 2, VOXELS]), "CZYX", Channel={"Name": ["405", "488"]})
     tifffile.imwrite("l.tif", LESIONS, imagej=True)
