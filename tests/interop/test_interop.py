@@ -153,8 +153,8 @@ def test_the_stream_that_an_array_names_is_waited_for():
 
     code = 'extern "C" __global__ void wait() { long long t = clock64(); while (clock64() - t < 200000000); }'
     wait = cupy.RawKernel(code, "wait")
-    wait.compile()
     plan, source, image = tg.Plan(backend="cuda"), cupy.asarray(IMAGE), cupy.zeros(IMAGE.shape, np.uint8)
+    wait.compile()  # into the context that those arrays opened
     expected = plan(source).array.get()
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
