@@ -77,6 +77,30 @@ def test_a_second_band_goes_beside_the_first(tmp_path):
     assert contents(tmp_path / "out") == before
 
 
+def test_overwrite_says_when_it_replaces_other_bands():
+    run("s.tif", "--band=2")
+    assert "other bands" not in run("s.tif", "--band=2", "--overwrite")
+    assert "replaces its maps of other bands" in run("s.tif", "--band=3", "--overwrite")
+
+
+def test_a_repeated_flag_of_one_value_is_warned_of():
+    said = run("s.tif", "--band=2", "--band=3", "--nodata=1", "--nodata", "2", "--overwrite", "--overwrite")
+    assert said.count("takes one value") == said.count("--nodata takes one value") == 1
+
+
+@pytest.mark.parametrize("nothing", [np.uint16(0), np.float32("nan")])
+def test_a_part_with_no_valid_pixel_is_warned_of(tmp_path, nothing):
+    pixels = np.where(np.arange(50) < 30, nothing, SCENE[0])
+    write(tmp_path / "half.tif", pixels, nodata=0)
+    assert "all is NaN" not in run("half.tif", out="whole")
+    assert "every pixel within --bounds is nodata" in run("half.tif", f"--bounds={LEFT},{TOP - 99},{LEFT + 99},{TOP}")
+
+
+def test_a_name_that_two_bands_have(tmp_path):
+    write(tmp_path / "s.tif", SCENE, then=lambda file: setattr(file, "descriptions", tuple("axxb")))
+    assert "2 bands have that name" in run("s.tif", "--band=x", status=1)
+
+
 def test_a_scene_too_large_for_the_disk_is_not_read(monkeypatch):
     areas, usage = [], shutil.disk_usage(".")._replace(free=0)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)

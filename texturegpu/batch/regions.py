@@ -1,7 +1,6 @@
 """The task of `texturegpu regions`: each frame's table, from groups of regions that fit in memory."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -29,7 +28,6 @@ from .streaming import Stream, trim_heap
 _BYTES_A_PIXEL = 400  # of a group's box, where all are labelled and every family is counted
 _LEAST_BYTES = 32, 64  # for each pixel of a box, and for each labelled one
 _MOST_PIXELS = 2**22  # larger groups are no faster, and would delay progress and Ctrl-C
-_NUMBER = re.compile(r"-?\d[\d.e+-]*")
 _REMEDY = "give each of its parts a label of its own"
 
 
@@ -95,7 +93,7 @@ class MeasureRegions(Task):
                         table[name][rows] = column
                 if len(groups) > 1:
                     trim_heap()
-        outcome.warnings += {_NUMBER.sub("", each): each for each in warnings}.values()  # groups repeat each kind
+        outcome.warnings += dict.fromkeys(warnings)
         if empty := np.count_nonzero(table["pixels"] == 0):
             outcome.warnings.append(f"{empty} of its {len(boxes.labels)} regions have no valid pixel, and get NaN")
         table["label"] = frame.regions.names(boxes.labels)

@@ -25,9 +25,9 @@ class Sample:
     def add(self, strip: Patch) -> Patch:
         """Take in the next strip, and pass it on. Further passes over the plane are ignored."""
         if self._left:
-            self.has_valid = self.has_valid or strip[1] is None or bool(strip[1].any())
             taken = (None if each is None else each.ravel()[self._first :: self._every].copy() for each in strip)
             self._values.append(valid_values(*taken))
+            self.has_valid = self.has_valid or bool(self._values[-1].size or valid_values(*strip).size)
             self._left, self._first = self._left - strip[0].size, (self._first - strip[0].size) % self._every
         return strip
 

@@ -67,10 +67,13 @@ class StoreMaps(Task):
             return plain
         own_suffix = suffix_for_bands(frame.bands, suffix)
         beside = named(own_suffix)
-        if os.path.lexists(beside) or not (self.overwrite or _bands_in(plain, frame) in (None, frame.bands)):
+        has_others = _bands_in(plain, frame) not in (None, frame.bands)
+        if os.path.lexists(beside) or (has_others and not self.overwrite):
             said = f"{frame.input.title}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
             outcome.remarks.append(Remark(said))
             return beside
+        if has_others:
+            outcome.warnings.append("--overwrite replaces its maps of other bands; without it, these go beside them")
         return plain
 
     @property

@@ -91,9 +91,12 @@ class Stream:
         return luma
 
     def check_spread(self, quantizer: Quantizer, warn: Warn) -> None:
-        """Warn if the valid range, or these levels, leave little of the texture in what has been read."""
+        """Warn if no pixel that has been read is valid, or if these levels leave little of their texture."""
         if self.plane.conversion.has_valid_range and not self._sample.has_valid:
             warn(f"no pixel is valid under --valid-range, so all is NaN{scale_hint(self.plane.conversion.scaling)}")
+        elif not (self._sample.has_valid or (isinstance(self.mask, Mask) and self.mask.keeps_any is False)):
+            place = " within --bounds" * bool(self.part)
+            warn(f"every pixel{place} is nodata{' or outside the mask' * bool(self.mask)}, so all is NaN")
         elif reason := self._sample.crowding(quantizer):
             warn(reason)
 

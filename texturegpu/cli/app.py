@@ -1,18 +1,30 @@
 """The subcommands, as one typer application."""
 
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from texturegpu import __version__
 from .bench import bench
-from .console import reporting_errors
+from .console import reporting_errors, warn
 from .doctor import doctor
 from .features import features
 from .flags import expand_groups
 from .regions import regions
 from .run import run, stats
 from .verify import verify
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, count in Counter(given).items():
+            if count > 1 and not (flag.multiple or getattr(flag, "is_flag", False) or ctx.resilient_parsing):
+                warn(f"{flag.opts[0]} takes one value, so only the last of the {count} is used")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     name="texturegpu",
@@ -21,7 +33,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in run, stats, regions, verify, bench, doctor, features:
-    app.command()(expand_groups(reporting_errors()(command)))
+    app.command(cls=_Command)(expand_groups(reporting_errors()(command)))
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,5 +1,6 @@
 """What a batch says as its outcomes arrive, and at its end."""
 
+import re
 import time
 from dataclasses import dataclass, field
 
@@ -26,15 +27,14 @@ class Tally:
     _started: float = field(default_factory=time.perf_counter)
     _own_levels: bool = False
     _said: set[Remark] = field(default_factory=set)
-    _warned_of: set[tuple[Input, int | str | None]] = field(default_factory=set)  # with the band
+    _warned_of: set[tuple[Input, int | str | None, str]] = field(default_factory=set)  # with the band and the kind
     _first_by_range: dict[bool, str] = field(default_factory=dict)  # an input that is in limited range, and one not
 
     def add(self, outcome: Outcome) -> None:
         if outcome.backend:
             self._backends.add(outcome.backend)
-        if outcome.warnings and (outcome.input, outcome.band) not in self._warned_of:  # not for each frame
-            self._warned_of.add((outcome.input, outcome.band))
-            console.warn(console.plain(f"{outcome.title}: {'; '.join(outcome.warnings)}"))
+        if new := [each for each in outcome.warnings if self._is_news(outcome, each)]:
+            console.warn(console.plain(f"{outcome.title}: {'; '.join(new)}"))
         if outcome.error:
             self.failed += 1
             console.error(console.plain(outcome.error))
@@ -49,6 +49,13 @@ class Tally:
             if remark not in self._said:
                 self._said.add(remark)
                 console.remark(remark)
+
+    def _is_news(self, outcome: Outcome, warning: str) -> bool:
+        """An input's frames, and its groups of regions, repeat a warning with other figures."""
+        kind = outcome.input, outcome.band, re.sub(r"^(band .*?: )|-?\d[\d.e+-]*", r"\1", warning)
+        is_new = kind not in self._warned_of
+        self._warned_of.add(kind)
+        return is_new
 
     def _mixed_ranges(self, outcome: Outcome) -> list[Remark]:
         if not outcome.error:

@@ -182,6 +182,8 @@ def value_channels(channels: Channels, band: int | str | None) -> list[int]:
     count, names = channels.count, [name for name in channels.names if name]
     if (isinstance(band, str) or (band or 0) > count) and names.count(str(band)) == 1:  # such as a wavelength
         return [channels.names.index(str(band))]
+    if isinstance(band, str) and band in names:
+        raise Unreadable(f"band={band!r} is not allowed: {names.count(band)} bands have that name; give its number")
     choices = f"from 1 to {count}" + (f", or by name: {listed(names)}" if names else "")
     if isinstance(band, str) or (band or 0) > count:
         raise Unreadable(f"band={band!r} is not allowed: it has {count} band{'s' * (count > 1)}, counted {choices}")

@@ -53,7 +53,7 @@ class Mask:
         self._plane, self._label, self.shape = plane, label, shape
         self._pools_labels = self.role == Mask.role and label is None
         self._labels: set[Any] = set()  # a few of those that have been read
-        self._keeps_any: bool | None = None  # None until something has been read
+        self.keeps_any: bool | None = None  # None until something has been read
         self._resampler: Any = None
         is_elsewhere = plane.georeference and (plane.shape, plane.georeference) != (shape, georeference)
         if isinstance(plane, Volume) and isinstance(georeference, Placement):
@@ -70,7 +70,7 @@ class Mask:
     def read_patch(self, *area: slice) -> Patch:
         read = self._resampler.read if self._resampler else self._read_own
         counted = read(*area) if self._grid == self.shape else read(slice(None), *area)[0]
-        self._keeps_any = self._keeps_any or bool(counted.any())
+        self.keeps_any = self.keeps_any or bool(counted.any())
         return counted, None
 
     def _read_own(self, *area: slice) -> np.ndarray:
@@ -122,7 +122,7 @@ class Mask:
             Remark(_MAYBE_LOSSY, "warning"): self._plane.lossy is None,
             Remark("its grid is not the image's, so it is resampled by nearest neighbour"): self._resampler,
             Remark("it holds several labels, and all that are not 0 are taken as one region"): is_pooled,
-            Remark(f"{lack}, so no pixel counts{' there' * self.is_among_frames}"): self._keeps_any is False,
+            Remark(f"{lack}, so no pixel counts{' there' * self.is_among_frames}"): self.keeps_any is False,
         }
         return (self._plane.remarks if isinstance(self._plane, Volume) else []) + [
             Remark(f"{self._plane.name}, as {self.role}: {text}", kind)
