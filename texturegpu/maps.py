@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -168,7 +169,11 @@ class Maps:
         """
         if format not in (None, "cog"):
             raise WrongArgument("format", format, "give 'cog' or None; the path's ending chooses the other formats")
-        return save_maps(self, path, compress=compress, cog=format == "cog")
+        saved = save_maps(self, path, compress=compress, cog=format == "cog")
+        is_paged = math.prod(self.array.shape[:-3]) > 1 and not self._input_bands and ".tif" in saved.suffix.lower()
+        if is_paged and isinstance(self._georeference, Georeference) and self.spec.axes == 2:
+            warn(f"GDAL opens only the first plane of {saved}; for one raster, use to_xarray(flat=True).rio.to_raster")
+        return saved
 
     def plot(self, image: Any = None) -> "Figure":
         """Draw each band of one plane, with its colour scale. Of a volume, the middle slice of those with values.

@@ -55,6 +55,18 @@ def test_all_routes_agree(tmp_path, grid, window, step, corner):
             assert (labelled.xc.values[0, 0], labelled.yc.values[0, 0]) == pytest.approx(cells @ (0.5, 0.5), abs=1e-6)
 
 
+def test_a_turn_that_rioxarray_does_not_see_is_warned_of(tmp_path):
+    scene = write(tmp_path / "a.tif", PIXELS[0], transform=Affine(0, 10, 500_000, 10, 0, 4_000_000))
+    with pytest.warns(tg.TextureWarning, match="would misplace"):
+        tg.texture_maps(tg.read_luma(scene), step=(3, 4), **SETTINGS).to_xarray()
+
+
+def test_a_placed_batch_that_gdal_would_not_open_whole_is_warned_of(tmp_path):
+    scene = rioxarray.open_rasterio(write(tmp_path / "a.tif", PIXELS)).rename(band="time")
+    with pytest.warns(tg.TextureWarning, match="only the first plane"):
+        tg.texture_maps(scene, **SETTINGS).save(tmp_path / "b.tif")
+
+
 def test_many_bands_stay_lazy(tmp_path):
     scene = rioxarray.open_rasterio(write(tmp_path / "a.tif", PIXELS, nodata=0), chunks={"y": 20}, masked=True)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):

@@ -18,7 +18,8 @@ def as_planes(luma: Luma, mask: Any = None, axes: int = 2) -> Planes:
     """The image as a stack of planes or volumes, with one boolean stack for all that marks pixels invalid."""
     pixels, given = luma.pixels, luma.pixels.shape
     if pixels.dtype.kind not in "biuf":
-        raise ValueError(f"image of type {pixels.dtype} is not allowed: give booleans, integers or real floats")
+        allowed = "give booleans, integers or real floats" + ", such as abs(image)" * (pixels.dtype.kind == "c")
+        raise ValueError(f"image of type {pixels.dtype} is not allowed: {allowed}")
     if len(given) < axes:
         sides, why = ("H, W", "") if axes == 2 else ("D, H, W", "under a window of three sides, ")
         raise ValueError(f"image of shape {given} is not allowed: {why}give ({sides}), or (..., {sides}) for a batch")

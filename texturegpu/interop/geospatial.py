@@ -13,6 +13,7 @@ PLANES = ("y", "x"), ("lat", "lon"), ("latitude", "longitude")
 _USUAL_MAPPING = "spatial_ref"
 _ROTATED = "xc", "yc"  # the coordinates of a rotated raster, each with two dimensions
 _SAME, _UNEVEN = 1e-6, 0.1  # in pixels
+_AFFINE_ZERO = 1e-5  # in the units of the CRS
 
 
 def mapping_of(image: Any) -> str:
@@ -98,6 +99,8 @@ def placed(maps: Any, cells: Ground, step: Sequence[int], mapping: Hashable | No
         matrix = np.reshape(cells.transform, (2, 3))
         about["GeoTransform"] = " ".join(map(repr, matrix[:, [2, 0, 1]].ravel().tolist()))
         is_rotated = matrix[0, 1] or matrix[1, 0]
+        if _is_misread(matrix):
+            warn("rioxarray takes this turned grid for an upright one, and would misplace it; `save` keeps its place")
         for axis, (row, name) in enumerate(zip(matrix, _ROTATED if is_rotated else maps.dims[:-3:-1], strict=True)):
             first = row[2] + row[:2].sum() / 2
             if name not in maps.coords and not is_rotated:
@@ -109,6 +112,13 @@ def placed(maps: Any, cells: Ground, step: Sequence[int], mapping: Hashable | No
     maps = maps.assign_coords({**coords, mapping: ((), 0, about)})
     maps.encoding["grid_mapping"] = mapping
     return maps
+
+
+def _is_misread(matrix: np.ndarray) -> bool:
+    """rioxarray sees a turn only where the two cross terms are equal, or where neither pair of terms is near 0."""
+    (a, b, _), (d, e, _) = matrix
+    along, across = max(abs(a), abs(e)), max(abs(b), abs(d))
+    return b != d and across > _SAME * along and min(along, across) < _AFFINE_ZERO
 
 
 def _feature(point: tuple[float, ...]) -> dict[str, Any]:

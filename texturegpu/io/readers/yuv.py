@@ -94,9 +94,10 @@ class RawSource(_YuvSource):
             self._most = 2**layout.depth - 1
         whole, rest = divmod(self.file.size, layout.frame_bytes)
         if rest:
+            of_y = layout.width * layout.height * layout.stored_type.itemsize
             raise Unreadable(
                 f"its size is no whole number of frames: a frame of {layout.width}x{layout.height} takes "
-                f"{layout.luma_bytes} bytes of Y + {layout.frame_bytes - layout.luma_bytes} of other planes = "
+                f"{of_y} bytes of Y + {layout.frame_bytes - of_y} of other samples = "
                 f"{layout.frame_bytes} bytes, and {self.file.size} bytes = {whole} x {layout.frame_bytes} + {rest}; "
                 "the layout (--raw) is wrong, or the file is cut short"
             )
