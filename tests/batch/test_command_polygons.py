@@ -104,6 +104,28 @@ def test_on_a_plain_picture_they_are_in_pixels(tmp_path):
     assert "no grid on the ground" in regions("cells.png", "--labels", store("f.shp"), status=1)
 
 
+def geojson(values):
+    shape = shapely.geometry.mapping(FIELDS[1])
+    each = [{"type": "Feature", "geometry": shape, "properties": {"id": value}} for value in values]
+    crs = {"type": "name", "properties": {"name": str(CRS)}}
+    Path("f.json").write_text(json.dumps({"type": "FeatureCollection", "crs": crs, "features": each}))
+    return "f.json"
+
+
+@pytest.mark.parametrize("values", [[2**60 + 1, None, 2**60, 0, 2**60], ["2020/01/02", None], ["12:30", "01:00"]])
+def test_an_attribute_is_written_as_it_is(values):
+    regions("s.tif", "--labels", geojson(values), "--label-field", "id")
+    assert [row["label"] for row in read_rows()] == ["" if each is None else str(each) for each in values]
+
+
+def test_a_label_is_the_one_that_the_table_shows():
+    regions("s.tif", "--labels", geojson([3, 1, 20]), "--label-field", "id", "--label", "1")
+    assert [row["label"] for row in read_rows()] == ["1"]
+    assert "no polygon 2" in regions("s.tif", "--labels", "f.json", "--label-field", "id", "--label", "2", status=1)
+    regions("s.tif", "--labels", store("f.gpkg"), "--label-field", "fid", "--label", "2")
+    assert [row["label"] for row in read_rows()] == ["2"]
+
+
 def test_polygons_that_cannot_be_used(tmp_path):
     assert "no attribute 'id' for --label-field; it has crop" in regions(
         "s.tif", "--labels", store("f.gpkg"), "--label-field", "id", status=2

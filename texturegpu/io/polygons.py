@@ -35,13 +35,10 @@ class Polygons:
 
         if len(shape) != 2 or isinstance(georeference, Placement):
             raise InputError(f"it is a volume, and the polygons of {shapes.name} can lie only on a plane")
-        count = len(shapes.geometries)
-        if label is not None and not 1 <= label <= count:
-            raise InputError(f"{shapes.name} has no polygon {label}: it has {count}, counted from 1")
         self._shapes, self.shape, self.block_shape = shapes, shape, (1, 1)
         self._said: list[Remark] = []
         self._y_sign = 1
-        self._labels = np.arange(1, count + 1, dtype=np.uint64) if label is None else np.array([label], np.uint64)
+        self._labels = shapes.numbers_of(label)
         self._polygons = self._in_pixels(shapes.geometries[self._labels - 1], georeference)
         corners = np.nan_to_num(shapely.bounds(self._polygons)).reshape(-1, 2, 2)[..., ::-1].clip(0, shape)
         self._starts, self._stops = np.floor(corners[:, 0]).astype(np.int64), np.ceil(corners[:, 1]).astype(np.int64)

@@ -1,8 +1,9 @@
 """Reads files of polygons. As in `gdal/opening.py`, no file can make GDAL open an address."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,19 @@ class Shapes:
     geometries: np.ndarray  # of shapely, in the file's order; None where a feature has none
     crs: str | None
     names: np.ndarray | None  # the text of the attribute that was asked for
+
+    def numbers_of(self, label: int | None) -> np.ndarray:
+        """The polygons with this label, or all, counted from 1. Names that are numbers are labels."""
+        numbers = np.arange(1, len(self.geometries) + 1, dtype=np.uint64)
+        if label is None:
+            return numbers
+        if self.names is not None and any(map(str.isdecimal, self.names)):
+            found, why = numbers[[each.isdecimal() and int(each) == label for each in self.names]], " by --label-field"
+        else:
+            found, why = numbers[label - 1 : label], f": it has {len(numbers)}, counted from 1"
+        if not len(found):
+            raise InputError(f"{self.name} has no polygon {label}{why}")
+        return found
 
 
 def is_polygons(path: Path) -> bool:
@@ -56,20 +70,32 @@ def _read(path: Path, field: str | None, stamp: object) -> Shapes:
             raise Unreadable(
                 f"it has {len(layers)} layers of shapes ({listed(layers)}); save one alone, as with ogr2ogr"
             )
-        if field is not None and field not in (fields := pyogrio.read_info(name, layers[0])["fields"].tolist()):
-            raise Unreadable(f"it has no attribute {field!r} for --label-field; it has {listed(fields) or 'none'}")
-        columns = [] if field is None else [field]
-        about, _, stored, values = pyogrio.raw.read(name, layers[0], columns=columns, datetime_as_string=True)
-        geometries = shapely.from_wkb(stored, on_invalid="raise")
+        options = {"DATE_AS_STRING": "YES"} if path.suffix.lower() in _GEOJSON else {}  # or GDAL rewrites such text
+        read = partial(pyogrio.raw.read, name, layers[0], datetime_as_string=True, return_fids=True, **options)
+        about, ids, stored, _ = read(columns=[])
+        geometries, names = shapely.from_wkb(stored, on_invalid="raise"), None
+        if field is not None:
+            names = _texts(read, ids, field, pyogrio.read_info(name, layers[0]))
     for number, shape in enumerate(geometries, 1):
         if shape is not None and not shape.is_empty and not shape.geom_type.endswith("Polygon"):
             raise InputError(f"{path}: its feature {number} is a {shape.geom_type}, and only polygons cover pixels")
-    return Shapes(str(path), geometries, about["crs"], _texts(values[0], about["dtypes"][0]) if columns else None)
+    return Shapes(str(path), geometries, about["crs"], names)
 
 
-def _texts(values: np.ndarray, declared: str) -> np.ndarray:
-    kind = int if declared.startswith("int") else lambda value: value  # integers come as floats beside a missing one
-    return np.array(["" if each is None or np.any(each != each) else str(kind(each)) for each in values], object)
+def _texts(read: Callable[..., Any], ids: np.ndarray, field: str, about: dict[str, Any]) -> np.ndarray:
+    """One attribute of each feature."""
+    fields = list(dict.fromkeys(filter(None, [*about["fields"], about["fid_column"]])))
+    if field not in fields:
+        raise Unreadable(f"it has no attribute {field!r} for --label-field; it has {listed(fields) or 'none'}")
+    if field not in about["fields"]:
+        return ids.astype(str).astype(object)
+    found, _, _, (values,) = read(columns=[field], read_geometry=False)
+    is_given = np.array([each is not None and not np.any(each != each) for each in values], bool)
+    if found["dtypes"][0].startswith("int") and not is_given.all():  # they came as floats, which round the largest
+        values = values.astype(object)
+        _, some, _, (exact,) = read(columns=[field], read_geometry=False, where=f'"{field}" IS NOT NULL')
+        values[is_given] = [*map(dict(zip(some, exact, strict=True)).get, ids[is_given])]
+    return np.array([str(each) * bool(given) for each, given in zip(values, is_given, strict=True)], object)
 
 
 def _name_for_gdal(path: Path) -> str:
