@@ -162,9 +162,16 @@ def test_overlapping_segments_are_each_whole(tmp_path):
     assert "empty" not in regions(write_nrrd(tmp_path / "ct.nrrd"), "--labels", "s.seg.nrrd")
     expect(read_rows()[:2], VOXELS, LESIONS)
     expect(read_rows()[2:], VOXELS, 3 * wide)
-    (tmp_path / "c.csv").write_text("Image,Mask,Label,Label_channel\nct.nrrd,s.seg.nrrd,1,\nct.nrrd,s.seg.nrrd,1,1")
+
+
+def test_a_cases_label_is_of_the_first_layer_as_in_pyradiomics(tmp_path):
+    places = enumerate([(0, 1), (1, 1), (0, 2)])
+    fields = {f"Segment{n}_{k}": str(v) for n, at in places for k, v in zip(("Layer", "LabelValue"), at, strict=True)}
+    write_nrrd(tmp_path / "s.seg.nrrd", np.stack([LESIONS, np.ones_like(LESIONS)], -1), **fields)
+    write_nrrd(tmp_path / "ct.nrrd")
+    (tmp_path / "c.csv").write_text("Image,Mask,Label,Label_channel\nct.nrrd,s.seg.nrrd,2,\nct.nrrd,s.seg.nrrd,1,1")
     regions("--cases", "c.csv")
-    assert [int(row["pixels"]) for row in read_rows()] == [(LESIONS == 1).sum(), wide.sum()]
+    assert [int(row["pixels"]) for row in read_rows()] == [(LESIONS == 2).sum(), LESIONS.size]
 
 
 @pytest.mark.parametrize("settings", [{}, {"levels_per": "image", "quantize": "equal"}])
@@ -231,7 +238,6 @@ def test_cases_as_a_spreadsheet_saves_them(tmp_path):
         (b"Image,Labels\na.png,labels.png", "no header with the columns Image and Mask"),
         (b"Image,Mask\n", "no row"),
         (b"Image,Mask,mask\na,b,c", "two columns named mask"),
-        (b"Image,Mask\na,b,c", "line 2: it has more cells"),
         (b'Image,Mask\n"a,b\nc,d', "line 2: unexpected end"),
         (b"Image,Mask\n\xe9,b", "save it as CSV UTF-8"),
     ],
@@ -283,6 +289,34 @@ def test_labels_are_laid_on_a_lone_dicom_slice_by_their_place(tmp_path, slices):
     with pytest.warns(tg.TextureWarning):
         maps = tg.texture_maps(tg.read_luma(image), mask=tg.read_volume(labels), backend="cpu")
     np.testing.assert_array_equal(np.isnan(maps["mean"]), LESIONS[2] == 0)
+
+
+def test_a_case_with_a_cell_too_many_fails_alone(tmp_path):
+    (tmp_path / "c.csv").write_text("Image,Mask,side\na.png,labels.png,left, upper\na.png,labels.png,right,,")
+    assert "line 2 has more cells" in regions("--cases", "c.csv", status=1)
+    assert [row["side"] for row in read_rows()] == ["right"] * 3
+
+
+def test_a_label_that_a_coarser_scene_loses_keeps_its_row():
+    fine = np.zeros((60, 200), np.uint8)
+    fine[10:30, 10:30], fine[40:42, 40:42], fine[:, 150:] = 1, 2, 3  # the last is off the scene
+    regions(write("s.tif", IMAGE[:6, :6]), "--labels", write("l.tif", fine, **grid(1)))
+    assert [(row["label"], row["pixels"]) for row in read_rows()] == [("1", "4"), ("2", "0")]
+
+
+def test_labels_that_nibabel_stored_with_a_scale(tmp_path):
+    nibabel = pytest.importorskip("nibabel")
+    scan = nibabel.load(write_nifti(tmp_path / "ct.nii", VOXELS.astype(np.int16)))
+    nibabel.save(nibabel.Nifti1Image(LESIONS.T.astype(float), scan.affine, scan.header), "l.nii")
+    assert 1 not in tg.read_volume("l.nii").pixels
+    regions("ct.nii", "--labels", "l.nii")
+    expect(read_rows(), VOXELS, LESIONS)
+    expect(read_rows(), tg.read_volume("ct.nii"), tg.read_volume("l.nii"))
+
+
+def test_an_input_that_gets_no_row_is_named(tmp_path):
+    save(tmp_path / "empty.png", LABELS * 0)
+    assert "a.png: it has no region" in regions("a.png", "--labels", "empty.png")
 
 
 def test_one_warning_does_not_hide_another():

@@ -312,7 +312,7 @@ def test_masks(source, out, tmp_path):
     save(source / "masks" / "small.png", noise(1, (3, 5)))
     said = call("run", source, "--out", out, "--mask", source / "masks", status=1)
     assert "none.png: it has no mask" in said
-    assert "small.png: the mask's shape is (3, 5)" in said
+    assert "small.png, as a mask: its shape is (3, 5)" in said
     assert files_in(out) == ["a.texture.tif", "sub/b.texture.tif"]
     assert_maps_of(out / "a.texture.tif", images["a.png"], mask=masks["a.png"] > 0)
     assert_maps_of(out / "sub" / "b.texture.tif", images["sub/b.bmp"], mask=masks["sub/B.png"] > 0)

@@ -16,13 +16,13 @@ def read_cases(path: Path) -> list[Input]:
         (_, header), *rows = _rows(path.read_text(encoding="utf-8-sig"))
         if not rows:
             raise ValueError("it has no row under its header")
-        width = max(len(cells) for _, cells in rows)
-        header += [""] * (width - len(header))
+        while not header[-1] and not any(len(cells) >= len(header) and cells[len(header) - 1] for _, cells in rows):
+            header.pop()
         keys = [name.lower() for name in header]
         if twice := [key for key in (*_NEEDED, *_NUMBERS) if keys.count(key) > 1]:
             raise ValueError(f"it has two columns named {twice[0]}; keep one")
         names = [name or f"column_{number}" for number, name in enumerate(header, 1)]
-        return [_input(path, line, keys, names, cells + [""] * (len(keys) - len(cells))) for line, cells in rows]
+        return [_input(path, line, keys, names, cells) for line, cells in rows]
     except UnicodeDecodeError:
         raise ValueError(f"--cases {path}: it is not UTF-8 text; in a spreadsheet, save it as CSV UTF-8") from None
     except (OSError, ValueError) as error:
@@ -30,7 +30,7 @@ def read_cases(path: Path) -> list[Input]:
 
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:
-    """The header and the rows under it that are not blank, each with its line, and with no empty cells at its end."""
+    """The header and the rows under it that are not blank, each with its line."""
     lines = io.StringIO(text).readlines()
     for skipped, line in enumerate(lines):  # past any title
         for delimiter in ",;\t":
@@ -41,15 +41,11 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
 
 def _rows_from(lines: list[str], skipped: int, delimiter: str) -> list[tuple[int, list[str]]]:
     reader, rows = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True), []
-    line, width = skipped + 1, 0
+    line = skipped + 1
     try:
         for row in reader:
-            cells, width = [cell.strip() for cell in row], width or len(row)
-            while cells and not cells[-1]:
-                cells.pop()
-            if len(cells) > width:
-                raise csv.Error(f"it has more cells than the header; put text that holds {delimiter!r} in quotes")
-            rows += [(line, cells)] if cells else []
+            cells = [cell.strip() for cell in row]
+            rows += [(line, cells)] if any(cells) else []
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {line}: {error}") from error
@@ -57,9 +53,11 @@ def _rows_from(lines: list[str], skipped: int, delimiter: str) -> list[tuple[int
 
 
 def _input(path: Path, line: int, keys: list[str], names: list[str], cells: list[str]) -> Input:
+    cells, has_more = (cells + [""] * len(keys))[: len(keys)], any(cells[len(keys) :])
     row = dict(zip(keys, cells, strict=True))
     image, labels = (PurePath(row[key].replace("\\", "/")) for key in ("image", "mask"))
     faults = [f"line {line} has no {key.title()}" for key in ("image", "mask") if not row[key]]
+    faults += [f"line {line} has more cells than the header; put text that holds a delimiter in quotes"] * has_more
     numbers: list[int | None] = []
     for key, least in zip(_NUMBERS, (1, 0), strict=True):
         match = re.fullmatch(r"([0-9]{1,18})([.,]0{1,2})?", text := row.get(key, ""))

@@ -21,9 +21,9 @@ from texturegpu.io.source import Source
 from texturegpu.io.vectors import is_polygons, read_polygons
 from texturegpu.io.volume import Volume
 from .bounds import Bounds
-from .discovery import Case, Input, comparable, is_folder
+from .discovery import Input, comparable, is_folder
 from .identity import stamp_of
-from .overlays import LayeredOverlay, PolygonOverlay, mask_overlay, refuse_field, region_overlay
+from .overlays import mask_overlay, refuse_field, region_overlay
 
 EVERY_BAND = "all"
 
@@ -121,7 +121,7 @@ class Reader:
         )
         source = self._open(item, files, for_regions=labels is not None)
         masks = mask_overlay(mask, self.options.label, source, files) if mask else None
-        regions = self._regions(labels, item.case, source, files) if labels else None
+        regions = region_overlay(labels, self.label_field, self.label, item.case, source, files) if labels else None
         bands, own_files = self._bands_of(item), [source.files, masks.files if masks else []]
         others = () if self.options.band else bands[1:]
         known = not item.is_stream and None not in own_files
@@ -147,12 +147,6 @@ class Reader:
         if for_regions and is_deep and not (source.gives_volumes or item.is_stream):
             return files.enter_context(self.open(item, volumes=True))
         return source
-
-    def _regions(
-        self, path: Path, case: Case | None, image: Source, files: ExitStack
-    ) -> PolygonOverlay | LayeredOverlay:
-        label, channel = (case.label or self.label, case.layer) if case else (self.label, None)
-        return region_overlay(path, self.label_field, label, channel, image, files)
 
     def _path_for(self, item: Input, given: Path | None) -> Path | None:
         """In a folder, the file of the input's name, or else the one that differs only in extension or letter case."""

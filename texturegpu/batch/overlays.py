@@ -18,6 +18,7 @@ from texturegpu.io.polygons import Polygons
 from texturegpu.io.source import Source
 from texturegpu.io.vectors import files_of, is_polygons, read_polygons
 from texturegpu.io.volume import Volume
+from .discovery import Case
 
 
 class PolygonOverlay:
@@ -40,6 +41,7 @@ class RasterOverlay:
         source = files.enter_context(open_source(path, options))
         count = source.frame_count or sum(1 for _ in source)
         self.files, self.layer_count, self._is_still = source.files, source.layer_count, count == 1
+        self.renumbers_labels = source.renumbers_labels
         self._planes: Iterator[Plane | Volume]
         if count not in (1, image.frame_count) and (slices := image.slices_of_frames(count)):
             self._planes = map(list(source).__getitem__, slices)
@@ -83,9 +85,9 @@ def mask_overlay(path: Path, label: int | None, image: Source, files: ExitStack)
 
 
 def region_overlay(
-    path: Path, field: str | None, label: int | None, channel: int | None, image: Source, files: ExitStack
+    path: Path, field: str | None, label: int | None, case: Case | None, image: Source, files: ExitStack
 ) -> PolygonOverlay | LayeredOverlay:
-    """`channel` is the Label_channel of a case."""
+    label, channel = (case.label or label, case.layer) if case else (label, None)
     if is_polygons(path):
         return PolygonOverlay(path, field, label, is_mask=False)
     refuse_field(path, field)
@@ -94,6 +96,8 @@ def region_overlay(
     if band:
         _check_channel(path, options)
     merged = RasterOverlay(path, options, image, files, LabelImage)
+    if case and case.label and merged.renumbers_labels:  # pyradiomics takes the first layer
+        return region_overlay(path, field, label, replace(case, layer=0), image, files)
     if merged.layer_count == 1 or label:
         return LayeredOverlay([merged])
     of_layers = (replace(options, layer=layer) for layer in range(merged.layer_count))

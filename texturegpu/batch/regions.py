@@ -94,6 +94,7 @@ class MeasureRegions(Task):
                 if len(groups) > 1:
                     trim_heap()
         outcome.warnings += dict.fromkeys(warnings)
+        outcome.warnings += ["it has no region, and so no row"] * (not len(boxes.labels))
         if empty := np.count_nonzero(table["pixels"] == 0):
             outcome.warnings.append(f"{empty} of its {len(boxes.labels)} regions have no valid pixel, and get NaN")
         table["label"] = frame.regions.names(boxes.labels)

@@ -22,6 +22,7 @@ from .stack import Stack, in_order
 from .volume import Volume
 
 _PIXELS_AT_A_TIME = 2**21
+_NEARLY_WHOLE = 1e-3
 _INVERTED = (
     "its colours show 0 as the bright part, but a mask goes by its stored values: pixels count where it is not 0"
 )
@@ -65,7 +66,8 @@ class Mask:
         self.block_shape: tuple[int, ...] = (self._resampler or plane).block_shape[-len(shape) :]
         if not self._resampler and plane.shape != self._grid:
             stored = isinstance(georeference, Placement) and georeference.resampled_from
-            raise InputError(f"the mask's shape is {plane.shape}, and the image's is {stored[0] if stored else shape}")
+            shapes = f"its shape is {plane.shape}, and the image's is {stored[0] if stored else shape}"
+            raise InputError(f"{plane.name}, as {self.role}: {shapes}")
 
     def read_patch(self, *area: slice) -> Patch:
         read = self._resampler.read if self._resampler else self._read_own
@@ -80,6 +82,7 @@ class Mask:
         else:
             values = values - self._plane.black if self._is_limited else values
             values = values // GRAY if not self._pools_labels and self._is_gray else values
+            values = _snapped(values) if values.dtype.kind == "f" and not self._pools_labels else values
             counted = self._kept(values, valid)
             self._labels.update(distinct_labels(values if valid is None else values[valid]))
         return counted if valid is None else counted * valid
@@ -140,7 +143,8 @@ class LabelImage(Mask):
         if values.dtype.kind == "f":
             values = values if valid is None else np.where(valid, values, 0)
             if (is_wrong := (values != np.floor(values)) | (abs(values) > np.float64(2**53))).any():
-                raise InputError(f"{self._plane.name} holds {values[is_wrong][0]}, and labels must be whole numbers")
+                allowed = "labels must be whole numbers; save them as integers, with no scale"
+                raise InputError(f"{self._plane.name} holds {values[is_wrong][0]}, and {allowed}")
             values = values.astype(np.int64)
         return values if self._label is None else values * (values == self._label)
 
@@ -148,10 +152,19 @@ class LabelImage(Mask):
         """The labels that should have a row, even if none of their pixels lands on the image."""
         if self._label:
             yield np.array([self._label])
-        elif self._resampler and isinstance(self._plane, Volume):  # a map of a whole country is no such list
-            yield from (
-                np.unique(labels[labels > 0]) for labels in (self._read_own(*a) for a in strips_of(self._plane.shape))
-            )
+        elif self._resampler:
+            rows, *others = map(range, self._plane.shape)
+            if isinstance(self._plane, Plane):  # which may be the map of a whole country
+                rows, *others = self._resampler.under(*map(range, self.shape), margin=0)
+            for strip, *_ in strips_of((len(rows), *map(len, others))):
+                labels = self._read_own(*(slice(each.start, each.stop) for each in (rows[strip], *others)))
+                yield np.unique(labels[labels > 0])
+
+
+def _snapped(values: np.ndarray) -> np.ndarray:
+    """Floats that nibabel saves as integers, with a scale, come back as 1.000015 and the like."""
+    whole = np.rint(values)
+    return np.where(np.isclose(values, whole, rtol=0, atol=_NEARLY_WHOLE) & (whole != 0), whole, values)
 
 
 def _as_volume(plane: Plane, placement: Placement) -> Volume:
@@ -199,5 +212,5 @@ def mask_from_luma(
     remarks = laid.remarks(is_as_read and reading.looks_inverted)
     if isinstance(laid, LabelImage) and (expected := [*laid.expected()]):
         lost = ", ".join(map(str, np.setdiff1d(np.concatenate(expected), whole)))
-        remarks += [Remark(f"these labels land on no voxel of the image, so they have no row: {lost}")] * bool(lost)
+        remarks += [Remark(f"these labels land on no pixel of the image, so they have no row: {lost}")] * bool(lost)
     return whole, remarks

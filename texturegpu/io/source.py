@@ -39,6 +39,7 @@ class Source(ABC):
         self.stack: Stack | None = None  # how its planes make volumes, where the file says so
         self._time_points: np.ndarray | None = None  # the planes of each frame, where frames are a stack's time points
         self.layer_count = 1  # of segments that overlap
+        self.renumbers_labels = False  # since those layers repeat their values
         self._finding = threading.Lock()  # the slices of a volume are looked up by whichever thread reads them
         self._open()
         self._take_time_points()

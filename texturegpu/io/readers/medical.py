@@ -83,7 +83,7 @@ class _MedicalSource(Source):
         self._is_merged = samples.segments is not None and self.options.band is None and count > 1
         if samples.segments and self._is_merged:
             remarks += samples.segments.remarks
-            self.layer_count = count
+            self.layer_count, self.renumbers_labels = count, samples.segments.are_renumbered
         self.stack = Stack(pages, samples.placement, self._FORMAT, (), samples.segments is not None, remarks)
 
     def _open_samples(self, samples: _Samples, needed: int) -> tuple[Remark, ...]:

@@ -25,17 +25,17 @@ class Segments:
         return cls(stored) if stored else None
 
     @property
-    def _are_renumbered(self) -> bool:
+    def are_renumbered(self) -> bool:
         return len({value for _, value in self.stored}) < len(self.stored)
 
     @property
     def remarks(self) -> tuple[Remark, ...]:
         said = "its layers repeat label values, so its segments are labelled from 1 in the file's order"
-        return (Remark(said),) if self._are_renumbered else ()
+        return (Remark(said),) if self.are_renumbered else ()
 
     def merged(self, layers: Raster, count: int, options: ReadOptions) -> Raster:
         """One plane of labels. Where segments overlap, it has the label that is asked for, or else the last one's."""
-        labels = range(1, len(self.stored) + 1) if self._are_renumbered else [value for _, value in self.stored]
+        labels = range(1, len(self.stored) + 1) if self.are_renumbered else [value for _, value in self.stored]
         segments = sorted(zip(labels, self.stored, strict=True), key=lambda each: each[0] == options.label)
         segments = [each for each in segments if options.layer in (None, each[1][0])]
         dtype = np.promote_types(layers.dtype, np.min_scalar_type(max(labels)))
