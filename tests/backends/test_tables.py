@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cases import OF_LEVELS, holes, noise, real
-from table_cases import FAMILIES, TABLE_CASES, shapes
+from table_cases import FAMILIES, TABLE_CASES, TableCase, shapes
 from tiers import tiered
 
 import texturegpu as tg
@@ -66,3 +66,11 @@ def test_a_small_region_and_a_large_one_keep_their_bits_beside_each_other(fast_b
     for label in 1, 2:
         alone = tg.region_table(image, labels * (labels == label), **settings)
         assert all(alone[name].item() == column[label - 1] for name, column in together.items())
+
+
+@pytest.mark.parametrize(("side", "combine"), [(181, "mean"), (183, "mean"), (150, "merged")])
+def test_counts_on_both_sides_of_the_last_tabulated_logarithm(fast_backend, side, combine):
+    image = np.zeros((side, side), np.uint8)
+    image[5:9, 5:9] = 255
+    case = TableCase("nearly-flat", image, image >= 0, {"features": "glcm", "combine": combine})
+    case.check(case.table(fast_backend))

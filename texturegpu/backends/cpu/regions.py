@@ -7,7 +7,7 @@ import numpy as np
 
 from texturegpu.backends.regions.kernels import LEVEL_BITS, TOTALS, Grid, Matrices
 from texturegpu.backends.regions.segments import Arrays
-from texturegpu.compiler.program import Program
+from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Program
 from .compiling import compiled, traced
 from .pairs import SLACK
 from .primitives import LANES, evaluate, f64, i32, i64, u32, u64
@@ -54,7 +54,9 @@ class CpuKernels:
         _gather_repeats(levels, seconds, matrices.segments.starts, min(side, matrices.side + 2), items, repeats, starts)
         arguments = {name: value for name, value in matrices._asdict().items() if name != "segments"}
         tables = {"starts": starts, "offset": offset, "xlogx_table": program.xlogx_table()}
-        _add_items(program, items=items, repeats=repeats, **tables, **arguments)
+        most_count = 2 * int(matrices.segments.sizes.max()) * (offset + 1)
+        is_plain = most_count < XLOGX_TABLE_SIZE and len(matrices.keys) == 1
+        _add_items(program, is_plain, items=items, repeats=repeats, **tables, **arguments)
 
     def features(self, program: Program, matrices: Matrices) -> Any:
         count, padded = len(matrices.segments), matrices.totals.shape[1]
@@ -150,6 +152,7 @@ def _gather_repeats(
 @traced
 def _add_items(
     program: Program,
+    is_plain: bool,
     *,
     items: Array,
     repeats: Array,
@@ -165,6 +168,8 @@ def _add_items(
     keys: Array,
     totals: Array,
 ) -> None:
+    """`is_plain`: no table is hashed and no count is large, which halves the work."""
+
     def parts(item: Value) -> tuple[Value, Value]:
         return item >> 32, (item & 2**32 - 1) - 1
 
@@ -183,7 +188,7 @@ def _add_items(
         histograms = []
         for number, counting in enumerate(program.countings):
             start, end = (slots[segment * len(program.countings) + number + more] for more in (0, 1))
-            table = Table(counts, keys, start, end - start, end - start < bins[number])
+            table = Table(counts, keys, start, end - start, not is_plain and end - start < bins[number], is_plain)
             histograms.append(Totals(program, counting, table, side, xlogx_table))
         for at in loop(first, stop):
             for histogram in histograms:

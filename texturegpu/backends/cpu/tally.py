@@ -21,6 +21,7 @@ class Table(NamedTuple):
     first: Value
     slots: Value
     is_hashed: Value | bool
+    has_small_counts: bool = False  # which `xlogx_table` is known to hold
 
     def add(self, bin: Value, change: Value) -> Value:
         """Gives the count before."""
@@ -60,7 +61,7 @@ class Totals:
 
     def _xlogx(self, count: Value) -> Value:
         dropped = self.program.window.log_bits() - self.counting.log_bits
-        is_tabulated = self.program.most_count < XLOGX_TABLE_SIZE
+        is_tabulated = self.table.has_small_counts or self.program.most_count < XLOGX_TABLE_SIZE
         return i64(
             (self.xlogx_table[count] if is_tabulated else xlogx(self.program, self.xlogx_table, count)) >> dropped
         )
