@@ -149,24 +149,27 @@ def test_the_widest_labels_survive_another_grid():
     expect(read_rows(), IMAGE[:, :12], np.kron(coarse, np.ones((6, 6), int)))
 
 
+def segments(*places):
+    """The fields of a .seg.nrrd, from each segment's layer and value."""
+    keys = "Layer", "LabelValue"
+    return {f"Segment{n}_{key}": str(v) for n, place in enumerate(places) for key, v in zip(keys, place, strict=True)}
+
+
 def test_overlapping_segments_are_each_whole(tmp_path):
     wide = np.zeros_like(LESIONS)
     wide[1:5, 3:7, 3:8] = 1
-    places = enumerate([(0, 1), (0, 2), (1, 1)])
-    fields = {
-        f"Segment{n}_{key}": str(v)
-        for n, place in places
-        for key, v in zip(("Layer", "LabelValue"), place, strict=True)
-    }
+    fields = segments((0, 1), (0, 2), (1, 1))
     write_nrrd(tmp_path / "s.seg.nrrd", np.stack([LESIONS, wide], -1), **fields)
     assert "empty" not in regions(write_nrrd(tmp_path / "ct.nrrd"), "--labels", "s.seg.nrrd")
     expect(read_rows()[:2], VOXELS, LESIONS)
     expect(read_rows()[2:], VOXELS, 3 * wide)
+    (tmp_path / "c.csv").write_text("Image,Mask,Label,Label_channel\nct.nrrd,s.seg.nrrd,1,\nct.nrrd,s.seg.nrrd,1,1")
+    regions("--cases", "c.csv")
+    assert [int(row["pixels"]) for row in read_rows()] == [(LESIONS == 1).sum(), wide.sum()]
 
 
 def test_a_cases_label_is_of_the_first_layer_as_in_pyradiomics(tmp_path):
-    places = enumerate([(0, 1), (1, 1), (0, 2)])
-    fields = {f"Segment{n}_{k}": str(v) for n, at in places for k, v in zip(("Layer", "LabelValue"), at, strict=True)}
+    fields = segments((0, 1), (1, 1), (0, 2))
     write_nrrd(tmp_path / "s.seg.nrrd", np.stack([LESIONS, np.ones_like(LESIONS)], -1), **fields)
     write_nrrd(tmp_path / "ct.nrrd")
     (tmp_path / "c.csv").write_text("Image,Mask,Label,Label_channel\nct.nrrd,s.seg.nrrd,2,\nct.nrrd,s.seg.nrrd,1,1")

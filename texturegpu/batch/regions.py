@@ -78,7 +78,7 @@ class MeasureRegions(Task):
         outcome.own_levels &= spec.levels_per == "image"
         if quantizer is None and spec.levels_per == "image":
             quantizer, _ = fit_streaming(self.spec, stream.chunks, plane.dtype, plane.full_scale)
-        table, warnings = self._empty(boxes.labels, quantizer), list[str]()
+        table = self._empty(boxes.labels, quantizer)
         groups = list(_groups(boxes, plane.block_shape, self._most_pixels))
         with self.engine.turn_at_tables(spec) as engine, closing(stream.patches([a for a, _ in groups])) as patches:
             outcome.backend = engine.backend.name
@@ -87,14 +87,14 @@ class MeasureRegions(Task):
                     needed = np.count_nonzero(labels) * _LEAST_BYTES[1]
                     check_memory(int(needed), f"the pixels of region {chosen[0]}", _REMEDY)
                     luma = Luma(pixels, valid, _scaling=plane.conversion.scaling)
-                    part = engine.table(luma, labels, None, stream.with_prefix(warnings.append), quantizer)
+                    part = engine.table(luma, labels, None, stream.with_prefix(outcome.warnings.append), quantizer)
                     rows = np.searchsorted(boxes.labels, part.pop("label").astype(np.uint64))
                     for name, column in part.items():
                         table[name][rows] = column
                 if len(groups) > 1:
                     trim_heap()
-        outcome.warnings += dict.fromkeys(warnings)
-        outcome.warnings += ["it has no region, and so no row"] * (not len(boxes.labels))
+        if not len(boxes.labels):
+            outcome.warnings.append("it has no region, and so no row")
         if empty := np.count_nonzero(table["pixels"] == 0):
             outcome.warnings.append(f"{empty} of its {len(boxes.labels)} regions have no valid pixel, and get NaN")
         table["label"] = frame.regions.names(boxes.labels)

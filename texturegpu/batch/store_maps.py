@@ -67,14 +67,15 @@ class StoreMaps(Task):
             return plain
         own_suffix = suffix_for_bands(frame.bands, suffix)
         beside = named(own_suffix)
-        has_others = _bands_in(plain, frame) not in (None, frame.bands)
-        if os.path.lexists(beside) or (has_others and not self.overwrite):
-            said = f"{frame.input.title}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
-            outcome.remarks.append(Remark(said))
-            return beside
-        if has_others:
+        is_beside = os.path.lexists(beside)
+        if not is_beside and _bands_in(plain, frame) in (None, frame.bands):
+            return plain
+        if not is_beside and self.overwrite:
             outcome.warnings.append("--overwrite replaces its maps of other bands; without it, these go beside them")
-        return plain
+            return plain
+        said = f"{frame.input.title}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
+        outcome.remarks.append(Remark(said))
+        return beside
 
     @property
     def _is_cog(self) -> bool:

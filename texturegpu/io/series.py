@@ -1,5 +1,6 @@
 """Which DICOM files make a series. Only tags of layout and place are kept, so no patient's details can get out."""
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +12,7 @@ import numpy as np
 from .channels import scale_of_depth
 from .faults import Unreadable
 from .itk import placement_of, read_information, sample_type
+from .limits import check_decodable
 from .placement import Placement
 from .signatures import DICOM, identify
 
@@ -33,6 +35,10 @@ class DicomImage:
     dtype: np.dtype  # once slope and intercept are applied
     placement: Placement
     full_scale: int | None  # of unsigned gray samples that are not rescaled
+
+    def check_room(self) -> None:
+        """For decoding all its frames at once."""
+        check_decodable(self.shape[1], self.shape[2], 2 * math.prod(self.shape) * self.dtype.itemsize)
 
     @classmethod
     def read(cls, path: Path) -> "DicomImage":

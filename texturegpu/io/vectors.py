@@ -1,7 +1,7 @@
 """Reads files of polygons. As in `gdal/opening.py`, no file can make GDAL open an address."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -72,30 +72,36 @@ def _read(path: Path, field: str | None, stamp: object) -> Shapes:
             )
         options = {"DATE_AS_STRING": "YES"} if path.suffix.lower() in _GEOJSON else {}  # or GDAL rewrites such text
         read = partial(pyogrio.raw.read, name, layers[0], datetime_as_string=True, return_fids=True, **options)
-        about, ids, stored, _ = read(columns=[])
+        is_id = field is not None and _is_id(field, pyogrio.read_info(name, layers[0]))
+        about, ids, stored, values = read(columns=[] if field is None or is_id else [field])
         geometries, names = shapely.from_wkb(stored, on_invalid="raise"), None
         if field is not None:
-            names = _texts(read, ids, field, pyogrio.read_info(name, layers[0]))
+            names = _texts(ids if is_id else _exact(values[0], about["dtypes"][0], ids, field, read))
     for number, shape in enumerate(geometries, 1):
         if shape is not None and not shape.is_empty and not shape.geom_type.endswith("Polygon"):
             raise InputError(f"{path}: its feature {number} is a {shape.geom_type}, and only polygons cover pixels")
     return Shapes(str(path), geometries, about["crs"], names)
 
 
-def _texts(read: Callable[..., Any], ids: np.ndarray, field: str, about: dict[str, Any]) -> np.ndarray:
-    """One attribute of each feature."""
+def _is_id(field: str, about: dict[str, Any]) -> bool:
+    """Whether it names the features' own IDs, and not an attribute. One that names neither is refused."""
     fields = list(dict.fromkeys(filter(None, [*about["fields"], about["fid_column"]])))
     if field not in fields:
         raise Unreadable(f"it has no attribute {field!r} for --label-field; it has {listed(fields) or 'none'}")
-    if field not in about["fields"]:
-        return ids.astype(str).astype(object)
-    found, _, _, (values,) = read(columns=[field], read_geometry=False)
-    is_given = np.array([each is not None and not np.any(each != each) for each in values], bool)
-    if found["dtypes"][0].startswith("int") and not is_given.all():  # they came as floats, which round the largest
-        values = values.astype(object)
-        _, some, _, (exact,) = read(columns=[field], read_geometry=False, where=f'"{field}" IS NOT NULL')
-        values[is_given] = [*map(dict(zip(some, exact, strict=True)).get, ids[is_given])]
-    return np.array([str(each) * bool(given) for each, given in zip(values, is_given, strict=True)], object)
+    return field not in about["fields"]
+
+
+def _exact(values: np.ndarray, declared: str, ids: np.ndarray, field: str, read: Callable[..., Any]) -> Iterable[Any]:
+    """Beside a missing one, integers come as floats, which round the largest. So they are read again without it."""
+    if not (declared.startswith("int") and values.dtype.kind == "f"):
+        return values
+    _, some, _, (exact,) = read(columns=[field], read_geometry=False, where=f'"{field}" IS NOT NULL')
+    by_id = dict(zip(some, exact, strict=True))
+    return [None if np.isnan(value) else by_id[own] for own, value in zip(ids, values, strict=True)]
+
+
+def _texts(values: Iterable[Any]) -> np.ndarray:
+    return np.array(["" if each is None or np.any(each != each) else str(each) for each in values], object)
 
 
 def _name_for_gdal(path: Path) -> str:

@@ -1,6 +1,5 @@
 """DICOM, through SimpleITK: a series as a volume, and a single image as a plane."""
 
-import math
 import re
 from contextlib import closing
 from dataclasses import replace
@@ -14,7 +13,7 @@ from texturegpu.io.channels import Channels, listed
 from texturegpu.io.faults import Unreadable
 from texturegpu.io.file import InputFile
 from texturegpu.io.itk import read_information, simple_itk
-from texturegpu.io.limits import check_decodable, check_shape
+from texturegpu.io.limits import check_shape
 from texturegpu.io.raster import DecodedRaster, StoredFrame
 from texturegpu.io.series import DicomImage
 from texturegpu.io.source import Source
@@ -76,7 +75,7 @@ class DicomSource(Source):
 
 
 def _decode(image: DicomImage) -> np.ndarray:
-    check_decodable(image.shape[1], image.shape[2], 2 * math.prod(image.shape) * image.dtype.itemsize)
+    image.check_room()
     try:
         with simple_itk("DICOM") as sitk:
             return sitk.GetArrayFromImage(read_information(image.path, "DICOM", "GDCMImageIO").Execute())

@@ -1,6 +1,5 @@
 """What a DICOM file of many frames says of each, through pydicom. SimpleITK takes the first frame's word for all."""
 
-import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 
 from texturegpu.errors import import_extra
 from texturegpu.io.faults import Unreadable, quietly
-from texturegpu.io.limits import check_decodable
 from texturegpu.io.placement import Placement
 from texturegpu.io.series import SAME_DIRECTION, DicomImage
 
@@ -52,14 +50,13 @@ class Frames:
     @cached_property
     def _stored(self) -> np.ndarray:
         """All at once, since pydicom parses every frame's tags for each call."""
-        image = self._image
-        check_decodable(image.shape[1], image.shape[2], 2 * math.prod(image.shape) * image.dtype.itemsize)
+        self._image.check_room()
         try:
             with quietly():
-                return self._pydicom.pixels.pixel_array(image.path)
+                return self._pydicom.pixels.pixel_array(self._image.path)
         except Exception:
             cause = "are damaged, or compressed in a way that pydicom cannot decode"
-            raise Unreadable(f"the pixels of {image.path.name} {cause}") from None
+            raise Unreadable(f"the pixels of {self._image.path.name} {cause}") from None
 
 
 def _of_each(tags: Any, image: DicomImage, group: str, *names: str) -> np.ndarray | None:
