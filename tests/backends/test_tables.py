@@ -74,3 +74,15 @@ def test_counts_on_both_sides_of_the_last_tabulated_logarithm(fast_backend, side
     image[5:9, 5:9] = 255
     case = TableCase("nearly-flat", image, image >= 0, {"features": "glcm", "combine": combine})
     case.check(case.table(fast_backend))
+
+
+def test_orientation_steps_as_far_as_its_distance_beside_shorter_offsets(fast_backend):
+    settings = {"features": ("directional", "contrast"), "offsets": [(0, 1)], "distances": 3}
+    case = TableCase("far", real("gravel", 30, 41), shapes(30, 41), settings)
+    case.check(case.table(fast_backend))
+
+
+def test_an_offset_longer_than_a_region_has_no_pair_in_it(backend):
+    volume = noise((3, 4, 5))
+    table = tg.region_table(volume, volume >= 0, features=("contrast", "orientation"), distances=6, backend=backend)
+    assert np.isnan([table["contrast"], table["orientation"]]).all()

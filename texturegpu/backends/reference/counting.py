@@ -57,15 +57,9 @@ def _count_by_sorting(window: np.ndarray, offsets: Sequence[Shape], symmetric: b
 
 def pairs(window: np.ndarray, offset: Shape) -> tuple[np.ndarray, np.ndarray]:
     """The levels at each pixel and at that pixel + offset, where both are valid and in the window."""
-    first, second = (
-        window[
-            tuple(
-                slice(max(sign * part, 0), side + min(sign * part, 0))
-                for part, side in zip(offset, window.shape, strict=True)
-            )
-        ]
-        for sign in (-1, 1)
-    )
+    overlap = np.maximum(np.subtract(window.shape, np.abs(offset)), 0)
+    starts = np.maximum(np.negative(offset), 0), np.maximum(offset, 0)
+    first, second = (window[*map(slice, start, start + overlap)] for start in starts)
     both = (first != INVALID) & (second != INVALID)
     return first[both].astype(np.int64), second[both].astype(np.int64)
 

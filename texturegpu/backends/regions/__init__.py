@@ -1,7 +1,7 @@
 """Region tables on the fast back ends. All regions are counted together, so the cost follows the pixels alone."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -9,9 +9,11 @@ import numpy as np
 from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.rows import Request, Rows
 from texturegpu.compiler.jobs import PlacedJob, jobs_for
-from texturegpu.features import FAMILY_OF
+from texturegpu.features import FAMILY_OF, by_family
 from texturegpu.quantize import survey
+from texturegpu.spec import Spec
 from texturegpu.spec.bands import bands
+from texturegpu.spec.settings import Shape
 from .counting import Counter
 from .distribution import Distribution, Histogram
 from .kernels import LEVEL_BITS, Grid, Kernels
@@ -23,8 +25,8 @@ from .segments import Segments, running_totals
 def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fetch: Callable = to_host) -> Rows:
     """`fetch` brings the features to the host."""
     arrays, xp = kernels.arrays, kernels.arrays.xp
-    reach = np.abs([(0, *offset)[-3:] for offset in request.spec.all_offsets]).max(0)
-    if not (box := Box.around(labels, tuple(np.maximum(reach, (request.axes == 3, 1, 1))))):
+    box = Box.around(labels, _reach(request.spec, request.axes))
+    if box is None:
         return Rows.empty(request, np.empty(0, labels.dtype))
     found, regions, places = list_pixels(arrays, box.flat(xp, labels))
     pixels, rows = regions.sizes_on_host, slice(None)  # now, so that the host need not wait for the work below
@@ -56,6 +58,15 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fe
     columns = pixels, *map(to_host, (levels.count, levels.lo, levels.hi)), fetch(features)
     table = Rows.of_some(request, to_host(found), rows, *columns)
     return table._replace(survey=seen, has_lone_pixels=counter.left_out_lone_pixels)
+
+
+@lru_cache(maxsize=64)
+def _reach(spec: Spec, axes: int) -> Shape:
+    """Return the longest step along z, y and x: to a neighbour, or by an offset that a family counts."""
+    steps = [(1,) * axes]
+    for family in by_family(spec.features):
+        steps += family.offsets(spec.all_offsets, spec.distances)
+    return tuple(np.abs([(0, *step)[-3:] for step in steps]).max(axis=0))
 
 
 class _Features:
