@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from texturegpu.backends.cuda import card
-from texturegpu.features.cooccurrence import DEFAULT_FEATURES
+from texturegpu.features.glcm import DEFAULT_FEATURES
 
 _GRASS_METHODS = "asm,contrast,corr,var,idm,entr,sa"
 _PARTITION_SIZES = (1000, 4000, 16000, 64000, 128000, 512000)

@@ -15,7 +15,7 @@ from texturegpu.backends.cpu.backend import CpuBackend
 from texturegpu.checks import inputs
 from texturegpu.cli.app import app
 from texturegpu.features import FEATURES
-from texturegpu.features.cooccurrence import DEFAULT_FEATURES
+from texturegpu.features.glcm import DEFAULT_FEATURES
 
 BRICK = SAMPLES / "brick.png"
 

@@ -10,7 +10,7 @@ from cases import holes, noise
 
 import texturegpu as tg
 from texturegpu.backends.cpu.backend import CpuBackend
-from texturegpu.features.cooccurrence import ALL_FEATURES
+from texturegpu.features.glcm import ALL_FEATURES
 
 VOLUME, MASK = noise((6, 7, 9), 0, 900, np.uint16), holes((6, 7, 9))
 

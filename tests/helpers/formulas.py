@@ -1,6 +1,7 @@
 """Random formulas of the language, each written once as text that runs both symbolically and on plain NumPy."""
 
 import random
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from texturegpu import features
 from texturegpu.compiler.jobs import jobs_for
 from texturegpu.features import expressions
-from texturegpu.features.family import Family, Feature
+from texturegpu.features.family import Feature
+from texturegpu.features.glcm import GLCM
 from texturegpu.spec.bands import band_names, bands
 
 SYMBOLIC = {name: getattr(expressions, name) for name in ("sqrt", "minimum", "maximum", "if_positive", "atan2")}
@@ -54,7 +56,8 @@ def register(texts):
     """Put these formulas in the catalogue, as a family, and give their names."""
     for cached in bands, band_names, jobs_for:  # they go by the names, which are used again
         cached.cache_clear()
-    family = Family("made up", tuple(feature_of(text, f"made_up_{index}") for index, text in enumerate(texts)))
+    made_up = tuple(feature_of(text, f"made_up_{index}") for index, text in enumerate(texts))
+    family = replace(GLCM, name="made up", features=made_up)
     for feature in family.features:
         features.FEATURES[feature.name], features.FAMILY_OF[feature.name] = feature, family
     return [feature.name for feature in family.features]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from texturegpu.features import by_family
-from texturegpu.features.family import Feature, Offsets
+from texturegpu.features.family import Family, Feature, MapKernel, Offsets
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import bands
 from texturegpu.spec.settings import Shape
@@ -20,9 +20,10 @@ _MOST_GROUPS_IN_FLOAT32 = 16  # a longer sum of floats loses bits
 class Job:
     """The offsets come in groups. Each group pools its pairs into one matrix; `combine` works across the groups.
 
-    Windows, steps and offsets have three axes: a plane is a volume of depth 1.
+    Windows, steps and offsets have three axes: a plane is a volume of depth 1. Tables use no window or step.
     """
 
+    family: Family
     features: tuple[Feature, ...]
     window: Shape
     step: Shape
@@ -31,25 +32,24 @@ class Job:
     level_bits: int
     symmetric: bool
     convention: str
-    counts: str  # see `Family`
 
     @property
     def offsets(self) -> Offsets:
         return sum(self.groups, ())
 
     def pair_grid(self, offset: Shape) -> Shape:
-        """How many pairs an offset has along each side of the window."""
+        """Return how many pairs an offset has along each side of the window."""
         return tuple(side - abs(part) for side, part in zip(self.window, offset, strict=True))
 
     @cached_property
     def most_pairs(self) -> int:
-        """In any one group. Each pixel can be a run."""
-        if self.counts == "runs":
+        """Return the most pairs or runs that any one group has in a window."""
+        if self.family.map_kernel is MapKernel.RUNS:  # each pixel can be a run
             return math.prod(self.window) * len(self.groups[0])
         return max(sum(math.prod(self.pair_grid(offset)) for offset in group) for group in self.groups)
 
     def most_count(self, counting: Counting) -> int:
-        """More than any bin holds, even while a row has entered the window and another has yet to leave."""
+        """Return more than any bin holds, even while a row has entered the window and another has yet to leave."""
         return self.most_pairs * len(counting.keys) + max(self.pair_grid(offset)[-1] for offset in self.offsets) + 1
 
     @cached_property
@@ -62,7 +62,7 @@ class Job:
             symmetric=self.symmetric,
             convention=self.convention,
             doubles=doubles,
-            sizes=max(self.window) if self.counts == "runs" else 0,
+            sizes=max(self.window) if self.family.map_kernel is MapKernel.RUNS else 0,
         )
 
 
@@ -77,30 +77,38 @@ class PlacedJob:
 
 @lru_cache(maxsize=64)
 def jobs_for(spec: Spec, levels: int) -> tuple[PlacedJob, ...]:
-    """The jobs that together write each band once or more."""
+    """Return the jobs that together write each band once or more."""
     first_bands: dict[tuple[Feature, int | None, int], int] = {}
     for index, band in enumerate(bands(spec, levels)):
         first_bands.setdefault((band.feature, band.bin, band.window_number), index)
     placed = []
     for family, features in by_family(spec.features).items():
-        counting = level_bits(levels), spec.symmetric and family.counts == "pairs", spec.convention, family.counts
-        offsets, combine = family.offsets(spec.all_offsets, spec.distances), family.combine(spec.combine)
-        offsets = tuple((0, *offset)[-3:] for offset in offsets)
-        groups = (offsets,) if combine == "merged" else tuple((offset,) for offset in offsets)
-        combine = "none" if len(groups) == 1 and combine != "range" else combine
-        for number, window in enumerate(spec.all_windows):
-            for run in _runs(features, family.bins(levels)):
-                sides, step = (1, *window)[-3:], (1, *spec.step)[-3:]
-                job = Job(tuple(feature for feature, _ in run), sides, step, groups, combine, *counting)
-                placed.append(PlacedJob(job, tuple(first_bands[*each, number] for each in run), run[0][1] or 0))
+        settings = level_bits(levels), spec.symmetric and family.counts_pairs, spec.convention
+        groups, combine = _offset_groups(spec, family)
+        for number, window in enumerate(spec.all_windows or [()]):
+            sides, step = (1, *window)[-3:], (1, *spec.step)[-3:]
+            for chosen, bins in _split_by_bins(features, family.bins(levels)):
+                job = Job(family, tuple(chosen), sides, step, groups, combine, *settings)
+                firsts = tuple(first_bands[feature, each, number] for feature, each in zip(chosen, bins, strict=True))
+                placed.append(PlacedJob(job, firsts, bins[0] or 0))
     return tuple(placed)
 
 
-def _runs(features: list[Feature], bins: Sequence[int | None]) -> Iterator[list[tuple[Feature, int | None]]]:
-    """The (feature, bin) of each job. Runs of bins are of one length, to share a program, so the last overlaps."""
+def _offset_groups(spec: Spec, family: Family) -> tuple[tuple[Offsets, ...], str]:
+    """Return a job's `groups` and `combine`."""
+    offsets = tuple((0, *offset)[-3:] for offset in family.offsets(spec.all_offsets, spec.distances))
+    combine = family.combine(spec.combine)
+    if combine == "merged" or (len(offsets) == 1 and combine != "range"):
+        return (offsets,), "none"
+    return tuple((offset,) for offset in offsets), combine
+
+
+def _split_by_bins(features: list[Feature], bins: Sequence[int | None]) -> Iterator[tuple[list[Feature], Sequence]]:
+    """Yield each job's features and their bins. Jobs have equally many, to share a program, so the last overlaps."""
     if len(bins) == 1:
-        yield [(feature, bins[0]) for feature in features]
+        yield features, [bins[0]] * len(features)
         return
     for feature in features:
         for start in range(0, len(bins), _BINS_IN_A_JOB):
-            yield [(feature, each) for each in bins[: start + _BINS_IN_A_JOB][-_BINS_IN_A_JOB:]]
+            own = bins[: start + _BINS_IN_A_JOB][-_BINS_IN_A_JOB:]
+            yield [feature] * len(own), own

@@ -46,7 +46,7 @@ class TableEngine:
         with self.backend.session(pixels):
             planes, parts, misfits = as_planes(luma, mask, spec.axes), [], []
             labels = moved_beside(pixels, labels).reshape(-1, *labels.shape[-2:])
-            if self._follows_pyradiomics("runs") and self.spec.neighbour_axes == 3 and _lie_in_one_slice(labels):
+            if self._follows_pyradiomics("glrlm") and self.spec.neighbour_axes == 3 and _lie_in_one_slice(labels):
                 warn(_IN_ONE_SLICE)
             for index in range(len(planes.pixels)):
                 volume = planes[index] if spec.axes == 3 else planes[index : index + 1]
@@ -57,15 +57,15 @@ class TableEngine:
                     misfits.append(reason)
         if misfits:
             warn(misfits[0])
-        if self._follows_pyradiomics("tones") and any(rows.has_lone_pixels for rows in parts):
+        if self._follows_pyradiomics("ngtdm") and any(rows.has_lone_pixels for rows in parts):
             warn(_LONE_PIXELS)
         if not parts:
             parts = [Rows.empty(Request(spec, given, 2, by_slice=False), np.empty(0, labels.dtype))]
         return self._columns(parts, is_batch=pixels.ndim > spec.axes)
 
-    def _follows_pyradiomics(self, counts: str) -> bool:
+    def _follows_pyradiomics(self, family: str) -> bool:
         spec = self.spec.counting
-        return spec.convention == "pyradiomics" and any(each.counts == counts for each in by_family(spec.features))
+        return spec.convention == "pyradiomics" and any(each.name == family for each in by_family(spec.features))
 
     def _fit(self, volume: Planes) -> Quantizer:
         """To all the valid pixels, so that the labels do not matter."""

@@ -1,22 +1,29 @@
-"""The catalogue of features. Each family has a file here, and nothing outside it knows a feature by name."""
+"""The catalogue of features. Each family has a file here, and no back end knows a family or a feature by name.
+
+`texturegpu --help` imports this package, so the textbook formulas import NumPy and SciPy only when they run.
+"""
 
 from collections.abc import Iterable
 
-from .cooccurrence import COOCCURRENCE
 from .differences import DIFFERENCES
 from .directional import DIRECTIONAL
 from .family import Family, Feature
-from .sized import DEPENDENCES, DISTANCES, RUNS, ZONES
-from .statistics import HISTOGRAM, INTENSITY
-from .tones import TONES
+from .glcm import GLCM
+from .gldzm import GLDZM
+from .glrlm import GLRLM
+from .glszm import GLSZM
+from .histogram import HISTOGRAM
+from .intensity import INTENSITY
+from .ngldm import NGLDM
+from .ngtdm import NGTDM
 
-FAMILIES = (COOCCURRENCE, DIFFERENCES, DIRECTIONAL, INTENSITY, HISTOGRAM, RUNS, ZONES, DISTANCES, DEPENDENCES, TONES)
+FAMILIES = (GLCM, DIFFERENCES, DIRECTIONAL, INTENSITY, HISTOGRAM, GLRLM, GLSZM, GLDZM, NGLDM, NGTDM)
 FEATURES = {feature.name: feature for family in FAMILIES for feature in family.features}
 FAMILY_OF = {feature.name: family for family in FAMILIES for feature in family.features}
 
 
 def by_family(names: Iterable[str]) -> dict[Family, list[Feature]]:
-    """These features, under their families."""
+    """Return these features, grouped under their families."""
     chosen: dict[Family, list[Feature]] = {}
     for name in names:
         chosen.setdefault(FAMILY_OF[name], []).append(FEATURES[name])
@@ -24,10 +31,10 @@ def by_family(names: Iterable[str]) -> dict[Family, list[Feature]]:
 
 
 def can_be_mapped(name: str) -> bool:
-    """Every feature can be a column of a region table."""
-    return FEATURES[name].formula is not None and FAMILY_OF[name].counts in ("pairs", "levels", "runs")
+    """Return whether a feature has a map. Every feature can be a column of a region table."""
+    return FEATURES[name].formula is not None and FAMILY_OF[name].map_kernel is not None
 
 
 def level_limit(names: Iterable[str]) -> tuple[int, str]:
-    """The most levels that these features take, and one that takes no more."""
+    """Return the most levels that these features take, and a feature that sets that limit."""
     return min((FAMILY_OF[name].most_levels, name) for name in names)

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 
 from .expressions import Int, Real, atan2, if_positive, minimum, sqrt, variable
-from .family import ANGLES, Family, Feature, Offsets, offsets_at
+from .family import ANGLES, Family, Feature, MapKernel, Offsets, Window, offsets_at
 from .pairs import Pairs
+
+_LAST_FLOAT32_UNDER_180 = 180 - 2**-16
 
 
 class _Directional(Family):
@@ -19,20 +21,22 @@ class _Directional(Family):
 
 
 def _direction_sums(w: Pairs, angle: int) -> tuple[Int, Int]:
-    """The sum of k², and the number of pairs, in one direction."""
+    """Return the sum of k², and the number of pairs, in one direction."""
     chosen = variable("offset", len(ANGLES) - 1) == ANGLES.index(angle)
     return w.sum(chosen * w.k**2), w.sum(chosen)
 
 
 def _contrast_gap(w: Pairs, first: int, second: int) -> Real:
-    """One direction's contrast less another's: exactly 0 where they are equal, NaN where either has no pair."""
-    (sum_1, pairs_1), (sum_2, pairs_2) = _direction_sums(w, first), _direction_sums(w, second)
+    """Return one direction's contrast less another's: exactly 0 where they are equal, NaN where either has no pair."""
+    sum_1, pairs_1 = _direction_sums(w, first)
+    sum_2, pairs_2 = _direction_sums(w, second)
     return if_positive(pairs_1 * pairs_2, (sum_1 * pairs_2 - sum_2 * pairs_1) / (pairs_1 * pairs_2), math.nan)
 
 
 def _contrast_vector(w: Pairs) -> tuple[Real, Real, Real]:
-    """u, v and hypot(u, v)."""
-    u, v = _contrast_gap(w, 0, 90), _contrast_gap(w, 45, 135) * 0.5
+    """Return u, v and hypot(u, v)."""
+    u = _contrast_gap(w, 0, 90)
+    v = _contrast_gap(w, 45, 135) * 0.5
     return u, v, sqrt(u * u + v * v)
 
 
@@ -40,16 +44,33 @@ def _orientation(w: Pairs) -> Real:
     u, v, length = _contrast_vector(w)
     # Turning the vector half a circle adds the 90° and keeps angles near 0° accurate.
     angle = atan2(-v, -u) * (90 / math.pi)
-    last_float32_under_180 = 180 - 2**-16
-    wrapped = if_positive(-angle, minimum(angle + 180, last_float32_under_180), angle)
+    wrapped = if_positive(-angle, minimum(angle + 180, _LAST_FLOAT32_UNDER_180), angle)
     return if_positive(length, wrapped, math.nan)
 
 
 def _anisotropy(w: Pairs) -> Real:
     length = _contrast_vector(w)[2]
-    (sum_0, pairs_0), (sum_90, pairs_90) = _direction_sums(w, 0), _direction_sums(w, 90)
+    sum_0, pairs_0 = _direction_sums(w, 0)
+    sum_90, pairs_90 = _direction_sums(w, 90)
     both = sum_0 / pairs_0 + sum_90 / pairs_90
     return if_positive(length, if_positive(both - length, length / both, 1), length)
+
+
+def _reference(window: Window) -> dict[str, float]:
+    """Return the textbook's values. The contrasts are exact fractions, so that equal ones cancel."""
+    from fractions import Fraction
+
+    differences = [i - j for i, j in map(window.pairs, window.offsets)]
+    if not all(map(len, differences)):
+        return {"orientation": math.nan, "anisotropy": math.nan}
+    c0, c45, c90, c135 = (Fraction(int((each**2).sum()), len(each)) for each in differences)
+    u, v = c0 - c90, (c45 - c135) / 2
+    if u == v == 0:
+        return {"orientation": math.nan, "anisotropy": 0.0}
+    return {
+        "orientation": min((math.degrees(math.atan2(v, u)) / 2 + 90) % 180, _LAST_FLOAT32_UNDER_180),
+        "anisotropy": min(1.0, math.hypot(u, v) / (c0 + c90)) if c0 + c90 else 1.0,
+    }
 
 
 _ORIENTATION = "(atan2(v, u)/2 + 90°) mod 180°, with u = c0 − c90 and v = (c45 − c135)/2; NaN where u = v = 0"
@@ -58,4 +79,13 @@ _FEATURES = (
     Feature("orientation", _ORIENTATION, _orientation, float32_pairs=math.inf, period=180),
     Feature("anisotropy", _ANISOTROPY, _anisotropy, float32_pairs=math.inf),
 )
-DIRECTIONAL = _Directional("directional", _FEATURES, by_slice=False)
+DIRECTIONAL = _Directional(
+    "directional",
+    _FEATURES,
+    notation="c0, c45, c90 and c135 are the contrasts at those angles, at the first distance.",
+    count=lambda counter: counter.matrix_features(counter.paired_levels),
+    map_kernel=MapKernel.PAIRS,
+    reference=_reference,
+    counts_pairs=True,
+    by_slice=False,
+)

@@ -1,7 +1,8 @@
-"""What a feature is, and what its family decides for it."""
+"""What a feature is, and what a family must say about its features."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from enum import Enum, auto
 from itertools import product
 from typing import Any
 
@@ -11,6 +12,10 @@ MAX_LEVELS = 65536
 ANGLES = (0, 45, 90, 135)
 Offsets = tuple[tuple[int, ...], ...]
 _UNIT_OFFSETS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))  # at 0°, 45°, ... 315°
+
+# What the back ends hand to a family. They lie above this package, so their classes cannot be imported here.
+Counter = Any  # a `backends.regions.counting.RegionCounter`
+Window = Any  # a `backends.reference.window.ReferenceWindow`
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,26 +34,39 @@ class Feature:
     period: float | None = None  # of an angle
 
 
+class MapKernel(Enum):
+    """What the fast back ends can follow as a window slides over an image."""
+
+    PAIRS = auto()
+    RUNS = auto()
+
+
 @dataclass(frozen=True, eq=False)
 class Family:
     """Features that are computed from the same counts. Unless a subclass differs, it follows the Spec's settings."""
 
     name: str
     features: tuple[Feature, ...]
-    most_levels: int = MAX_LEVELS
-    counts: str = "pairs"  # or values, levels, runs, zones, distances, dependences or tones
+    _: KW_ONLY
+    notation: str  # explains the symbols of the definitions, for `texturegpu features`
+    count: Callable[[Counter], Iterable[Any]]  # the features of all regions at once, on a fast back end
+    map_kernel: MapKernel | None  # None where the family has no maps
+    # The textbook's value of each feature in one window or region: a number, or an array of ([bins,] offsets)
+    reference: Callable[[Window], Mapping[str, Any]]
+    counts_pairs: bool = False  # then `distances` and `symmetric` apply, and a matrix's columns are levels, not sizes
     by_slice: bool = True  # under aggregate="2d"; otherwise it is of the whole region
+    most_levels: int = MAX_LEVELS
 
     def offsets(self, asked: Offsets, distances: Sequence[int]) -> Offsets:
-        """The offsets whose pairs it counts."""
+        """Return the offsets along which the family counts."""
         return asked
 
     def combine(self, asked: str) -> str:
-        """How those offsets become bands."""
+        """Return how those offsets become bands."""
         return asked
 
     def bins(self, levels: int) -> Sequence[int | None]:
-        """A feature has a band for each. Its formula sees which as `Pairs.bin`."""
+        """Return the bins, for each of which a feature has a band. Its formula sees which as `Pairs.bin`."""
         return (None,)
 
 
@@ -63,7 +81,8 @@ class Undirected(Family):
 
 
 def offsets_at(distances: Iterable[int], angles: Iterable[int], axes: int = 2, across_slices: bool = False) -> Offsets:
-    """The ([dz,] dy, dx) of every angle at each distance, and then perhaps of the nine directions to the next slice."""
+    """Return the ([dz,] dy, dx) of every angle at each distance; `across_slices` adds the nine to the next slice."""
     units = [(0, *_UNIT_OFFSETS[angle // 45 % 8])[-axes:] for angle in angles]
-    units += product([1], (-1, 0, 1), (-1, 0, 1)) if across_slices else ()
+    if across_slices:
+        units += product([1], (-1, 0, 1), (-1, 0, 1))
     return tuple(tuple(part * distance for part in unit) for distance in distances for unit in units)

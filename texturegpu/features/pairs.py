@@ -21,6 +21,11 @@ from .expressions import (
 Weight = Callable[[Any, int], Any]  # (differences k, level count) -> weights from 0 to 1, of arrays or symbols
 
 
+def nats_per_unit(convention: str) -> float:
+    """Return what an entropy in nats is divided by: scikit-image takes natural logarithms, and the others base 2."""
+    return 1 if convention == "skimage" else math.log(2)
+
+
 @dataclass(frozen=True)
 class Pairs:
     """A symbolic window. Its methods name the sums that a formula needs; the back ends compute only those.
@@ -222,7 +227,7 @@ class Pairs:
         return self.per_total(self.information(histogram), histogram) * self.log_unit(histogram)
 
     def log_unit(self, histogram: str = "joint") -> float:
-        return 2.0 ** -self.log_bits(histogram) / (math.log(2) if self.first_level else 1)
+        return 2.0 ** -self.log_bits(histogram) / nats_per_unit(self.convention)
 
     def log_bits(self, histogram: str = "joint") -> int:
         """The fraction bits of count · ln count. An entropy is off by less than 2 ** -log_bits.

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from texturegpu.errors import WrongArgument, suggestion, warn
 from texturegpu.features import by_family, level_limit
-from texturegpu.features.cooccurrence import DEFAULT_FEATURES
 from texturegpu.features.directional import DIRECTIONAL
 from texturegpu.features.family import ANGLES, Offsets, offsets_at
+from texturegpu.features.glcm import DEFAULT_FEATURES
 from . import settings as normal
 from .idle import idle_settings
 from .settings import MAX_OFFSETS, Setting, Shape

@@ -25,7 +25,7 @@ def idle_settings(spec: Any, given: Collection[str]) -> Iterator[Idle]:
     """Those of the `given` settings that this Spec does not use."""
     families = by_family(spec.features)
     by_offsets = any(family is not DIRECTIONAL and not isinstance(family, Undirected) for family in families)
-    by_pairs = any(family.counts == "pairs" for family in families)
+    by_pairs = any(family.counts_pairs for family in families)
     causes = {
         "window": spec.windows and "windows",
         "levels": spec.bin_width and "bin_width",

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from texturegpu.errors import WrongArgument, suggestion
 from texturegpu.features import FAMILIES, FEATURES
-from texturegpu.features.cooccurrence import ALL_FEATURES
 from texturegpu.features.family import MAX_LEVELS
+from texturegpu.features.glcm import ALL_FEATURES
 
 Shape = tuple[int, ...]  # a number for each axis: of a window, a step or an offset
 Given = TypeVar("Given")

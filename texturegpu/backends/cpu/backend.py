@@ -9,6 +9,7 @@ from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.base import Backend
 from texturegpu.backends.rows import Request, Rows
 from texturegpu.compiler.jobs import Job, jobs_for
+from texturegpu.features.family import MapKernel
 from texturegpu.grid import Tile
 from texturegpu.grid.span import Span
 from texturegpu.quantize import INVALID, Quantizer
@@ -71,9 +72,7 @@ class CpuBackend(Backend):
     def _tile_shape(self, jobs: Sequence[Job], tile: Tile, planes: int) -> Shape:
         slices, rows, columns = tile.spans
         width = _even_share(columns.count, min(_TILE_COLUMNS, _TILE_PIXEL_COLUMNS // columns.step))
-        totals = max(
-            len(job.groups) * (job.program.slots + 2 * job.program.words * (job.counts == "runs")) for job in jobs
-        )
+        totals = max(map(_stored_totals, jobs))
         face = 2 * slices.window * columns.window * rows.step
         updates = max(len(job.offsets) * (face * len(job.program.countings) + slices.window) for job in jobs)
         most_rows = min(_COUNT_BYTES // (4 * width * max(totals, 1)), _MOST_UPDATES // (updates * width))  # of cells
@@ -84,6 +83,13 @@ class CpuBackend(Backend):
         height = min(max(_TILE_ROWS, rows.window) // rows.step, max(most_rows // min(slices.window, 4), 1))
         height = _even_share(rows.count, height)
         return _even_share(slices.count, min(most_rows // height, _TILE_SLICES // slices.step)), height, width
+
+
+def _stored_totals(job: Job) -> int:
+    """Return how many 32-bit totals a cell keeps until its bands are written."""
+    if job.family.map_kernel is MapKernel.RUNS:
+        return len(job.groups) * (job.program.slots + 2 * job.program.words)
+    return len(job.groups) * job.program.slots
 
 
 def _even_share(total: int, most: int) -> int:

@@ -48,10 +48,10 @@ class CpuKernels:
             _deepen(grid.codes.ravel(), grid.codes.strides[axis] // 8, depths)
         return depths
 
-    def add_items(self, program: Program, matrices: Matrices, levels: Any, seconds: Any, offset: int) -> None:
+    def add_items(self, program: Program, matrices: Matrices, levels: Any, columns: Any, offset: int) -> None:
         items, repeats = (np.empty(len(levels) + SLACK, dtype) for dtype in (np.int64, np.uint32))
         starts, side = np.zeros_like(matrices.segments.starts), _GATHERED_ITEMS // int(matrices.level_counts.max())
-        _gather_repeats(levels, seconds, matrices.segments.starts, min(side, matrices.side + 2), items, repeats, starts)
+        _gather_repeats(levels, columns, matrices.segments.starts, min(side, matrices.side + 2), items, repeats, starts)
         arguments = {name: value for name, value in matrices._asdict().items() if name != "segments"}
         tables = {"starts": starts, "offset": offset, "xlogx_table": program.xlogx_table()}
         most_count = 2 * int(matrices.segments.sizes.max()) * (offset + 1)
@@ -66,22 +66,22 @@ class CpuKernels:
 
 
 @compiled
-def _pair_ends(codes: np.ndarray, places: np.ndarray, step: int, seconds: np.ndarray) -> np.ndarray:
+def _pair_ends(codes: np.ndarray, places: np.ndarray, step: int, columns: np.ndarray) -> np.ndarray:
     for index in range(len(places)):
         other = codes[np.uint64(places[index] + step)]
-        seconds[index] = (other & _LEVEL) * (other ^ codes[np.uint64(places[index])] <= _LEVEL)
-    return seconds
+        columns[index] = (other & _LEVEL) * (other ^ codes[np.uint64(places[index])] <= _LEVEL)
+    return columns
 
 
 @compiled
-def _run_lengths(codes: np.ndarray, places: np.ndarray, step: int, seconds: np.ndarray) -> np.ndarray:
+def _run_lengths(codes: np.ndarray, places: np.ndarray, step: int, columns: np.ndarray) -> np.ndarray:
     """At the pixels that end a run, since the list comes to its others first. The step is above 0."""
     lengths = np.empty(len(codes), np.int32)
     for index in range(len(places)):
         before, own, after = np.uint64(places[index] - step), np.uint64(places[index]), np.uint64(places[index] + step)
         lengths[own] = length = (lengths[before] & -np.int32(codes[before] == codes[own])) + 1
-        seconds[index] = length & -np.int32(codes[after] != codes[own])
-    return seconds
+        columns[index] = length & -np.int32(codes[after] != codes[own])
+    return columns
 
 
 @traced
@@ -119,7 +119,7 @@ def _deepen(codes: np.ndarray, step: int, depths: np.ndarray) -> None:
 @compiled
 def _gather_repeats(
     levels: np.ndarray,
-    seconds: np.ndarray,
+    columns: np.ndarray,
     segments: np.ndarray,
     side: int,
     items: np.ndarray,
@@ -130,7 +130,7 @@ def _gather_repeats(
     counts, end = np.zeros(_GATHERED_ITEMS, np.uint32), np.uint64(0)
     slots, is_new = repeats, np.empty(len(levels), np.bool_)  # a slot is read before its place is used again
     for index in range(len(levels)):  # slot 0 stays empty, so its items are listed each time
-        slots[index] = levels[index] * side + seconds[index] + 1 if seconds[index] < side - 1 else 0
+        slots[index] = levels[index] * side + columns[index] + 1 if columns[index] < side - 1 else 0
     for segment in range(len(segments) - 1):
         first, listed, start, stop = end, end, np.uint64(segments[segment]), np.uint64(segments[segment + 1])
         # Two loops: in one, each count could wait until the last had told where the next item goes.
@@ -143,9 +143,9 @@ def _gather_repeats(
             listed += np.uint64(is_new[index])
         for at in range(first, listed):
             pixel = np.uint64(items[at])
-            slot, items[end] = slots[pixel], np.int64(levels[pixel]) << 32 | seconds[pixel]
+            slot, items[end] = slots[pixel], np.int64(levels[pixel]) << 32 | columns[pixel]
             repeats[end], counts[slot] = max(counts[slot], 1), 0
-            end += np.uint64(seconds[pixel] > 0)
+            end += np.uint64(columns[pixel] > 0)
         starts[segment + 1] = end
 
 

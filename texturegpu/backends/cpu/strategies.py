@@ -6,6 +6,7 @@ import numpy as np
 
 from texturegpu.compiler.jobs import Job, PlacedJob
 from texturegpu.compiler.program import Counting, Program
+from texturegpu.features.family import MapKernel
 from . import histograms, matching, runs, sweep
 from .bands import band_arguments
 from .extremes import find_extremes
@@ -16,19 +17,27 @@ _weight_table = lru_cache(maxsize=16)(Program.weight_table)
 
 
 def run_job(placed: PlacedJob, levels: Levels, level_count: int, maps: np.ndarray, corner: list[int]) -> None:
-    job, program, (depth, height, width) = placed.job, placed.job.program, levels.cells
-    counts = np.empty((len(job.groups), program.slots, depth, height, width + SLACK), np.uint32)
+    job, (depth, height, width) = placed.job, levels.cells
+    counts = np.empty((len(job.groups), job.program.slots, depth, height, width + SLACK), np.uint32)
     arguments = band_arguments(placed, levels, maps, corner) | {"counts": counts}
-    if job.counts == "runs":
-        return runs.write_bands(job, levels, **arguments)
-    for counting in program.countings:
+    match job.family.map_kernel:
+        case MapKernel.PAIRS:
+            _count_histograms(job, levels, counts)
+            weights = np.pad(_weight_table(job.program, level_count), (0, SLACK))
+            sweep.write_bands(placed, levels, weights=weights, **arguments)
+        case MapKernel.RUNS:
+            runs.write_bands(job, levels, **arguments)
+        case _:
+            raise NotImplementedError(f"the cpu back end has no kernel for maps of {job.family.name}")
+
+
+def _count_histograms(job: Job, levels: Levels, counts: np.ndarray) -> None:
+    for counting in job.program.countings:
         count = matching.count if _matching_is_quicker(job, counting) else histograms.count
         for boxes, totals in zip(levels.boxes(job), counts, strict=True):
             count(job, counting, levels, boxes, totals)
-    if program.extremes_slot is not None:
-        find_extremes(job, levels, counts[0, program.extremes_slot])
-    weights = np.pad(_weight_table(program, level_count), (0, SLACK))
-    return sweep.write_bands(placed, levels, weights=weights, **arguments)
+    if job.program.extremes_slot is not None:
+        find_extremes(job, levels, counts[0, job.program.extremes_slot])
 
 
 def _matching_is_quicker(job: Job, counting: Counting) -> bool:

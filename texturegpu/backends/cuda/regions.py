@@ -81,10 +81,10 @@ class CudaKernels:
         segments = {"starts": matrices.segments.starts, "segments": len(matrices.segments)}
         return text, arguments | segments | {"tables": tables, "pitch": matrices.totals.shape[1]}
 
-    def add_items(self, program: Program, matrices: Matrices, levels: Any, seconds: Any, offset: int) -> None:
+    def add_items(self, program: Program, matrices: Matrices, levels: Any, columns: Any, offset: int) -> None:
         (text, arguments), blocks = self._of(program, matrices), len(matrices.segments) + len(levels) // _SHARE
         code = KernelCode(text, "add_items", (WARP,), 10 * _SHARE + 4)
-        self._launch(code, blocks, **arguments, levels=levels, seconds=seconds, offset=offset)
+        self._launch(code, blocks, **arguments, levels=levels, columns=columns, offset=offset)
 
     def features(self, program: Program, matrices: Matrices) -> Any:
         (text, arguments), count = self._of(program, matrices), len(matrices.segments)

@@ -1,6 +1,7 @@
 """The ways from a plane of levels to a job's bands, and the choice among them."""
 
 from texturegpu.compiler.jobs import Job
+from texturegpu.features.family import MapKernel
 from .arguments import Fields
 from .counting import counter_for
 from .device import Device, KernelCode, ceil_div, round_up
@@ -12,10 +13,17 @@ from .sums import Strategy, sums_for, sums_in_registers
 
 
 def strategy_for(device: Device, job: Job) -> Strategy:
-    """Where little or nothing is counted, a summing kernel does it all."""
+    match job.family.map_kernel:
+        case MapKernel.PAIRS:
+            return _strategy_for_pairs(device, job)
+        case MapKernel.RUNS:
+            return Runs(device, job)
+    raise NotImplementedError(f"the cuda back end has no kernel for maps of {job.family.name}")
+
+
+def _strategy_for_pairs(device: Device, job: Job) -> Strategy:
+    """Return a summing kernel alone where little or nothing is counted, and otherwise `CountThenSum`."""
     countings = job.program.countings
-    if job.counts == "runs":
-        return Runs(device, job)
     if job.program.extremes_slot is not None:
         return CountThenSum(device, job)
     if not countings:

@@ -1,29 +1,26 @@
-"""The textbook formulas over a co-occurrence matrix, the difference histogram among them."""
+"""A window's co-occurrence matrices: from scikit-image, or by sorting in a volume and where they would be too large."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from skimage.feature import graycoprops
+from skimage.feature import graycomatrix, graycoprops
 
-from texturegpu.spec import Spec
-from .counting import Entries, count, pool
+from texturegpu.quantize import INVALID
+from texturegpu.spec.settings import Shape
 
+_MOST_ROWS = 256  # of a full matrix; with more levels in a window, only the entries that occur are listed
+_MOST_ROWS_WITH_EMPTY_ONES = 64  # past this, the levels that a window lacks get no row
 _GRAYCOPROPS = ("contrast", "dissimilarity", "homogeneity", "asm", "energy", "entropy", "mean", "variance", "std")
 
-
-def measure(spec: Spec, window: np.ndarray, levels: int, features: list[str]) -> dict[str, np.ndarray]:
-    parts: dict[str, list[np.ndarray]] = {feature: [] for feature in features}
-    with np.errstate(invalid="ignore", divide="ignore"):  # empty matrices, and the unused side of a `where`
-        for entries in count(window, spec.all_offsets, spec.symmetric, spec.combine == "merged"):
-            matrices = Matrices(entries, levels, spec.convention != "skimage")
-            for feature, values in parts.items():
-                values.append(np.where(matrices.pairs > 0, matrices.feature(feature), np.nan))
-    return {feature: np.concatenate(values, axis=-1) for feature, values in parts.items()}
+# The levels i and j of the entries that occur; their counts, (matrices, entries); and the same matrices as
+# graycoprops takes them, where their rows are consecutive levels from the lowest that occurs.
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, np.ndarray] | None]
 
 
-class Distribution:
+class Probabilities:
     """How likely each value is, in each of several matrices. Every result has one number for each matrix."""
 
     def __init__(self, values: np.ndarray, counts: np.ndarray, log_base: float) -> None:
@@ -46,85 +43,94 @@ class Distribution:
         return self.expect(np.log(1 / np.where(self.p > 0, self.p, 1))) / math.log(self.log_base)
 
 
-class Matrices:
-    """Co-occurrence matrices of one window, in the notation of docs/features.md."""
+class CooccurrenceMatrices:
+    """Some of a window's matrices, in the notation of docs/features.md."""
 
-    def __init__(self, entries: Entries, levels: int, ibsi: bool) -> None:
+    def __init__(self, entries: Entries, levels: int, first_level: int, log_base: float) -> None:
         i, j, self.counts, self._full = entries
-        self.first_level, self.log_base = (1, 2.0) if ibsi else (0, math.e)
-        self.i, self.j, self.k = i + self.first_level, j + self.first_level, np.abs(i - j)
-        self.levels = levels
+        self.levels, self.first_level, self.log_base = levels, first_level, log_base
+        self.i, self.j, self.k = i + first_level, j + first_level, np.abs(i - j)
         self.pairs = self.counts.sum(axis=1)
-        self.joint = Distribution(self.k, self.counts, self.log_base)
+        self.joint = Probabilities(self.k, self.counts, log_base)
         self.expect = self.joint.expect
 
-    def _distribution(self, keys: np.ndarray) -> Distribution:
-        return Distribution(*pool(keys, self.counts), self.log_base)
+    def _distribution(self, keys: np.ndarray) -> Probabilities:
+        return Probabilities(*_pool(keys, self.counts), self.log_base)
 
     x = cached_property(lambda self: self._distribution(self.i))
     y = cached_property(lambda self: self._distribution(self.j))
     plus = cached_property(lambda self: self._distribution(self.i + self.j))
     minus = cached_property(lambda self: self._distribution(self.k))
 
-    def feature(self, name: str) -> np.ndarray:
-        """From scikit-image where it has the feature and can hold the matrix."""
+    def divide(self, numerator: Any, denominator: np.ndarray, by_zero: float) -> np.ndarray:
+        return np.where(denominator == 0, by_zero, numerator / denominator)
+
+    def graycoprops(self, name: str) -> np.ndarray | None:
+        """Return scikit-image's property of this name, or None where it has none or cannot hold the matrices."""
         if self._full is None or name not in (*_GRAYCOPROPS, "correlation"):
-            return TEXTBOOK[name](self)
+            return None
         lowest, full = self._full
-        values = graycoprops(full, "ASM" if name == "asm" else name)[0]
+        values = graycoprops(full, name.replace("asm", "ASM"))[0]
         if name == "correlation":  # its own test, a deviation under 1e-15, is defeated by the rounding of the mean
             one_row, one_column = (np.count_nonzero(full.any(axis=axis), axis=0)[0] == 1 for axis in (1, 0))
             return np.where(one_row | one_column, 1, values)
         if name == "mean":
             return values + lowest + self.first_level
-        return values / math.log(self.log_base) if name == "entropy" else values
+        if name == "entropy":
+            return values / math.log(self.log_base)
+        return values
 
 
-def _correlation(m: Matrices) -> np.ndarray:
-    covariance = m.expect((m.i - m.x.mean[:, None]) * (m.j - m.y.mean[:, None]))
-    deviations = np.sqrt(m.x.central_moment(2) * m.y.central_moment(2))
-    return np.where(deviations == 0, 1, covariance / deviations)
+def count(window: np.ndarray, offsets: Sequence[Shape], symmetric: bool, merged: bool) -> Iterator[Entries]:
+    """Yield the window's matrices in the order of the offsets: all at once where they are small, else one by one."""
+    rows = np.unique(window[window != INVALID]).astype(np.int64)
+    if rows[-1] - rows[0] < _MOST_ROWS_WITH_EMPTY_ONES:
+        rows = np.arange(rows[0], rows[-1] + 1)
+    if len(rows) <= _MOST_ROWS and window.ndim == 2:
+        yield _count_with_skimage(window, rows, offsets, symmetric, merged)
+    elif merged:
+        yield _count_by_sorting(window, offsets, symmetric)
+    else:
+        yield from (_count_by_sorting(window, [offset], symmetric) for offset in offsets)
 
 
-def _imc1(m: Matrices) -> np.ndarray:
-    larger = np.maximum(m.x.entropy, m.y.entropy)
-    return np.where(larger == 0, 0, (m.joint.entropy - m.x.entropy - m.y.entropy) / larger)
+def _count_with_skimage(
+    window: np.ndarray, rows: np.ndarray, offsets: Sequence[Shape], symmetric: bool, merged: bool
+) -> Entries:
+    compact = np.searchsorted(rows, window, side="right").astype(np.uint16)  # invalid pixels get row 0, cut below
+    # scikit-image takes an offset in polar form, turning clockwise on screen, and rounds it to whole pixels.
+    polar = [([math.hypot(dy, dx)], [math.atan2(dy, dx)]) for dy, dx in offsets]
+    full = np.concatenate([graycomatrix(compact, *each, len(rows) + 1, symmetric) for each in polar], axis=3)[1:, 1:]
+    if merged:
+        full = full.sum(axis=3, keepdims=True)
+    i, j = np.nonzero(full.any(axis=(2, 3)))
+    consecutive = rows[-1] - rows[0] + 1 == len(rows)
+    return rows[i], rows[j], full[i, j, 0].T, (rows[0], full) if consecutive else None
 
 
-def _difference_histogram(m: Matrices) -> np.ndarray:
-    histogram = np.zeros((m.levels, len(m.pairs)))
-    histogram[m.minus.values.astype(int)] = m.minus.p.T
-    return histogram
+def _count_by_sorting(window: np.ndarray, offsets: Sequence[Shape], symmetric: bool) -> Entries:
+    """Return one matrix, which pools these offsets."""
+    found = []
+    for offset in offsets:
+        i, j = pairs(window, offset)
+        if symmetric:
+            i, j = np.concatenate([i, j]), np.concatenate([j, i])
+        found.append(np.unique(i << 16 | j, return_counts=True))
+    codes, counts = map(np.concatenate, zip(*found, strict=True))
+    codes, counts = _pool(codes, counts[None])
+    return codes >> 16, codes & 0xFFFF, counts, None
 
 
-TEXTBOOK: dict[str, Callable[[Matrices], np.ndarray]] = {
-    "contrast": lambda m: m.expect(m.k**2),
-    "dissimilarity": lambda m: m.expect(m.k),
-    "homogeneity": lambda m: m.expect(1 / (1 + m.k**2)),
-    "asm": lambda m: m.expect(m.joint.p),
-    "energy": lambda m: np.sqrt(m.expect(m.joint.p)),
-    "max_probability": lambda m: m.joint.p.max(axis=1, initial=0),
-    "entropy": lambda m: m.joint.entropy,
-    "mean": lambda m: m.x.mean,
-    "variance": lambda m: m.x.central_moment(2),
-    "std": lambda m: np.sqrt(m.x.central_moment(2)),
-    "correlation": _correlation,
-    "autocorrelation": lambda m: m.expect(m.i * m.j),
-    "cluster_tendency": lambda m: m.expect((m.i + m.j - (m.x.mean + m.y.mean)[:, None]) ** 2),
-    "cluster_shade": lambda m: m.plus.central_moment(3),
-    "cluster_prominence": lambda m: m.plus.central_moment(4),
-    "sum_average": lambda m: m.plus.mean,
-    "sum_variance": lambda m: m.plus.central_moment(2),
-    "sum_entropy": lambda m: m.plus.entropy,
-    "difference_average": lambda m: m.minus.mean,
-    "difference_variance": lambda m: m.minus.central_moment(2),
-    "difference_entropy": lambda m: m.minus.entropy,
-    "difference_asm": lambda m: m.minus.expect(m.minus.p),
-    "inverse_difference": lambda m: m.expect(1 / (1 + m.k)),
-    "inverse_difference_normalized": lambda m: m.expect(1 / (1 + m.k / m.levels)),
-    "inverse_difference_moment_normalized": lambda m: m.expect(1 / (1 + (m.k / m.levels) ** 2)),
-    "inverse_variance": lambda m: m.expect(np.where(m.k > 0, 1 / m.k**2, 0)),
-    "imc1": _imc1,
-    "imc2": lambda m: np.sqrt(np.maximum(1 - np.exp(-2 * (m.x.entropy + m.y.entropy - m.joint.entropy)), 0)),
-    "difference_histogram": _difference_histogram,
-}
+def pairs(window: np.ndarray, offset: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """Return the levels at each pixel and at that pixel + offset, where both are valid and in the window."""
+    overlap = np.maximum(np.subtract(window.shape, np.abs(offset)), 0)
+    starts = np.maximum(np.negative(offset), 0), np.maximum(offset, 0)
+    first, second = (window[*map(slice, start, start + overlap)] for start in starts)
+    both = (first != INVALID) & (second != INVALID)
+    return first[both].astype(np.int64), second[both].astype(np.int64)
+
+
+def _pool(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct keys, and for each matrix the summed counts of each."""
+    distinct, index = np.unique(keys, return_inverse=True)
+    return distinct, np.array([np.bincount(index, row, len(distinct)) for row in counts])

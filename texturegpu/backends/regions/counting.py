@@ -1,6 +1,7 @@
-"""What each kind of family counts in the regions, and the features of each segment from that."""
+"""What a family can count in the regions, and its features from those counts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import product, starmap
 from typing import Any
@@ -13,108 +14,172 @@ from texturegpu.compiler.program import Program, level_bits, region_program
 from texturegpu.compiler.tables import bins_of
 from texturegpu.features.items import MOST_IN_A_REGION
 from texturegpu.spec.settings import Shape
+from .distribution import Distribution, LevelHistogram
 from .kernels import TOTALS, Grid, Kernels, Matrices
 from .layout import Box
-from .segments import Segments, running_totals
-from .tones import Tones
+from .segments import Segments, running_totals, zero_unless
+from .tone_differences import ToneDifferences
 
-_BOUNDS = 2**17 - 1, MOST_IN_A_REGION  # of items. Small regions have fewer sums to keep, and finer logarithms
+# The most items in a segment of each class. Small regions have fewer sums to keep, and finer logarithms.
+_CLASS_BOUNDS = 2**17 - 1, MOST_IN_A_REGION
 _SLACK = 16  # segments that a vector can run past the last one
 _LIMB, _FRACTION = 2.0**22, 2.0**28
 
 
-class Counter:
-    def __init__(self, kernels: Kernels, box: Box, grid: Grid, axes: int, levels: int) -> None:
-        """Neighbours lie along the last `axes` axes. No region has more than these `levels`."""
-        self.kernels, self.xp, self.box, self.grid, self.axes = kernels, kernels.arrays.xp, box, grid, axes
-        near = product((-1, 0, 1) if axes == 3 else (0,), (-1, 0, 1), (-1, 0, 1))
-        self._near_steps, self.levels = [box.step(offset) for offset in near if any(offset)], levels
-        self.left_out_lone_pixels = False
+@dataclass
+class ListedPixels:
+    """The valid pixels of all regions, and what is found just once for all the families that need it."""
 
-    def _seconds(self, counts: str, offset: Shape) -> Any:
-        """Not a table of lambdas, whose circle would keep every array until the garbage collector came."""
-        kernels, grid = self.kernels, self.grid
-        match counts:
-            case "pairs":
-                return kernels.pair_ends(grid, self.box.step(offset))
-            case "runs":
-                return kernels.run_lengths(grid, self.box.step(offset))
-            case "zones":
-                return kernels.arrays.tally(self._zones, len(grid.places))
-            case "distances":
-                return self._zone_distances()
-        return self._neighbours[0]  # of dependences
+    kernels: Kernels
+    box: Box
+    grid: Grid
+    axes: int  # pixels are neighbours along so many of the last axes
+    regions: Segments
+    level_counts: Any  # by region
+    most_levels: int
+    value_distribution: Callable[[], Distribution]
+    left_out_lone_pixels: bool = False
 
     @cached_property
-    def _neighbours(self) -> tuple[Any, Any]:
-        return self.kernels.neighbours(self.grid, self._near_steps)
+    def _neighbour_steps(self) -> list[int]:
+        return [self.box.step((0, *offset)[-3:]) for offset in product((-1, 0, 1), repeat=self.axes) if any(offset)]
 
     @cached_property
-    def _zones(self) -> Any:
-        """For each listed pixel, the one that stands for its zone. Any of the zone's will do."""
-        numbers = self.kernels.zones(self.grid, self._near_steps)
-        chosen = self.xp.empty(self.grid.codes.size, np.int32)
-        chosen[numbers] = self.xp.arange(len(numbers), dtype=np.int32)
+    def neighbours(self) -> tuple[Any, Any]:
+        return self.kernels.neighbours(self.grid, self._neighbour_steps)
+
+    @cached_property
+    def zones(self) -> Any:
+        """Return, for each listed pixel, the one that stands for its zone. Any of the zone's will do."""
+        xp = self.regions.xp
+        numbers = self.kernels.zones(self.grid, self._neighbour_steps)
+        chosen = xp.empty(self.grid.codes.size, np.int32)
+        chosen[numbers] = xp.arange(len(numbers), dtype=np.int32)
         return chosen[numbers]
 
-    def _zone_distances(self) -> Any:
-        least = self.kernels.depths(self.grid, range(3 - self.axes, 3)).ravel()[self.grid.places]
-        self.xp.minimum.at(least, self._zones, least.copy())
-        return least * (self._zones == self.xp.arange(len(least), dtype=np.int32))
+    @cached_property
+    def by_slice(self) -> tuple[Segments, Segments]:
+        """Return the pixels grouped by region and slice, and those segments grouped by region."""
+        arrays, owners = self.regions.arrays, self.regions.owners
+        depth, height, width = self.box.shape
+        segments = Segments.of_equal(arrays, owners * depth + self.grid.places // (height * width))
+        return segments, Segments.of_equal(arrays, owners[segments.firsts])
 
-    def matrix_features(self, placed: PlacedJob, segments: Segments, level_counts: Any) -> Iterator[Any]:
-        """(features, segments) for each group of offsets."""
-        job, levels, sized = placed.job, self.levels, placed.job.counts != "pairs"
-        classes = np.searchsorted(_BOUNDS, segments.sizes_on_host * len(job.groups[0]))
-        present, classes = np.flatnonzero(np.bincount(classes)).tolist(), self.xp.asarray(classes)
-        most_items = segments.sizes * len(job.groups[0])
-        if len(_BOUNDS) in present:
+
+class RegionCounter:
+    """What `Family.count` is given. It counts in segments of the listed pixels: whole regions, or their slices.
+
+    A family returns `matrix_features` or `statistics`, each of which gives (features, segments) for each group of
+    offsets. The other methods supply their arguments.
+    """
+
+    def __init__(self, pixels: ListedPixels, placed: PlacedJob, by_slice: bool) -> None:
+        self.pixels, self.kernels, self.grid, self.xp = pixels, pixels.kernels, pixels.grid, pixels.regions.xp
+        self.job, self.first_bin = placed.job, placed.first_bin
+        self.segments, self.level_counts = pixels.regions, pixels.level_counts
+        self.slices: Segments | None = None
+        if by_slice:
+            self.segments, self.slices = pixels.by_slice
+            self.level_counts = self.slices.each(pixels.level_counts)
+
+    # Matrices. A pixel's level is its row, and each method here gives its column index, as `Kernels` defines that.
+
+    def paired_levels(self, offset: Shape) -> Any:
+        return self.kernels.pair_ends(self.grid, self.pixels.box.step(offset))
+
+    def run_lengths(self, offset: Shape) -> Any:
+        return self.kernels.run_lengths(self.grid, self.pixels.box.step(offset))
+
+    def dependences(self, offset: Shape) -> Any:
+        return self.pixels.neighbours[0]
+
+    def zone_sizes(self, offset: Shape) -> Any:
+        return self.kernels.arrays.tally(self.pixels.zones, len(self.grid.places))
+
+    def zone_distances(self, offset: Shape) -> Any:
+        least = self.kernels.depths(self.grid, range(3 - self.pixels.axes, 3)).ravel()[self.grid.places]
+        zones = self.pixels.zones
+        self.xp.minimum.at(least, zones, least.copy())
+        return zero_unless(zones == self.xp.arange(len(least), dtype=np.int32), least)
+
+    def matrix_features(self, column_indices: Callable[[Shape], Any]) -> Iterator[Any]:
+        """Yield the features' compiled formulas, over the matrices that each group of offsets fills."""
+        job, segments, has_sizes = self.job, self.segments, not self.job.family.counts_pairs
+        classes = np.searchsorted(_CLASS_BOUNDS, segments.sizes_on_host * len(job.groups[0]))
+        present = np.flatnonzero(np.bincount(classes)).tolist()
+        if len(_CLASS_BOUNDS) in present:
             raise TooLarge("a region has over 2³¹ pairs in its merged offsets: give combine='mean'")
+        classes, is_mixed = self.xp.asarray(classes), len(present) > 1
+        most_items = segments.sizes * len(job.groups[0])
         program_for = partial(region_program, job.features, symmetric=job.symmetric, convention=job.convention)
-        programs = {each: program_for(_BOUNDS[each], sized=sized) for each in present}
-        layout = cache(lambda each, side: self._layout(programs[each], most_items * (classes == each), levels, side))
+        programs = {each: program_for(_CLASS_BOUNDS[each], sized=has_sizes) for each in present}
+        layout = cache(lambda each, side: self._layout(programs[each], zero_unless(classes == each, most_items), side))
         for group in job.groups:
-            found = map(partial(self._seconds, job.counts), group)
-            seconds = list(found) if sized or len(present) > 1 else found
-            # Rounded up, so that groups share a layout.
-            side = 2 ** level_bits(max(int(each.max()) for each in seconds)) if sized else levels
+            indices: Iterable[Any] = map(column_indices, group)
+            if has_sizes or is_mixed:  # they are read twice; otherwise one at a time is in memory
+                indices = list(indices)
+            side = self.pixels.most_levels
+            if has_sizes:  # rounded up, so that groups share a layout
+                side = 2 ** level_bits(max(int(each.max()) for each in indices))
             values = None
             for each, program in programs.items():
                 bins, slots, room = layout(each, side)
                 matrices = Matrices(
-                    segments, level_counts, placed.first_bin, side, bins, slots, *starmap(self.xp.zeros, room)
+                    segments, self.level_counts, self.first_bin, side, bins, slots, *starmap(self.xp.zeros, room)
                 )
-                for offset, items in enumerate(seconds):
-                    items = items if len(present) == 1 else items * segments.each(classes == each)
-                    self.kernels.add_items(program, matrices, self.grid.levels, items, offset)
+                for offset, columns in enumerate(indices):
+                    if is_mixed:
+                        columns = zero_unless(segments.each(classes == each), columns)
+                    self.kernels.add_items(program, matrices, self.grid.levels, columns, offset)
                 own = self.kernels.features(program, matrices)
                 values = own if values is None else np.where(classes == each, own, values)
             yield values
 
-    def _layout(self, program: Program, most_items: Any, levels: int, side: int) -> tuple[Any, Any, list[Any]]:
-        """`bins`, `slots`, and the shapes and types of the other arrays of `Matrices`.
+    def _layout(self, program: Program, most_items: Any, side: int) -> tuple[Any, Any, list[Any]]:
+        """Return `bins`, `slots`, and the shapes and types of the other arrays of `Matrices`.
 
         A histogram has a slot for each bin, or where that is fewer, two for each key that it may be given.
         """
+        levels = self.pixels.most_levels
         sizes = [(bins_of(each, levels, side), 2 * len(each.keys)) for each in program.countings] or [(1, 1)]
         bins, for_an_item = self.xp.asarray(np.array(sizes, np.int64).T.copy())
         slots = running_totals(self.xp, np.minimum(bins, most_items[:, None] * for_an_item).ravel())
-        total, totals = int(slots[-1]), program.words + len(TOTALS) * len(program.countings)
-        keys = total if total < len(most_items) * sum(size for size, _ in sizes) else 1
-        return bins, slots, [(total, np.uint32), (keys, np.uint64), ((totals, len(most_items) + _SLACK), np.uint64)]
+        counts = int(slots[-1])
+        is_hashed = counts < len(most_items) * sum(size for size, _ in sizes)
+        totals = program.words + len(TOTALS) * len(program.countings), len(most_items) + _SLACK
+        return bins, slots, [(counts, np.uint32), (counts if is_hashed else 1, np.uint64), (totals, np.uint64)]
 
-    def tones(self, segments: Segments) -> tuple[Any, Tones] | None:
-        """The segments in which a pixel has a neighbour, and their `Tones`."""
-        arrays, levels, distances = self.kernels.arrays, self.levels, self._neighbours[1]
-        keys = segments.owners * levels + self.grid.levels
-        if not (is_counted := distances >= 0).all():
-            keys, distances, self.left_out_lone_pixels = keys[is_counted], distances[is_counted], True
+    # Statistics, which are array arithmetic over a summary of the segments
+
+    def value_distribution(self) -> Distribution:
+        assert not self.slices, "the values are those of whole regions: give the family by_slice=False"
+        return self.pixels.value_distribution()
+
+    def level_histogram(self) -> LevelHistogram:
+        return LevelHistogram(self.segments, self.grid.levels, self.level_counts, self.job.convention)
+
+    def tone_differences(self) -> tuple[ToneDifferences | None, Any]:
+        """Return the differences of the segments in which a pixel has a neighbour, and which segments those are."""
+        arrays, levels = self.kernels.arrays, self.pixels.most_levels
+        distances = self.pixels.neighbours[1]
+        keys = self.segments.owners * levels + self.grid.levels
+        has_neighbour = distances >= 0
+        if not has_neighbour.all():
+            keys, distances = keys[has_neighbour], distances[has_neighbour]
+            self.pixels.left_out_lone_pixels = True
         if not len(keys):
-            return None
+            return None, None
         # As two whole numbers, whose sums are exact in any order.
         upper = np.floor(distances * (_FRACTION / _LIMB))
         lower = np.rint(distances * _FRACTION - upper * _LIMB)
-        keys, counts, upper, lower = arrays.pool(keys, len(segments) * levels, upper, lower)
+        keys, counts, upper, lower = arrays.pool(keys, len(self.segments) * levels, upper, lower)
         entries = Segments.of_equal(arrays, keys // levels)
-        tones = Tones(entries, keys % levels, counts, (upper * _LIMB + lower) / _FRACTION)
-        return keys[entries.firsts] // levels, tones
+        differences = ToneDifferences(entries, keys % levels, counts, (upper * _LIMB + lower) / _FRACTION)
+        return differences, keys[entries.firsts] // levels
+
+    def statistics(self, summary: Any, present: Any = slice(None)) -> list[Any]:
+        """Return each feature's `statistic` of a summary of the `present` segments. The others get NaN."""
+        values = self.xp.full((len(self.job.features), len(self.segments)), np.nan)
+        if summary is not None:
+            values[:, present] = self.xp.stack([each.statistic(summary) for each in self.job.features])  # type: ignore[misc]
+        return [values]

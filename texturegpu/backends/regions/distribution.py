@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .segments import Segments, ratio, running_totals
+from .segments import Segments, ratio, running_totals, zero_unless
 
 
 class Distribution:
     """Each region's entries are its distinct values, rising, and how often each occurs."""
 
-    ratio = staticmethod(ratio)
+    ratio, zero_unless = staticmethod(ratio), staticmethod(zero_unless)
 
     def __init__(self, regions: Segments, values: Any, convention: str) -> None:
         self.xp, self.convention = regions.xp, convention
@@ -85,7 +85,7 @@ class Distribution:
         return self.entries.min(np.where(scores == self.each(self.entries.max(scores)), values, np.nan))
 
 
-class Histogram(Distribution):
+class LevelHistogram(Distribution):
     """Of levels, which count from the convention's first."""
 
     def __init__(self, regions: Segments, levels: Any, level_counts: Any, convention: str) -> None:
@@ -101,7 +101,7 @@ class Histogram(Distribution):
         def count_at(levels: Any) -> Any:
             wanted = places + (levels - self.values)
             found = np.minimum(xp.searchsorted(places, wanted), len(places) - 1)
-            return self.counts[found] * (places[found] == wanted)
+            return zero_unless(places[found] == wanted, self.counts[found])
 
         # Any other level's gradient is 0, as is that of a lower one among these.
         levels = self.values + xp.asarray([[-(2**17)], [-1], [0], [1], [2]])

@@ -32,26 +32,30 @@ class Matrices(NamedTuple):
 
 
 class Kernels(Protocol):
-    """A "second" is an int32 for each listed pixel: j + 1 of the item that it stands for, or else 0."""
+    """A pixel stands for at most one item: a pair, a run or a zone. Its level is the item's row in the matrix.
+
+    Column indices are an int32 for each listed pixel: its item's column counted from 1, which is j + 1, or else 0.
+    """
 
     arrays: Arrays
 
     def pair_ends(self, grid: Grid, step: int) -> Any:
-        """Seconds: the level a step away, within the region."""
+        """Return, as column indices, the level that lies a step away within the region."""
 
     def run_lengths(self, grid: Grid, step: int) -> Any:
-        """Seconds, at one pixel of each run."""
+        """Return the length of each run, stored at one of its ends."""
 
     def neighbours(self, grid: Grid, steps: list[int]) -> tuple[Any, Any]:
-        """Seconds: how many are of its own level. And its float64 distance from their mean level, or −1 with none."""
+        """Return each pixel's dependence, and its float64 distance from its neighbours' mean level; −1 with none."""
 
     def zones(self, grid: Grid, steps: list[int]) -> Any:
-        """For each listed pixel, a number under the box's size that just its zone has."""
+        """Return, for each listed pixel, a number under the box's size that just its zone has."""
 
     def depths(self, grid: Grid, axes: range) -> Any:
-        """int32, for the whole box: the fewest steps along these axes that leave the region."""
+        """Return, as int32 for the whole box, the fewest steps along these axes that leave the region."""
 
-    def add_items(self, program: Program, matrices: Matrices, levels: Any, seconds: Any, offset: int) -> None: ...
+    def add_items(self, program: Program, matrices: Matrices, levels: Any, columns: Any, offset: int) -> None:
+        """Add the items that have these rows and column indices. `offset` is the number of theirs in its group."""
 
     def features(self, program: Program, matrices: Matrices) -> Any:
-        """float64 (features, segments), NaN where a matrix is empty."""
+        """Return float64 (features, segments), with NaN where a matrix is empty."""

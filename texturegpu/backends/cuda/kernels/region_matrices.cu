@@ -7,7 +7,7 @@
 struct Arguments {
   Tables tables;
   const int* levels;
-  const int* seconds;
+  const int* columns;
   const i64* starts;
   const i64* level_counts;
   const i64* bins;
@@ -28,16 +28,16 @@ struct Gathered {
   u32 count;
 };
 
-INLINE void gather(Gathered& gathered, const int* levels, const int* seconds, int pixels) {
+INLINE void gather(Gathered& gathered, const int* levels, const int* columns, int pixels) {
   for (int at = threadIdx.x; at < SHARE; at += WARP) gathered.recent[at] = gathered.repeats[at] = 0;
   if (threadIdx.x == 0) gathered.count = 0;
   __syncthreads();
 #pragma unroll 8
   for (int place = threadIdx.x; place < pixels; place += WARP) {
-    const int level = __ldg(levels + place), second = __ldg(seconds + place);
-    if (!second) continue;
-    int first = int(atomicCAS(gathered.recent + (level * 32u + second) % SHARE, 0u, place + 1u)) - 1;
-    if (first < 0 || __ldg(levels + first) != level || __ldg(seconds + first) != second) {
+    const int level = __ldg(levels + place), column = __ldg(columns + place);
+    if (!column) continue;
+    int first = int(atomicCAS(gathered.recent + (level * 32u + column) % SHARE, 0u, place + 1u)) - 1;
+    if (first < 0 || __ldg(levels + first) != level || __ldg(columns + first) != column) {
       gathered.places[atomicAdd(&gathered.count, 1u)] = first = place;
     }
     atomicAdd(gathered.repeats + first, 1u);
@@ -68,13 +68,13 @@ extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS) add_items(con
   const i64 first = in.starts[segment] + (blockIdx.x - first_block(segment)) * SHARE;
   if (first >= in.starts[segment + 1]) return;
   Gathered& gathered = shared_memory<Gathered>();
-  gather(gathered, in.levels + first, in.seconds + first, min(in.starts[segment + 1] - first, i64(SHARE)));
+  gather(gathered, in.levels + first, in.columns + first, min(in.starts[segment + 1] - first, i64(SHARE)));
 
   u64 sums[WORDS] = {};
   Totals totals;
   for (u32 at = threadIdx.x; at < gathered.count; at += WARP) {
     const int place = gathered.places[at], repeats = gathered.repeats[place];
-    const Pair item = {in.levels[first + place], in.seconds[first + place] - 1};
+    const Pair item = {in.levels[first + place], in.columns[first + place] - 1};
     Word terms[WORDS];
     pair_terms(item, in.offset, in.tables, terms, in.level_counts[segment]);
 #pragma unroll

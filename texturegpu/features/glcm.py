@@ -1,10 +1,17 @@
-"""Haralick's features and their kin: each a formula over the co-occurrence matrix of one offset."""
+"""The gray level co-occurrence matrix (GLCM): Haralick's features and their kin."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from .expressions import Real, expm1, if_positive, maximum, minimum, sqrt
-from .family import Family, Feature
+from .family import Family, Feature, MapKernel
 from .pairs import Pairs
+
+_NOTATION = """\
+p(i, j) is the share of the pairs with level i at a pixel and level j at that pixel + offset.
+k = |i − j|. p₊ and p₋ are the distributions of i + j and of k.
+μx, σx and HX are the mean, deviation and entropy of i; μy, σy and HY are those of j."""
 
 
 def _variance(w: Pairs) -> Real:
@@ -86,7 +93,74 @@ _FEATURES = (
     Feature("imc1", "(entropy − HX − HY) / max(HX, HY); 0 where that maximum is 0", _imc1, precise_logs=True),
     Feature("imc2", "√(1 − exp(−2·(HX + HY − entropy)))", _imc2, precise_logs=True, compared_squared=True),
 )
-
-COOCCURRENCE = Family("glcm", _FEATURES)
 ALL_FEATURES = tuple(feature.name for feature in _FEATURES[:28])  # "all" in stored configs; new features go after them
 DEFAULT_FEATURES = ("contrast", "dissimilarity", "homogeneity", "asm", "entropy", "mean", "variance", "correlation")
+
+
+# The reference. It uses none of the formulas above. An `m` is a `backends.reference.cooccurrence.CooccurrenceMatrices`.
+
+
+def _textbook_correlation(m: Any) -> Any:
+    covariance = m.expect((m.i - m.x.mean[:, None]) * (m.j - m.y.mean[:, None]))
+    deviations = (m.x.central_moment(2) * m.y.central_moment(2)) ** 0.5
+    return m.divide(covariance, deviations, by_zero=1)
+
+
+def _textbook_imc1(m: Any) -> Any:
+    larger = m.x.entropy.clip(min=m.y.entropy)
+    return m.divide(m.joint.entropy - m.x.entropy - m.y.entropy, larger, by_zero=0)
+
+
+def _textbook_imc2(m: Any) -> Any:
+    import numpy as np
+
+    return np.sqrt(np.maximum(1 - np.exp(-2 * (m.x.entropy + m.y.entropy - m.joint.entropy)), 0))
+
+
+_TEXTBOOK: dict[str, Callable[[Any], Any]] = {
+    "contrast": lambda m: m.expect(m.k**2),
+    "dissimilarity": lambda m: m.expect(m.k),
+    "homogeneity": lambda m: m.expect(1 / (1 + m.k**2)),
+    "asm": lambda m: m.expect(m.joint.p),
+    "energy": lambda m: m.expect(m.joint.p) ** 0.5,
+    "max_probability": lambda m: m.joint.p.max(axis=1, initial=0),
+    "entropy": lambda m: m.joint.entropy,
+    "mean": lambda m: m.x.mean,
+    "variance": lambda m: m.x.central_moment(2),
+    "std": lambda m: m.x.central_moment(2) ** 0.5,
+    "correlation": _textbook_correlation,
+    "autocorrelation": lambda m: m.expect(m.i * m.j),
+    "cluster_tendency": lambda m: m.expect((m.i + m.j - (m.x.mean + m.y.mean)[:, None]) ** 2),
+    "cluster_shade": lambda m: m.plus.central_moment(3),
+    "cluster_prominence": lambda m: m.plus.central_moment(4),
+    "sum_average": lambda m: m.plus.mean,
+    "sum_variance": lambda m: m.plus.central_moment(2),
+    "sum_entropy": lambda m: m.plus.entropy,
+    "difference_average": lambda m: m.minus.mean,
+    "difference_variance": lambda m: m.minus.central_moment(2),
+    "difference_entropy": lambda m: m.minus.entropy,
+    "difference_asm": lambda m: m.minus.expect(m.minus.p),
+    "inverse_difference": lambda m: m.expect(1 / (1 + m.k)),
+    "inverse_difference_normalized": lambda m: m.expect(1 / (1 + m.k / m.levels)),
+    "inverse_difference_moment_normalized": lambda m: m.expect(1 / (1 + (m.k / m.levels) ** 2)),
+    "inverse_variance": lambda m: m.expect(m.divide(1, m.k**2, by_zero=0)),
+    "imc1": _textbook_imc1,
+    "imc2": _textbook_imc2,
+}
+
+
+def _textbook(m: Any, name: str) -> Any:
+    """Return a feature from scikit-image, where it has the feature and can hold the matrix."""
+    values = m.graycoprops(name)
+    return _TEXTBOOK[name](m) if values is None else values
+
+
+GLCM = Family(
+    "glcm",
+    _FEATURES,
+    notation=_NOTATION,
+    count=lambda counter: counter.matrix_features(counter.paired_levels),
+    map_kernel=MapKernel.PAIRS,
+    reference=lambda window: window.cooccurrence_features(_textbook),
+    counts_pairs=True,
+)

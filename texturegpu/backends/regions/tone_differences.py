@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .segments import Segments, ratio, running_totals
+from .segments import Segments, ratio, running_totals, zero_unless
 
 _MEETINGS_AT_A_TIME = 2**22
 
 
-class Tones:
+class ToneDifferences:
     """An entry for each level of each region, rising: its pixels that have a neighbour, and their summed distances."""
 
     ratio = staticmethod(ratio)
@@ -48,7 +48,7 @@ class Tones:
             met = meetings.count_from(self.entries.firsts[regions[batch]])
             levels, counts, class_counts = self.levels[met], self.counts[met], meetings.each(classes[batch] % span)
             is_member, signed = counts == class_counts, []  # over the members: those below a level, less the others
-            for totals in running_totals(xp, is_member), running_totals(xp, levels * is_member):
+            for totals in running_totals(xp, is_member), running_totals(xp, zero_unless(is_member, levels)):
                 signed.append(2 * totals[:-1] - meetings.each(totals[meetings.firsts] + totals[meetings.starts[1:]]))
             apart = levels * signed[0] - signed[1]  # Σ |g − g′|
             sums[batch] = meetings.sum(self.distances[met] * counts * apart / (counts + class_counts))

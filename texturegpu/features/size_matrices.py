@@ -1,0 +1,80 @@
+"""The formulas that GLRLM, GLSZM, GLDZM and NGLDM share. Each counts items that have a level and a size."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .expressions import Int, Real
+from .family import Feature, Window
+from .items import Items
+
+
+def _level(w: Items) -> Int:
+    return w.i + 1
+
+
+def _size(w: Items) -> Int:
+    return w.j + 1
+
+
+def _size_variance(w: Items) -> Real:
+    # Large sizes are few: runs and zones share out the pixels, and the others are small.
+    total = w.sum(w.j).within(0, 2**47)
+    squares = w.sum(w.j**2).within(0, 2**62)
+    return (w.n * squares - total**2) / w.n**2
+
+
+# A name has blanks for the family's words. In a definition, g is the level and s the size.
+_FORMULAS: dict[str, tuple[str, Callable[[Items], Real]]] = {
+    "{small}_emphasis": ("Σ p / s²", lambda w: w.mean_ratio(1, _size(w) ** 2)),
+    "{large}_emphasis": ("Σ p·s²", lambda w: w.mean(_size(w) ** 2)),
+    "low_gray_level_emphasis": ("Σ p / g²", lambda w: w.mean_ratio(1, _level(w) ** 2)),
+    "high_gray_level_emphasis": ("Σ p·g²", lambda w: w.mean(_level(w) ** 2)),
+    "{small}_low_gray_level_emphasis": ("Σ p / (g²·s²)", lambda w: w.mean_ratio(1, (_level(w) * _size(w)) ** 2)),
+    "{small}_high_gray_level_emphasis": ("Σ p·g² / s²", lambda w: w.mean_ratio(_level(w) ** 2, _size(w) ** 2)),
+    "{large}_low_gray_level_emphasis": ("Σ p·s² / g²", lambda w: w.mean_ratio(_size(w) ** 2, _level(w) ** 2)),
+    "{large}_high_gray_level_emphasis": ("Σ p·g²·s²", lambda w: w.mean_product(_level(w) ** 2, _size(w) ** 2)),
+    "gray_level_nonuniformity": ("N·Σ p(g)²", lambda w: w.squares("x") / w.n),
+    "gray_level_nonuniformity_normalized": ("Σ p(g)²", lambda w: w.squares("x") / w.n**2),
+    "{size}_nonuniformity": ("N·Σ p(s)²", lambda w: w.squares("y") / w.n),
+    "{size}_nonuniformity_normalized": ("Σ p(s)²", lambda w: w.squares("y") / w.n**2),
+    "percentage": ("N / pixels", lambda w: w.n / w.pixels),
+    "gray_level_variance": ("variance of g", lambda w: w.variance(w.i)),
+    "{size}_variance": ("variance of s", _size_variance),
+    "entropy": ("−Σ p·log p", lambda w: w.entropy("joint")),
+}
+
+
+def size_features(family: str, small: str, large: str, size: str, **own: tuple[str, Callable]) -> tuple[Feature, ...]:
+    """Return the shared features in the family's words. Its `own` replace those of the same name, or follow them."""
+    return tuple(
+        Feature(f"{family}_{name.format(small=small, large=large, size=size)}", *entry, float32_pairs=math.inf)
+        for name, entry in (_FORMULAS | own).items()
+    )
+
+
+def textbook_features(features: tuple[Feature, ...], window: Window, matrices: list[Any]) -> dict[str, Any]:
+    """Return the reference's features. There is a matrix for each offset, as a list of its items' (level, size)."""
+    pixels = int(window.is_valid.sum())
+    if window.spec.combine == "merged":
+        pixels *= len(matrices)
+        matrices = [[item for items in matrices for item in items]]
+    values = [_textbook(items, pixels, window.log_base) for items in matrices]
+    return {feature.name: [each[feature.definition] for each in values] for feature in features}
+
+
+def _textbook(items: list[tuple[int, int]], pixels: int, log_base: float) -> dict[str, Any]:
+    """Return the value of each definition."""
+    import numpy as np
+
+    g, s = np.array([(level + 1, size) for level, size in items], float).T
+    n = len(items)
+    p_g, p_s, p = (np.unique(each, axis=0, return_counts=True)[1] / n for each in (g, s, np.stack([g, s], 1)))
+    terms = {"Σ p / s²": s**-2, "Σ p·s²": s**2, "Σ p / g²": g**-2, "Σ p·g²": g**2, "Σ p / (g²·s²)": (g * s) ** -2}
+    terms |= {"Σ p·g² / s²": (g / s) ** 2, "Σ p·s² / g²": (s / g) ** 2, "Σ p·g²·s²": (g * s) ** 2}
+    return {
+        **{definition: each.mean() for definition, each in terms.items()},
+        **{"N·Σ p(g)²": n * p_g @ p_g, "Σ p(g)²": p_g @ p_g, "N·Σ p(s)²": n * p_s @ p_s, "Σ p(s)²": p_s @ p_s},
+        **{"N / pixels": n / pixels, "variance of g": g.var(), "variance of s": s.var(), "Σ p²": p @ p},
+        "−Σ p·log p": p @ np.log(1 / p) / math.log(log_base),
+    }
