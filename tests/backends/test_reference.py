@@ -6,7 +6,7 @@ from cases import holes, noise, real
 from skimage.feature import graycomatrix, graycoprops
 
 import texturegpu as tg
-from texturegpu.backends.reference import cooccurrence
+from texturegpu.backends.reference import window
 from texturegpu.checks.verify import expect
 
 PROPERTIES = [
@@ -48,7 +48,7 @@ def test_the_textbook_formulas_agree_with_graycoprops(monkeypatch, way, settings
     image, mask = noise((6, 9), 30, 200), holes((6, 9))
     with_graycoprops = expect(spec, image, mask)
     for name, value in way.items():
-        monkeypatch.setattr(cooccurrence, name, value)
+        monkeypatch.setattr(window, name, value)
     other = expect(spec, image, mask).exact
     imc2 = np.array([band.feature.name == "imc2" for band in with_graycoprops.bands])
     np.testing.assert_allclose(other ** (1 + imc2), with_graycoprops.exact ** (1 + imc2), rtol=1e-12, atol=1e-12)

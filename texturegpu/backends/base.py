@@ -43,22 +43,22 @@ class Backend(ABC):
 
     @abstractmethod
     def rows(self, request: Request, volume: Planes, labels: Any) -> Rows:
-        """A row for each label above 0. `volume` and `labels` are (D, H, W), on the host or the card."""
+        """Return a row for each label above 0. `volume` and `labels` are (D, H, W), on the host or the card."""
 
     def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
-        """A short cut to the maps of further images on the card that lie in memory as these valid planes did."""
+        """Return a short cut to the maps of further images on the card that lie in memory as these valid planes did."""
         return None
 
     def session(self, image: Any) -> AbstractContextManager[Any]:
-        """The context in which a call on this image runs."""
+        """Return the context in which a call on this image runs."""
         return nullcontext()
 
     def adopt(self, planes: Planes, read_once: bool = False) -> Planes:
-        """The planes, in the memory that this back end works from. `read_once`: they need no full survey."""
+        """Move the planes to the memory that this back end works from. Those `read_once` need no full survey."""
         return planes.on_host()
 
     def empty(self, shape: tuple[int, ...], on_device: bool = False) -> Any:
-        """Room for maps, which the caller then owns."""
+        """Return room for maps, which the caller then owns."""
         remedy = "ask for fewer bands or a larger step, or stream the image with `texturegpu run` or Dask"
         check_memory(4 * math.prod(shape), f"maps of shape {shape}", remedy)
         return self.host_array(shape)
@@ -70,10 +70,10 @@ class Backend(ABC):
         return [survey(self.spec, ((strip.pixels, strip.valid) for strip in plane)) for plane in strips]
 
     def select(self, plane: Planes, ranks: np.ndarray) -> np.ndarray:
-        """The valid values of these ranks."""
+        """Return the valid values of these ranks."""
         values = valid_values(plane.pixels, plane.valid)
         return np.sort(values, axis=None, kind="stable" if values.itemsize == 1 else None)[ranks]
 
     def moments(self, maps: Any) -> list[Moments]:
-        """The moments of each band of (bands, rows, columns) maps."""
+        """Return the moments of each band of (bands, rows, columns) maps."""
         return [moments_of(band) for band in maps]

@@ -24,12 +24,12 @@ class Moments:
 
     @property
     def skewness(self) -> float:
-        """NaN where all the cells are equal."""
+        """Return the skewness, which is NaN where all the cells are equal."""
         return self.m3 / self.m2 / self.std if self.m2 > 0 else math.nan
 
     @property
     def kurtosis(self) -> float:
-        """Excess kurtosis; NaN where all the cells are equal."""
+        """Return the excess kurtosis, which is NaN where all the cells are equal."""
         return self.m4 / self.m2 * self.count / self.m2 - 3 if self.m2 > 0 else math.nan
 
     def __add__(self, other: "Moments") -> "Moments":

@@ -34,7 +34,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def empty(cls, request: Request, labels: np.ndarray, band_count: int | None = None) -> "Rows":
-        """The rows of regions with no valid pixel."""
+        """Return the rows of regions with no valid pixel."""
         spec = request.spec
         given = request.quantizer or Quantizer(0 if spec.bin_width else spec.levels, np.nan, np.nan)
         pixels, levels, lo, hi = (np.full(len(labels), each) for each in (0, given.levels, given.lo, given.hi))
@@ -43,7 +43,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of_some(cls, request: Request, labels: np.ndarray, chosen: Any, *columns: np.ndarray) -> "Rows":
-        """`columns` are those of the chosen rows. The others are empty."""
+        """Return rows for all the labels, from the `columns` of the chosen ones. The others are empty."""
         if len(columns[0]) == len(labels):
             return cls(labels, *columns)  # type: ignore[arg-type]
         rows = cls.empty(request, labels, len(columns[-1]))

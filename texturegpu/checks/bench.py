@@ -13,7 +13,7 @@ from texturegpu.backends.cuda.driver import current_card, on_card
 from texturegpu.plan import Plan
 from .mosaic import cube, deepened, mosaic
 from .timing import Timing, by_clock, by_events
-from .verify import Report, expect
+from .verify import Comparison, expect
 
 _CHECKED_CELLS = 40
 _COPY_BYTES = 2**28  # well past any cache
@@ -28,7 +28,7 @@ class Measurement:
     timings: dict[str, Timing]  # "call" is NumPy in, NumPy out; cuda adds "upload", "kernels" and "download"
     memory_bandwidth: float  # bytes read and written in a second, by a plain copy
     bandwidth_share: float  # the least that computing must move, over what a copy moves in that time
-    report: Report  # the worst of the timed outputs
+    report: Comparison  # the worst of the timed outputs
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -48,21 +48,21 @@ def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> M
     expected = expect(plan.spec, image, samples=_CHECKED_CELLS)
     first_call = by_clock(lambda: plan(image), 1, warm_up=0)[0].median
     timing, maps = by_clock(lambda: plan(image), repeats)
-    timings, reports = {"call": timing}, [expected.check(maps.array)]
+    timings, comparisons = {"call": timing}, [expected.check(maps.array)]
     if plan.backend == "cuda":
         import cupy as cp
 
         index = (current_card() or 0) if device is None else device
         with on_card(index):
             stages, timed_output = _stages_on_card(plan, image, repeats)
-            reports.append(expected.check(timed_output))
+            comparisons.append(expected.check(timed_output))
             bandwidth = _copy_bandwidth(cp, by_events)
         timings |= stages
         hardware = card.cards()[index].name
     else:
         bandwidth, hardware = _copy_bandwidth(np, by_clock), processor_name()
     moved = (image.nbytes + maps.array.nbytes) / timings.get("kernels", timings["call"]).median
-    worst = max(reports, key=lambda report: report.worst_error)
+    worst = max(comparisons, key=lambda comparison: comparison.worst_error)
     return Measurement(plan.backend, hardware, image.size, first_call, timings, bandwidth, moved / bandwidth, worst)
 
 
@@ -74,7 +74,7 @@ def processor_name() -> str:
 
 
 def _stages_on_card(plan: Plan, image: np.ndarray, repeats: int) -> tuple[dict[str, Timing], np.ndarray]:
-    """The stages one after another, which a call overlaps. Also gives the maps that came through them."""
+    """Time one after another the stages that a call overlaps. Return the maps that came through them too."""
     import cupy as cp
 
     from texturegpu.backends.cuda import pinned

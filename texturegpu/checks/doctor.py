@@ -12,7 +12,7 @@ from texturegpu.engine import Engine
 from texturegpu.errors import BackendError
 from texturegpu.plan import maps_of
 from texturegpu.spec import Spec
-from .verify import Report, check_maps
+from .verify import Comparison, check_maps
 
 _SELF_TESTS = {
     "cpu": [Spec()],
@@ -21,18 +21,27 @@ _SELF_TESTS = {
 
 
 def examine(device: int | None = None) -> Iterator[tuple[str, str, str]]:
-    """(what, its state, a verdict): good, bad, missing, or none."""
+    """Yield (what, its state, a verdict). The verdict is good, bad, missing, or empty."""
     yield from ((*line, "") for line in _inventory())
     problem = card.problem(device or 0)
-    for backend in ("cpu",) if problem else ("cpu", "cuda"):
-        try:
-            report = _self_test(backend, device)
-            passed, detail = report.passed, str(report).replace("\n", "; ")
-        except BackendError as error:
-            passed, detail = False, str(error)
-        yield backend, f"self-test {'passed' if passed else 'FAILED'}: {detail}", "good" if passed else "bad"
-    if problem:
-        yield "cuda", str(problem), "bad" if problem.card_present or device is not None else "missing"
+    yield "cpu", *_verdict("cpu", device)
+    if not problem:
+        yield "cuda", *_verdict("cuda", device)
+    elif problem.card_present or device is not None:
+        yield "cuda", str(problem), "bad"
+    else:
+        yield "cuda", str(problem), "missing"
+
+
+def _verdict(backend: str, device: int | None) -> tuple[str, str]:
+    try:
+        comparison = _self_test(backend, device)
+    except BackendError as error:
+        return f"self-test FAILED: {error}", "bad"
+    detail = str(comparison).replace("\n", "; ")
+    if comparison.passed:
+        return f"self-test passed: {detail}", "good"
+    return f"self-test FAILED: {detail}", "bad"
 
 
 def _inventory() -> Iterator[tuple[str, str]]:
@@ -51,15 +60,15 @@ def _inventory() -> Iterator[tuple[str, str]]:
         yield "NVRTC", "not found"
 
 
-def _self_test(backend: str, device: int | None = None) -> Report:
-    """The worst of a few comparisons with the reference, on an image with flat, noisy and masked parts."""
+def _self_test(backend: str, device: int | None = None) -> Comparison:
+    """Return the worst of a few comparisons with the reference, on an image with flat, noisy and masked parts."""
     random = np.random.default_rng(0)
     image = random.integers(0, 256, (48, 200), np.uint8)
     image[:, :40] = 77
     mask = random.random(image.shape) > 0.1
-    reports = [
+    comparisons = [
         check_maps(maps_of(Engine(spec, backend, device), image, valid), image, valid, samples=30)
         for spec in _SELF_TESTS[backend]
         for valid in (None, mask)
     ]
-    return max(reports, key=lambda report: report.worst_error)
+    return max(comparisons, key=lambda comparison: comparison.worst_error)

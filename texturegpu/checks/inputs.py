@@ -20,12 +20,14 @@ from texturegpu.grid.span import Span
 from texturegpu.luma import Luma
 from texturegpu.plan import maps_of
 from .mosaic import cube, mosaic
-from .verify import Report, check_maps, expect
+from .verify import Comparison, check_maps, expect
 
 _TILE_PIXELS = {2: 64, 3: 16}  # along each side, by the number of axes
 
 
-def check_inputs(engine: Engine, path: Path | None, reader: Reader, samples: int) -> Iterator[tuple[str, Report | str]]:
+def check_inputs(
+    engine: Engine, path: Path | None, reader: Reader, samples: int
+) -> Iterator[tuple[str, Comparison | str]]:
     """Each image's name, with how its maps compare or why it cannot be read. With no path, the mosaic is the image."""
     if path is None:
         yield "the mosaic", _check_whole(engine, Luma(mosaic(1024) if engine.spec.axes == 2 else cube(100)), samples)
@@ -45,11 +47,11 @@ def check_inputs(engine: Engine, path: Path | None, reader: Reader, samples: int
             yield item.title, describe(item, item.title, error)
 
 
-def _check_whole(engine: Engine, luma: Luma, samples: int) -> Report:
+def _check_whole(engine: Engine, luma: Luma, samples: int) -> Comparison:
     return check_maps(maps_of(engine, luma), luma, samples=samples)
 
 
-def _check_in_tiles(engine: Engine, luma: Luma, samples: int) -> Report:
+def _check_in_tiles(engine: Engine, luma: Luma, samples: int) -> Comparison:
     """`check_maps` for a plane whose maps are too large to hold: compute just a tile round each sampled cell."""
     expected = expect(engine.spec, luma, samples=samples)
     everything = whole(engine.spec, luma.pixels.shape)

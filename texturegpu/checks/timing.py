@@ -22,17 +22,17 @@ class Timing:
         return cls(statistics.median(seconds), min(seconds), max(seconds))
 
     def rate(self, amount: float, unit: str) -> str:
-        """As "median unit (slowest to fastest)"."""
+        """Return the rate as "median unit (slowest to fastest)"."""
         return f"{amount / self.median:.3g} {unit} ({amount / self.most:.3g} to {amount / self.least:.3g})"
 
 
 def by_clock(call: Callable[[], Result], repeats: int, warm_up: int = 1) -> tuple[Timing, Result]:
-    """For a call that has finished its work when it returns. Also gives its last result, to be checked."""
+    """Time a call that has finished its work when it returns. Return its last result too, to be checked."""
     return _timed(call, repeats, warm_up, time.perf_counter, lambda start, stop: stop - start)
 
 
 def by_events(call: Callable[[], Result], repeats: int, warm_up: int = 2) -> tuple[Timing, Result]:
-    """Between CUDA events on the current stream, so time in which the card waits for Python counts too."""
+    """Time a call by CUDA events on the current stream, so time in which the card waits for Python counts too."""
     from cupy import cuda
 
     def seconds(start: Any, stop: Any) -> float:

@@ -39,7 +39,7 @@ class Worst:
 
 
 @dataclass(frozen=True)
-class Report:
+class Comparison:
     worst: dict[str, Worst]  # by feature; empty where the maps have no cell
     cells: int  # how many were compared
     cells_with_values: int  # those of them that are not NaN in every band
@@ -50,7 +50,7 @@ class Report:
 
     @property
     def worst_error(self) -> float:
-        """Over all the features, in tolerances."""
+        """Return the worst error of any feature, in tolerances."""
         return max((each.error for each in self.worst.values()), default=0.0)
 
     def __str__(self) -> str:
@@ -72,7 +72,7 @@ class Expected:
     exact: np.ndarray  # (cells, bands)
     tolerance: np.ndarray  # (cells, bands)
 
-    def check(self, array: Any) -> Report:
+    def check(self, array: Any) -> Comparison:
         """Compare a NumPy or CuPy array of maps. Only the chosen cells leave the card."""
         if array.shape != self.shape:
             raise ValueError(f"maps of shape {array.shape} are not of this image and Spec, which give {self.shape}")
@@ -84,10 +84,10 @@ class Expected:
     def _batch(self) -> tuple[int, ...]:
         return self.shape[: -self.cells.shape[1]]
 
-    def check_cells(self, found: np.ndarray) -> Report:
+    def check_cells(self, found: np.ndarray) -> Comparison:
         """Compare the values at the chosen cells, shaped like `exact`."""
         if not len(self.cells):
-            return Report({}, 0, 0)
+            return Comparison({}, 0, 0)
         features = np.array([band.feature.name for band in self.bands])
         errors = _errors(found, self.exact, self.tolerance, self.bands)
         worst = {}
@@ -96,16 +96,16 @@ class Expected:
             place = (*np.unravel_index(self.cells[cell, 0], self._batch), *self.cells[cell, 1:])
             error, *values = (float(each[cell, band]) for each in (errors, found, self.exact))
             worst[feature] = Worst(error, self.bands[band].name, tuple(map(int, place)), *values)
-        return Report(worst, len(self.cells), int(np.count_nonzero(~np.isnan(self.exact).all(axis=1))))
+        return Comparison(worst, len(self.cells), int(np.count_nonzero(~np.isnan(self.exact).all(axis=1))))
 
 
-def check_maps(maps: Maps, image: Any, mask: Any = None, samples: int | None = None) -> Report:
+def check_maps(maps: Maps, image: Any, mask: Any = None, samples: int | None = None) -> Comparison:
     """Compare maps with the reference, at so many cells or all. `image` is a `Luma`, or a NumPy or CuPy array."""
     return expect(maps.spec, image, mask, samples).check(maps.array)
 
 
 def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None) -> Expected:
-    """The reference's half of `check_maps`. It finds the levels afresh, so that a wrong range is caught too."""
+    """Do the reference's half of `check_maps`. It finds the levels afresh, so that a wrong range is caught too."""
     if samples is not None and samples < 1:
         raise WrongArgument("samples", samples, "give a whole number from 1 up")
     luma = image if isinstance(image, Luma) else Luma(image)
@@ -132,7 +132,7 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
 
 
 def _counted_cells(planes: Planes, spec: Spec) -> np.ndarray | None:
-    """The flat indices of a masked volume's cells whose own voxel counts. Chance would seldom hit a lesion."""
+    """Return the flat indices of a masked volume's cells whose own voxel counts. Chance would seldom hit a lesion."""
     if planes.valid is None or spec.axes == 2:
         return None
     sides = zip(planes.valid.shape[1:], spec.step, strict=True)
@@ -140,13 +140,13 @@ def _counted_cells(planes: Planes, spec: Spec) -> np.ndarray | None:
 
 
 def _sample_cells(planes: int, shape: Shape, samples: int | None, counted: np.ndarray | None) -> np.ndarray:
-    """The centre and the corners, some of `counted`, then seeded random cells, every fourth of them on an edge."""
+    """Return the centre, the corners, some of `counted`, then seeded random cells, every fourth of them on an edge."""
     size = np.array([planes, *shape])
     if samples is None or samples >= size.prod():
         return np.argwhere(np.ones(size, bool))
     last = size - 1
     along_x = np.arange(len(size)) == len(shape)
-    fixed = [size // 2, 0 * last, last, last * along_x, last * ~along_x]
+    fixed = [size // 2, 0 * last, last, np.where(along_x, last, 0), np.where(along_x, 0, last)]
     chosen = dict.fromkeys(tuple(cell) for cell in fixed[:samples])
     random = np.random.default_rng(0)
     if counted is not None:
@@ -164,8 +164,9 @@ def _sample_cells(planes: int, shape: Shape, samples: int | None, counted: np.nd
 
 
 def _exact_cell(spec: Spec, plane: Planes, cell: Tile, quantizer: Quantizer) -> tuple[np.ndarray, np.ndarray]:
-    """The exact value and the tolerance of each band."""
-    scales = {name: scale for name in spec.features if (scale := FEATURES[name].cancels_from)}
+    """Return the exact value and the tolerance of each band."""
+    features = [FEATURES[name] for name in spec.features]
+    scales = {feature.name: feature.cancels_from for feature in features if feature.cancels_from}
     missing = [other for other, _ in scales.values() if other not in spec.features]
     found = measure(replace(spec, features=(*spec.features, *missing)) if missing else spec, plane, cell, quantizer)
     sizes = {feature: np.abs(found[feature]) for feature in spec.features}
@@ -177,7 +178,7 @@ def _exact_cell(spec: Spec, plane: Planes, cell: Tile, quantizer: Quantizer) -> 
 
 
 def _leaves_image(spec: Spec, cells: np.ndarray, shape: Shape, all_bands: tuple[Band, ...]) -> np.ndarray:
-    """Whether each cell's window, in each band, reaches past the image."""
+    """Return whether each cell's window, in each band, reaches past the image."""
     step, windows = np.array(spec.step), np.array([spec.all_windows[band.window_number] for band in all_bands])
     first = (cells * step + step // 2)[:, None] - windows // 2
     return ((first < 0) | (first + windows > shape)).any(axis=2)

@@ -9,7 +9,7 @@ from . import console
 from .flags import BackendFlags, InputFlags, SpecFlags
 
 if TYPE_CHECKING:
-    from texturegpu.checks.verify import Report
+    from texturegpu.checks.verify import Comparison
     from texturegpu.engine import Engine
 
 
@@ -44,7 +44,7 @@ def verify(
         raise typer.Exit(console.FAILED)
 
 
-def _show(engine: "Engine", checked: list[tuple[str, "Report"]]) -> None:
+def _show(engine: "Engine", checked: list[tuple[str, "Comparison"]]) -> None:
     """A line for each feature on standard output, and the verdict on standard error."""
     compared = [(name, report) for name, report in checked if report.cells]
     if not compared:

@@ -55,15 +55,9 @@ class Job:
     @cached_property
     def program(self) -> Program:
         doubles = self.combine == "mean" and len(self.groups) > _MOST_GROUPS_IN_FLOAT32
-        return program_for(
-            self.features,
-            self.most_pairs,
-            2**self.level_bits,
-            symmetric=self.symmetric,
-            convention=self.convention,
-            doubles=doubles,
-            sizes=max(self.window) if self.family.map_kernel is MapKernel.RUNS else 0,
-        )
+        sizes = max(self.window) if self.family.map_kernel is MapKernel.RUNS else 0
+        levels = 2**self.level_bits
+        return program_for(self.features, self.most_pairs, levels, self.symmetric, self.convention, doubles, sizes)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ A result past 64 bits is computed twice: modulo 2⁶⁴, and roughly in float64,
 Each back end defines the casts (`u32`, `real`, ...) and the functions that the text calls.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,6 +19,11 @@ class Listing:
     results: tuple[str, ...]
 
 
+def word_bits_for(high: int) -> int:
+    """Return the width of the narrower unsigned word that holds this value."""
+    return 32 if high < 2**32 else 64
+
+
 class Printer:
     def __init__(self, resolve: Callable[[Int], Int]) -> None:
         """`resolve` replaces a sum, a histogram total or a weight by the variables that hold it."""
@@ -31,7 +35,7 @@ class Printer:
         return Listing(tuple((name, text) for text, name in self._names.items()), tuple(results))
 
     def wrapped(self, node: Int, bits: int) -> str:
-        """The value modulo 2 ** bits, unsigned."""
+        """Return the value modulo 2 ** bits, unsigned."""
         return self._once(node, f"u{bits}", lambda: self._wrapped(self._resolve(node), bits))
 
     def real(self, node: Real) -> str:
@@ -46,7 +50,7 @@ class Printer:
         return self._printed[node, kind]
 
     def _exact(self, node: Int) -> str:
-        """The value, in a type that holds it."""
+        """Return the value, in a type that holds it."""
         kind = node.machine_type
         assert kind, "only a conversion to Real can take an integer of over 64 bits"
         text = self.wrapped(node, int(kind[1:]))
@@ -57,7 +61,9 @@ class Printer:
         if node.op == "constant":
             return f"{cast}({node.low % 2**bits:#x})"
         if bits == 64 and node.machine_type in ("i32", "u32"):  # narrow arithmetic is cheaper
-            return f"u64({self._exact(node) if node.low < 0 else self.wrapped(node, 32)})"
+            if node.low < 0:
+                return f"u64({self._exact(node)})"
+            return f"u64({self.wrapped(node, 32)})"
         match node.op, node.args:
             case (("+" | "-" | "*"), (left, right)):
                 return f"{cast}({self.wrapped(left, bits)} {node.op} {self.wrapped(right, bits)})"
@@ -68,15 +74,13 @@ class Printer:
             case (("== 0" | "> 0"), (value,)):
                 return f"{cast}({self._exact(value)} {node.op})"
             case "bits", (value, first, count):
-                own = 32 if value.high < 2**32 else 64
+                own = word_bits_for(value.high)
                 shifted = f"{self.wrapped(value, own)} >> u{own}({first})"
-                return (
-                    f"{cast}(({shifted}) & u{own}({2**count - 1}))"
-                    if value.high >> first + count
-                    else f"{cast}({shifted})"
-                )
+                if value.high >> first + count:
+                    return f"{cast}(({shifted}) & u{own}({2**count - 1}))"
+                return f"{cast}({shifted})"
             case "truncate", (value,):
-                return f"{cast}({'i32' if node.high < 2**31 else 'i64'}({self.real(value)}))"
+                return f"{cast}(i{word_bits_for(2 * node.high)}({self.real(value)}))"  # doubled, for the sign
             case "lookup", (index,):
                 return f"{cast}(weights[{self.wrapped(index, 32)}])"
             case "xlogx", (count,):
@@ -94,7 +98,7 @@ class Printer:
     def _real(self, node: Real) -> str:
         match node.op, node.args:
             case "constant", (value,):
-                return "real(not_a_number)" if math.isnan(value) else f"real({value!r})"
+                return f"real({value!r})".replace("nan", "not_a_number")
             case "convert", (value,) if value.machine_type:
                 return f"real({self._exact(value)})"
             case "convert", (value,):

@@ -14,9 +14,10 @@ from texturegpu.features.expressions import ONE, WINDOW, ZERO, FormulaError, Int
 from texturegpu.features.family import MAX_LEVELS, Feature
 from texturegpu.features.items import Items, RegionItems
 from texturegpu.features.pairs import Pairs, Weight
-from .printer import Listing, Printer
+from .printer import Listing, Printer, word_bits_for
 
 XLOGX_TABLE_SIZE = 2**16  # larger counts are computed
+Features = tuple[Feature, ...]
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,16 @@ class Counting:
 
     @property
     def bins(self) -> int:
-        levels = self.levels
-        special = {"ordered": levels**2, "unordered": levels * (levels + 1) // 2, "sum": 2 * levels - 1}
-        return 1 + special.get(self.keys[0], levels)
+        return 1 + self.bins_for(self.levels, self.levels)
+
+    def bins_for(self, rows: int, columns: int) -> int:
+        """Return how many bins the valid items of a matrix of this shape can fill."""
+        of_both = {"ordered": rows * columns, "unordered": columns * (columns + 1) // 2, "sum": rows + columns - 1}
+        return (of_both | {"difference": max(rows, columns), "first": rows, "second": columns})[self.keys[0]]
 
     @property
     def gain_bytes(self) -> int:
-        """Of what one more pair adds to count · ln count."""
+        """Return the size of what one more pair adds to count · ln count."""
         return 4 if self.log_bits <= 26 else 8
 
     @property
@@ -69,18 +73,18 @@ class Program:
         return len(self.terms.results)
 
     def weight_table(self, levels: int) -> np.ndarray:
-        """The `weights` that `terms` reads: for each weighted feature, a fixed-point weight for each k."""
+        """Return the `weights` that `terms` reads: for each weighted feature, a fixed-point weight for each k."""
         rows = [_weights(weight, self.window, levels) for weight in self.weights] or [np.zeros(1)]
         return np.rint(np.concatenate(rows) * 2**self.window.weight_bits).astype(np.uint32)
 
     @property
     def most_count(self) -> int:
-        """Of a bin: two keys for each pair, and a row that has entered while another has yet to leave."""
+        """Return a bound on a bin: two keys for each pair, and a row that has entered before another has left."""
         return 4 * self.window.most_pairs
 
     @lru_cache(maxsize=16)  # noqa: B019
     def xlogx_table(self) -> np.ndarray:
-        """count · ln count in fixed point, for each count that can occur, up to `XLOGX_TABLE_SIZE`."""
+        """Return count · ln count in fixed point, for each count that can occur, up to `XLOGX_TABLE_SIZE`."""
         counts = np.arange(min(self.most_count + 1.0, XLOGX_TABLE_SIZE))
         return np.rint(counts * np.log(counts.clip(1)) * 2.0 ** self.window.log_bits()).astype(np.uint64)
 
@@ -90,37 +94,29 @@ def level_bits(levels: int) -> int:
 
 
 def program_for(
-    features: tuple[Feature, ...],
-    pairs: int,
-    levels: int,
-    *,
-    symmetric: bool,
-    convention: str,
-    doubles: bool = False,
-    sizes: int = 0,
+    features: Features, pairs: int, levels: int, symmetric: bool, convention: str, doubles: bool = False, sizes: int = 0
 ) -> Program:
-    """The program for anything of at most so many pairs and levels; or with `sizes`, items of at most that size.
+    """Return the program for anything of at most so many pairs and levels; or with `sizes`, items of at most that size.
 
     A repeated feature stands for its next bin.
     """
     # Bounds are rounded up to a whole number of bits, so that near Specs share compiled code.
     bounds = 2 ** max(pairs.bit_length(), 6) - 1, 2 ** level_bits(levels) - 1
-    terms = *bounds, symmetric, convention, any(each.precise_logs for each in features)
-    window = Items(*terms, top_j=2 ** level_bits(sizes) - 1) if sizes else Pairs(*terms)
-    return _compile(features, window, doubles)
+    settings = *bounds, symmetric, convention, any(each.precise_logs for each in features)
+    if sizes:
+        return _compile(features, Items(*settings, top_j=2 ** level_bits(sizes) - 1), doubles)
+    return _compile(features, Pairs(*settings), doubles)
 
 
-def region_program(
-    features: tuple[Feature, ...], most_items: int, *, symmetric: bool, convention: str, sized: bool
-) -> Program:
-    """For any region of at most so many items, whatever its levels: a row's bits must not depend on the other rows."""
+def region_program(features: Features, most_items: int, *, symmetric: bool, convention: str, sized: bool) -> Program:
+    """Return the program for any region of at most so many items. A row's bits must not depend on other rows."""
     top_j = (most_items if sized else MAX_LEVELS) - 1
     window = RegionItems(most_items, MAX_LEVELS - 1, symmetric, convention, True, top_j=top_j)
     return _compile(features, window, doubles=True)
 
 
 @lru_cache(maxsize=256)
-def _compile(features: tuple[Feature, ...], window: Pairs, doubles: bool) -> Program:
+def _compile(features: Features, window: Pairs, doubles: bool) -> Program:
     values = [trace(each, replace(window, bin_place=features[:at].count(each))) for at, each in enumerate(features)]
     for feature, value in zip(features, values, strict=True):
         can_cancel = any(isinstance(node, Real) and node.op in ("+", "-") for node in nodes([value]))
@@ -165,7 +161,7 @@ def _compile(features: tuple[Feature, ...], window: Pairs, doubles: bool) -> Pro
 
 
 def trace(feature: Feature, window: Pairs) -> Real:
-    """The record of a feature's formula; or a `FormulaError` that says why it would not be computed rightly."""
+    """Return the record of a feature's formula, or raise a `FormulaError` that says why it cannot be computed."""
     try:
         assert feature.formula
         value = real(feature.formula(window))
@@ -191,9 +187,9 @@ def _weights(weight: Weight, window: Pairs, levels: int) -> np.ndarray:
 
 
 def _pack(terms: list[Int], most_pairs: int) -> tuple[int, list[Int], dict[Int, Int]]:
-    """Gives the word size, each word for one pair, and each term's sum out of its word."""
+    """Return the word size, each word for one pair, and each term's sum out of its word."""
     widths = {term: (term.high * most_pairs).bit_length() for term in terms}
-    word_bits = 32 if max(widths.values()) <= 32 else 64
+    word_bits = word_bits_for(2 ** max(widths.values()) - 1)
     # A word that depends on k alone can be looked up, so keep such terms together where that costs no further word.
     layout = min((_first_fit(widths, word_bits, apart) for apart in (True, False)), key=len)
     words: list[Int] = []
@@ -214,8 +210,10 @@ def _first_fit(widths: dict[Int, int], word_bits: int, apart: bool) -> list[list
         return alike and widths[term] + sum(map(widths.__getitem__, members)) <= word_bits
 
     for term in sorted(widths, key=lambda term: (term is ONE, -widths[term])):
-        if members := next((each for each in layout if fits(term, each)), None):
-            members.append(term)
+        for members in layout:
+            if fits(term, members):
+                members.append(term)
+                break
         else:
             layout.append([term])
     return layout
@@ -226,14 +224,14 @@ def _of_k_alone(term: Int) -> bool:
 
 
 def _place_totals(window: Pairs, values: list[Real]) -> tuple[tuple[Counting, ...], dict[tuple[str, ...], Int], int]:
-    """Gives the histograms to count, each (histogram, total) out of its slots, and the number of slots."""
+    """Return the histograms to count, each (histogram, total) out of its slots, and the number of slots."""
     places: dict[str, dict[str, range]] = {}
     totals = {}
     slots = 0
     for node in _find("counted", values):
         histogram, total = node.args
         value = variable(f"count{slots}", min(node.high, 2**32 - 1))
-        size = 1 if node.high < 2**32 else 2
+        size = word_bits_for(node.high) // 32
         if size == 2:
             value += variable(f"count{slots + 1}", node.high >> 32) * 2**32
         totals[node.args] = value

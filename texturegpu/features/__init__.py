@@ -4,20 +4,13 @@
 """
 
 from collections.abc import Iterable
+from importlib import import_module
 
-from .differences import DIFFERENCES
-from .directional import DIRECTIONAL
 from .family import Family, Feature
-from .glcm import GLCM
-from .gldzm import GLDZM
-from .glrlm import GLRLM
-from .glszm import GLSZM
-from .histogram import HISTOGRAM
-from .intensity import INTENSITY
-from .ngldm import NGLDM
-from .ngtdm import NGTDM
 
-FAMILIES = (GLCM, DIFFERENCES, DIRECTIONAL, INTENSITY, HISTOGRAM, GLRLM, GLSZM, GLDZM, NGLDM, NGTDM)
+# Each of these files defines its family under its own name in capitals.
+_FILES = ("glcm", "differences", "directional", "intensity", "histogram", "glrlm", "glszm", "gldzm", "ngldm", "ngtdm")
+FAMILIES: tuple[Family, ...] = tuple(getattr(import_module(f"{__name__}.{file}"), file.upper()) for file in _FILES)
 FEATURES = {feature.name: feature for family in FAMILIES for feature in family.features}
 FAMILY_OF = {feature.name: family for family in FAMILIES for feature in family.features}
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from .family import Family, Feature, MapKernel
+from .family import Feature, PairFamily
 
 
-class _Differences(Family):
+class _Differences(PairFamily):
     def bins(self, levels: int) -> range:
         return range(levels)
 
 
-def _textbook(m: Any, name: str) -> Any:
+def _textbook(m: Any) -> Any:
     import numpy as np
 
     histogram = np.zeros((m.levels, len(m.pairs)))
@@ -22,9 +22,6 @@ DIFFERENCES = _Differences(
     "differences",
     (Feature("difference_histogram", "p₋, one band for each k (at most 256 levels)", lambda w: w.mean(w.k == w.bin)),),
     notation="k and p₋ are as in glcm.",
-    count=lambda counter: counter.matrix_features(counter.paired_levels),
-    map_kernel=MapKernel.PAIRS,
-    reference=lambda window: window.cooccurrence_features(_textbook),
-    counts_pairs=True,
+    reference=lambda window: window.cooccurrence({"difference_histogram": _textbook}),
     most_levels=256,
 )

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 
 from .expressions import Int, Real, atan2, if_positive, minimum, sqrt, variable
-from .family import ANGLES, Family, Feature, MapKernel, Offsets, Window, offsets_at
+from .family import ANGLES, Feature, Offsets, PairFamily, Window, offsets_at
 from .pairs import Pairs
 
 _LAST_FLOAT32_UNDER_180 = 180 - 2**-16
 
 
-class _Directional(Family):
+class _Directional(PairFamily):
     """Its formulas see the four directions pooled in one window, and take them apart by the variable "offset"."""
 
     def offsets(self, asked: Offsets, distances: Sequence[int]) -> Offsets:
@@ -79,13 +79,5 @@ _FEATURES = (
     Feature("orientation", _ORIENTATION, _orientation, float32_pairs=math.inf, period=180),
     Feature("anisotropy", _ANISOTROPY, _anisotropy, float32_pairs=math.inf),
 )
-DIRECTIONAL = _Directional(
-    "directional",
-    _FEATURES,
-    notation="c0, c45, c90 and c135 are the contrasts at those angles, at the first distance.",
-    count=lambda counter: counter.matrix_features(counter.paired_levels),
-    map_kernel=MapKernel.PAIRS,
-    reference=_reference,
-    counts_pairs=True,
-    by_slice=False,
-)
+_NOTATION = "c0, c45, c90 and c135 are the contrasts at those angles, at the first distance."
+DIRECTIONAL = _Directional("directional", _FEATURES, notation=_NOTATION, reference=_reference, by_slice=False)

@@ -52,8 +52,10 @@ class _Node:
     def __pow__(self, exponent: float) -> Any:
         if not isinstance(exponent, int):
             raise FormulaError("an exponent must be a plain whole number; for a root, use sqrt")
+        if exponent < 0:
+            return 1 / self**-exponent
         if exponent < 2:
-            return self if exponent == 1 else ONE if exponent == 0 else 1 / self**-exponent
+            return self if exponent else ONE
         return self ** (exponent // 2) * self ** (exponent - exponent // 2)
 
 
@@ -70,15 +72,19 @@ class Int(_Node):
         if not isinstance(other, Int | int):
             return real(self) + other
         other = whole(other)
-        if self is ZERO or other is ZERO:
-            return other if self is ZERO else self
+        if self is ZERO:
+            return other
+        if other is ZERO:
+            return self
         return integer("+", (self, other), self.low + other.low, self.high + other.high)
 
     def __sub__(self, other: Number) -> Any:
         if not isinstance(other, Int | int):
             return real(self) - other
         other = whole(other)
-        return self if other is ZERO else integer("-", (self, other), self.low - other.high, self.high - other.low)
+        if other is ZERO:
+            return self
+        return integer("-", (self, other), self.low - other.high, self.high - other.low)
 
     def __rsub__(self, other: float) -> Any:
         return (whole(other) if isinstance(other, int) else real(other)) - self
@@ -87,15 +93,19 @@ class Int(_Node):
         if not isinstance(other, Int | int):
             return real(self) * other
         other = whole(other)
+        if other is ONE:
+            return self
         corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
         low = max(min(corners), 0) if other is self else min(corners)
-        return self if other is ONE else integer("*", (self, other), low, max(corners))
+        return integer("*", (self, other), low, max(corners))
 
     def __truediv__(self, other: Number) -> Real:
         return real(self) / other
 
     def __abs__(self) -> Int:
-        return self if self.low >= 0 else integer("abs", (self._in_a_word(),), 0, max(-self.low, self.high))
+        if self.low >= 0:
+            return self
+        return integer("abs", (self._in_a_word(),), 0, max(-self.low, self.high))
 
     def __eq__(self, other: Any) -> Any:
         return integer("== 0", ((self - whole(other))._in_a_word(),), 0, 1)
@@ -116,18 +126,18 @@ class Int(_Node):
         return whole(other) >= self
 
     def bits(self, first: int, count: int) -> Int:
-        """`count` bits of a value, from bit `first` up."""
+        """Return `count` bits of a value, from bit `first` up."""
         if self.low < 0:
             raise FormulaError("only a number that is never negative has bits")
         return integer("bits", (self._in_a_word(), first, count), 0, min(self.high >> first, 2**count - 1))
 
     def within(self, low: int, high: int) -> Int:
-        """The same value, with bounds that algebra gives and interval arithmetic cannot see."""
+        """Return the same value, with bounds that algebra gives and interval arithmetic cannot see."""
         return integer(self.op, self.args, max(low, self.low), min(high, self.high), self.reads)
 
     @property
     def machine_type(self) -> str | None:
-        """The narrowest type that holds the value and its negation, if any does."""
+        """Return the narrowest type that holds the value and its negation, if any does."""
         limits = {"i32": (2**31, 2**31), "u32": (1, 2**32), "i64": (2**63, 2**63), "u64": (1, 2**64)}
         return next((name for name, (under, over) in limits.items() if -under < self.low and self.high < over), None)
 
@@ -144,7 +154,9 @@ class Real(_Node):
         return self if real(other) is real(0) else _real("+", (self, real(other)))
 
     def __sub__(self, other: Number) -> Real:
-        return _real("negate", (real(other),)) if self is real(0) else _real("-", (self, real(other)))
+        if self is real(0):
+            return _real("negate", (real(other),))
+        return _real("-", (self, real(other)))
 
     def __rsub__(self, other: float) -> Real:
         return real(other) - self
@@ -156,8 +168,9 @@ class Real(_Node):
         return self if real(other) is real(1) else _real("*", (self, real(other)))
 
     def __truediv__(self, other: Number) -> Real:
-        # Many features divide by the same count, which is often a constant, so that case has a function of its own.
-        return _call("per_count", self, other, 1) if isinstance(other, Int) else _call("divide", self, other)
+        if isinstance(other, Int):  # many features divide by the same count, which is often a constant
+            return _call("per_count", self, other, 1)
+        return _call("divide", self, other)
 
     def __abs__(self) -> Real:
         return maximum(self, -self)
@@ -174,11 +187,13 @@ def _reads(args: tuple[Any, ...]) -> frozenset[str]:
 
 
 def integer(op: str, args: tuple[Any, ...], low: int, high: int, reads: frozenset[str] | None = None) -> Int:
-    """A node of the record. Unless told, it reads what its arguments do."""
+    """Return a node of the record. Unless told, it reads what its arguments do."""
     if max(-low, high).bit_length() > _MOST_BITS:
         raise FormulaError(f"a whole number in it can pass {_MOST_BITS} bits: divide sooner")
-    reads = _reads(args) if reads is None else reads
-    return _interned("constant", (), frozenset(), low, high) if low == high else _interned(op, args, reads, low, high)
+    reads = reads or _reads(args)
+    if low == high:
+        return _interned("constant", (), frozenset(), low, high)
+    return _interned(op, args, reads, low, high)
 
 
 _interned = cache(Int)
@@ -190,30 +205,34 @@ def _real(op: str, args: tuple[Any, ...]) -> Real:
 
 
 def whole(value: Any) -> Int:
-    if not isinstance(value, Int | int):
-        raise FormulaError("only whole numbers can be summed over pairs or compared: scale the sum, or use mean_weight")
-    return value if isinstance(value, Int) else integer("constant", (), int(value), int(value))
+    if isinstance(value, Int):
+        return value
+    if isinstance(value, int):
+        return integer("constant", (), int(value), int(value))
+    raise FormulaError("only whole numbers can be summed over pairs or compared: scale the sum, or use mean_weight")
 
 
 ZERO, ONE = whole(0), whole(1)
 
 
 def variable(name: str, high: int) -> Int:
-    """A value from 0 to `high` that the back end supplies."""
+    """Return a value from 0 to `high` that the back end supplies."""
     return integer("variable", (name,), 0, high, frozenset({name}))
 
 
 def real(value: Number) -> Real:
-    """`value`, rounded to floating point."""
-    if isinstance(value, _Node):
-        return value if isinstance(value, Real) else _real("convert", (value,))
+    """Return `value`, rounded to floating point."""
+    if isinstance(value, Real):
+        return value
+    if isinstance(value, Int):
+        return _real("convert", (value,))
     if abs(value) > 2.0**127:
         raise FormulaError(f"the constant {value} is too large for float32")
     return _real("constant", (math.nan if math.isnan(value) else float(value),))
 
 
 def _call(function: str, *args: Number) -> Real:
-    """Both back ends define the function under this name."""
+    """Record a call of a function that both back ends define under this name."""
     return _real(function, tuple(map(real, args)))
 
 
@@ -230,7 +249,7 @@ def atan2(y: Number, x: Number) -> Real:
 
 
 def minimum(first: Number, second: Number) -> Real:
-    """The lesser, or the one that is not NaN."""
+    """Return the lesser, or the one that is not NaN."""
     return _call("fmin", first, second)
 
 
@@ -243,8 +262,8 @@ def if_positive(test: Number, then: Number, otherwise: Number) -> Real:
 
 
 def nodes(roots: Iterable[Any], seen: set[Any] | None = None) -> Iterator[Any]:
-    """Each node that `roots` depend on, once, in order of first use."""
-    seen = set() if seen is None else seen
+    """Yield each node that `roots` depend on, once, in order of first use."""
+    seen = seen or set()
     for node in roots:
         if isinstance(node, _Node) and node not in seen:
             seen.add(node)

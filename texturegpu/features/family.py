@@ -53,9 +53,9 @@ class Family:
     map_kernel: MapKernel | None  # None where the family has no maps
     # The textbook's value of each feature in one window or region: a number, or an array of ([bins,] offsets)
     reference: Callable[[Window], Mapping[str, Any]]
-    counts_pairs: bool = False  # then `distances` and `symmetric` apply, and a matrix's columns are levels, not sizes
     by_slice: bool = True  # under aggregate="2d"; otherwise it is of the whole region
     most_levels: int = MAX_LEVELS
+    counts_pairs = False  # if so, `distances` and `symmetric` apply, and a matrix's columns are levels, not sizes
 
     def offsets(self, asked: Offsets, distances: Sequence[int]) -> Offsets:
         """Return the offsets along which the family counts."""
@@ -68,6 +68,15 @@ class Family:
     def bins(self, levels: int) -> Sequence[int | None]:
         """Return the bins, for each of which a feature has a band. Its formula sees which as `Pairs.bin`."""
         return (None,)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PairFamily(Family):
+    """A family whose formulas are of the co-occurrence matrix, in tables and maps alike."""
+
+    count: Callable[[Counter], Iterable[Any]] = lambda counter: counter.matrix_features(counter.paired_levels)
+    map_kernel: MapKernel | None = MapKernel.PAIRS
+    counts_pairs = True
 
 
 class Undirected(Family):

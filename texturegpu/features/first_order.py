@@ -12,7 +12,7 @@ from .family import Feature
 Statistics = dict[str, tuple[str, Callable[[Any], Any]]]  # by name: the definition, and the statistic of a `d`
 
 
-def kurtosis_offset(convention: str) -> int:
+def excess(convention: str) -> int:
     """Return what is taken from the fourth standard moment. Only pyradiomics does not give the excess kurtosis."""
     return 0 if convention == "pyradiomics" else 3
 
@@ -23,15 +23,11 @@ def _robust_deviation(d: Any) -> Any:
     return d.expect(abs(values - d.each(d.expect(values, counts))), counts)
 
 
-def _kurtosis(d: Any) -> Any:
-    return d.standard_moment(4, kurtosis_offset(d.convention))
-
-
 _COMMON: Statistics = {
     "mean": ("μ", lambda d: d.mean),
     "variance": ("σ²", lambda d: d.variance),
     "skewness": ("mean of ((x − μ)/σ)³; 0 where flat", lambda d: d.standard_moment(3)),
-    "kurtosis": ("mean of ((x − μ)/σ)⁴, less 3; 0 where flat", _kurtosis),
+    "kurtosis": ("mean of ((x − μ)/σ)⁴, less 3; 0 where flat", lambda d: d.standard_moment(4, excess(d.convention))),
     "median": ("P50", lambda d: d.median),
     "min": ("the least x", lambda d: d.min),
     "p10": ("P10", lambda d: d.p10),

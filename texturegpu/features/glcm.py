@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .expressions import Real, expm1, if_positive, maximum, minimum, sqrt
-from .family import Family, Feature, MapKernel
-from .pairs import Pairs
+from .family import Feature, PairFamily
+from .pairs import Pairs, Weight
 
 _NOTATION = """\
 p(i, j) is the share of the pairs with level i at a pixel and level j at that pixel + offset.
@@ -43,10 +43,14 @@ def _imc2(w: Pairs) -> Real:
     return sqrt(-expm1(w.per_total(_mutual_information(w)) * (-2 * w.log_unit())))
 
 
+def _weighted(name: str, definition: str, weight: Weight) -> Feature:
+    return Feature(name, definition, lambda w: w.mean_weight(weight))
+
+
 _FEATURES = (
     Feature("contrast", "Σ p·k²", lambda w: w.mean(w.k**2)),
     Feature("dissimilarity", "Σ p·k", lambda w: w.mean(w.k)),
-    Feature("homogeneity", "Σ p / (1 + k²)", lambda w: w.mean_weight(lambda k, levels: 1 / (1 + k**2))),
+    _weighted("homogeneity", "Σ p / (1 + k²)", lambda k, L: 1 / (1 + k**2)),
     Feature("asm", "Σ p²", _asm),
     Feature("energy", "√asm", lambda w: sqrt(_asm(w))),
     Feature("max_probability", "max p", lambda w: w.per_total(w.peak("joint"))),
@@ -74,22 +78,10 @@ _FEATURES = (
     Feature("difference_variance", "variance of p₋", lambda w: w.variance(w.k)),
     Feature("difference_entropy", "entropy of p₋", lambda w: w.entropy("difference")),
     Feature("difference_asm", "Σ p₋²", lambda w: _asm(w, "difference")),
-    Feature("inverse_difference", "Σ p / (1 + k)", lambda w: w.mean_weight(lambda k, levels: 1 / (1 + k))),
-    Feature(
-        "inverse_difference_normalized",
-        "Σ p / (1 + k/L)",
-        lambda w: w.mean_weight(lambda k, levels: 1 / (1 + k / levels)),
-    ),
-    Feature(
-        "inverse_difference_moment_normalized",
-        "Σ p / (1 + (k/L)²)",
-        lambda w: w.mean_weight(lambda k, levels: 1 / (1 + (k / levels) ** 2)),
-    ),
-    Feature(
-        "inverse_variance",
-        "Σ p / k² over k ≥ 1",
-        lambda w: w.mean_weight(lambda k, levels: (k > 0) / (k**2 + (k == 0))),
-    ),
+    _weighted("inverse_difference", "Σ p / (1 + k)", lambda k, L: 1 / (1 + k)),
+    _weighted("inverse_difference_normalized", "Σ p / (1 + k/L)", lambda k, L: 1 / (1 + k / L)),
+    _weighted("inverse_difference_moment_normalized", "Σ p / (1 + (k/L)²)", lambda k, L: 1 / (1 + (k / L) ** 2)),
+    _weighted("inverse_variance", "Σ p / k² over k ≥ 1", lambda k, L: (k > 0) / (k**2 + (k == 0))),
     Feature("imc1", "(entropy − HX − HY) / max(HX, HY); 0 where that maximum is 0", _imc1, precise_logs=True),
     Feature("imc2", "√(1 − exp(−2·(HX + HY − entropy)))", _imc2, precise_logs=True, compared_squared=True),
 )
@@ -97,7 +89,7 @@ ALL_FEATURES = tuple(feature.name for feature in _FEATURES[:28])  # "all" in sto
 DEFAULT_FEATURES = ("contrast", "dissimilarity", "homogeneity", "asm", "entropy", "mean", "variance", "correlation")
 
 
-# The reference. It uses none of the formulas above. An `m` is a `backends.reference.cooccurrence.CooccurrenceMatrices`.
+# The reference. It uses none of the formulas above. An `m` is a `backends.reference.window.CooccurrenceMatrices`.
 
 
 def _textbook_correlation(m: Any) -> Any:
@@ -148,19 +140,4 @@ _TEXTBOOK: dict[str, Callable[[Any], Any]] = {
     "imc2": _textbook_imc2,
 }
 
-
-def _textbook(m: Any, name: str) -> Any:
-    """Return a feature from scikit-image, where it has the feature and can hold the matrix."""
-    values = m.graycoprops(name)
-    return _TEXTBOOK[name](m) if values is None else values
-
-
-GLCM = Family(
-    "glcm",
-    _FEATURES,
-    notation=_NOTATION,
-    count=lambda counter: counter.matrix_features(counter.paired_levels),
-    map_kernel=MapKernel.PAIRS,
-    reference=lambda window: window.cooccurrence_features(_textbook),
-    counts_pairs=True,
-)
+GLCM = PairFamily("glcm", _FEATURES, notation=_NOTATION, reference=lambda window: window.cooccurrence(_TEXTBOOK))

@@ -3,8 +3,6 @@
 from .family import Undirected, Window
 from .size_matrices import size_features, textbook_features
 
-_FEATURES = size_features("gldzm", "small_distance", "large_distance", "zone_distance")
-
 
 def _reference(window: Window) -> dict[str, list[float]]:
     from scipy import ndimage
@@ -13,12 +11,12 @@ def _reference(window: Window) -> dict[str, list[float]]:
     while inside.any():  # the label is peeled, a layer at a time
         distances = distances + inside
         inside = ndimage.binary_erosion(inside, window.structure(connectivity=1))
-    return textbook_features(_FEATURES, window, [window.zones(min, distances)])
+    return textbook_features(window, [window.zones(min, distances)])
 
 
 GLDZM = Undirected(
     "gldzm",
-    _FEATURES,
+    size_features("gldzm", "small_distance", "large_distance", "zone_distance"),
     notation="An item is such a zone, and s is the fewest steps from it to outside the region.",
     count=lambda counter: counter.matrix_features(counter.zone_distances),
     map_kernel=None,

@@ -10,7 +10,6 @@ _NOTATION = """\
 There are N items, each with a level g, counted from 1, and a size s. p is the share of them with one g and s.
 An item is a run of one level along an offset, and s is its length."""
 _PERCENTAGE = "N / pixels", lambda w: w.n / w.sum(w.j + 1)  # merged directions each cover the pixels
-_FEATURES = size_features("glrlm", "short_run", "long_run", "run_length", percentage=_PERCENTAGE)
 
 
 class _RunLengths(Family):
@@ -42,12 +41,12 @@ def _textbook_runs(window: Window, step: tuple[int, ...]) -> list[tuple[int, int
 
 
 def _reference(window: Window) -> dict[str, list[float]]:
-    return textbook_features(_FEATURES, window, [_textbook_runs(window, step) for step in window.offsets])
+    return textbook_features(window, [_textbook_runs(window, step) for step in window.offsets])
 
 
 GLRLM = _RunLengths(
     "glrlm",
-    _FEATURES,
+    size_features("glrlm", "short_run", "long_run", "run_length", percentage=_PERCENTAGE),
     notation=_NOTATION,
     count=lambda counter: counter.matrix_features(counter.run_lengths),
     map_kernel=MapKernel.RUNS,

@@ -3,13 +3,11 @@
 from .family import Undirected
 from .size_matrices import size_features, textbook_features
 
-_FEATURES = size_features("glszm", "small_zone", "large_zone", "zone_size")
-
 GLSZM = Undirected(
     "glszm",
-    _FEATURES,
+    size_features("glszm", "small_zone", "large_zone", "zone_size"),
     notation="An item is a connected zone of one level, and s is its number of pixels.",
     count=lambda counter: counter.matrix_features(counter.zone_sizes),
     map_kernel=None,
-    reference=lambda window: textbook_features(_FEATURES, window, [window.zones(len, window.levels)]),
+    reference=lambda window: textbook_features(window, [window.zones(len, window.levels)]),
 )

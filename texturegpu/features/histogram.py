@@ -6,7 +6,7 @@ from typing import Any
 
 from .expressions import Number, Real, if_positive, sqrt
 from .family import MapKernel, Undirected, Window
-from .first_order import Statistics, first_order_features, kurtosis_offset, textbook_statistics
+from .first_order import Statistics, excess, first_order_features, textbook_statistics
 from .pairs import Pairs, nats_per_unit
 
 
@@ -35,7 +35,7 @@ _IN_A_WINDOW: dict[str, Callable[[Pairs], Number]] = {
     "mean": lambda w: w.mean(w.i + w.first_level),
     "variance": lambda w: w.variance(w.i),
     "skewness": lambda w: _standard_moment(w, 3),
-    "kurtosis": lambda w: _standard_moment(w, 4, kurtosis_offset(w.convention)),
+    "kurtosis": lambda w: _standard_moment(w, 4, excess(w.convention)),
     "min": lambda w: w.extremes[0] + w.first_level,
     "max": lambda w: w.extremes[1] + w.first_level,
     "range": lambda w: w.extremes[1] - w.extremes[0],

@@ -23,22 +23,23 @@ class Items(Pairs):
 
     @property
     def pixels(self) -> Int:
-        """The valid pixels of a region."""
+        """Return the number of valid pixels in a region."""
         return integer("pixels", (), 0, self.most_pairs, WINDOW)
 
     def mean_ratio(self, numerator: Int | int, denominator: Int) -> Real:
-        """The mean of a ratio of terms. The denominator is at least 1."""
+        """Return the mean of a ratio of terms. The denominator is at least 1."""
         fraction_bits = min(denominator.high.bit_length() + _GUARD_BITS, _MOST_FRACTION_BITS)
         return self._mean_in_fixed_point(numerator / real(denominator), whole(numerator).high, fraction_bits)
 
     def mean_product(self, first: Int, second: Int) -> Real:
-        """For a product whose sum can be too wide for a whole number."""
+        """Return the mean of a product, whose sum can be too wide for a whole number."""
         product = first * second
-        fits = product.high * self.most_pairs < 2**64
-        return self.mean(product) if fits else self._mean_in_fixed_point(real(product), product.high, 0)
+        if product.high * self.most_pairs < 2**64:
+            return self.mean(product)
+        return self._mean_in_fixed_point(real(product), product.high, 0)
 
     def _mean_in_fixed_point(self, term: Real, most: int, fraction_bits: int) -> Real:
-        """The term is cut into whole numbers, as many as it takes, so that its sum is exact in any order."""
+        """Return a term's mean. It is cut into as many whole numbers as it takes to sum it exactly in any order."""
         limb_bits = 63 - self.most_pairs.bit_length()
         left = most.bit_length() + fraction_bits
         rest, mean = term * 2.0**fraction_bits, real(0)
@@ -46,7 +47,8 @@ class Items(Pairs):
             bits = min(left, limb_bits)
             left -= bits
             limb = integer("truncate", (rest * 2.0**-left,), 0, 2**bits)
-            rest, mean = rest - real(limb) * 2.0**left, self.mean(limb) * 2.0 ** (left - fraction_bits) + mean
+            rest = rest - real(limb) * 2.0**left
+            mean = self.mean(limb) * 2.0 ** (left - fraction_bits) + mean
         return mean
 
 
@@ -61,6 +63,6 @@ class RegionItems(Items):
         return min(40, 62 - self._whole_log_bits)
 
     def _in_nats(self, bits: Int, fraction: int) -> Int:
-        """With more of ln 2 than the fraction holds, or its rounding would be in every pair."""
+        """Convert with more digits of ln 2 than the fraction holds, or its rounding would be in every pair."""
         upper, lower = divmod(round(math.log(2) * 2 ** (fraction + 20)), 2**20)
         return bits * upper + (bits * lower + 2**19).bits(20, 44)

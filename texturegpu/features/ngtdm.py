@@ -37,7 +37,7 @@ def _reference(window: Window) -> dict[str, float]:
     is_counted = window.is_valid & (near.count(axis=0) > 0)
     n = np.count_nonzero(is_counted)
     if not n:
-        return dict.fromkeys(window.names, math.nan)
+        return {feature.name: math.nan for feature in window.features}
     g, inverse, counts = np.unique(window.levels[is_counted] + 1, return_inverse=True, return_counts=True)
     p = counts / n
     d = np.bincount(inverse, np.abs(window.levels - near.mean(axis=0))[is_counted].data)

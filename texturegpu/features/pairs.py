@@ -5,18 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .expressions import (
-    WINDOW,
-    FormulaError,
-    Int,
-    Real,
-    if_positive,
-    integer,
-    real,
-    sqrt,
-    variable,
-    whole,
-)
+from .expressions import WINDOW, FormulaError, Int, Real, if_positive, integer, real, sqrt, variable, whole
 
 Weight = Callable[[Any, int], Any]  # (differences k, level count) -> weights from 0 to 1, of arrays or symbols
 
@@ -42,54 +31,57 @@ class Pairs:
 
     @property
     def i(self) -> Int:
-        """The level of a pair's first pixel, counted from 0."""
+        """Return the level of a pair's first pixel, counted from 0."""
         return variable("i", self.top_level)
 
     @property
     def j(self) -> Int:
-        """The level of a pair's second pixel, counted from 0."""
+        """Return the level of a pair's second pixel, counted from 0."""
         return variable("j", self.top_level)
 
     @property
     def k(self) -> Int:
-        """|i − j|. It is a variable of its own, since a term of k alone can be looked up in a table."""
+        """Return |i − j|. It is a variable of its own, since a term of k alone can be looked up in a table."""
         return variable("k", self.top_level)
 
     @property
     def bin(self) -> Int:
-        """In a family with bins, that of this band. The back end supplies the first, so a program serves each run."""
+        """Return this band's bin, in a family with bins. The back end supplies the first, so jobs share a program."""
         return variable("first_bin", self.top_level) + self.bin_place
 
     @property
     def first_level(self) -> int:
-        """The number that the convention gives to the lowest level."""
+        """Return the number that the convention gives to the lowest level."""
         return int(self.convention != "skimage")
 
     @property
     def n(self) -> Int:
-        """The number of valid pairs."""
+        """Return the number of valid pairs."""
         return integer("pairs", (), 0, self.most_pairs, WINDOW)
 
     @property
     def extremes(self) -> tuple[Int, Int]:
-        """The least and the greatest level of the window's pixels."""
+        """Return the least and the greatest level of the window's pixels."""
         both = integer("extremes", (), 0, 2**32 - 1, WINDOW)
         return both.bits(0, 16), both.bits(16, 16)
 
     # Sums over pairs
 
     def sum(self, term: Int) -> Int:
-        """The sum of a term over the valid pairs, each taken one way."""
+        """Return the sum of a term over the valid pairs, each taken one way."""
         term = whole(term)
         if term.reads == WINDOW:
             raise FormulaError("a sum over pairs cannot hold another")
-        if term.low < 0 or term.low == term.high:  # the accumulators are unsigned
-            return self.n * term.low + (0 if term.low == term.high else self.sum(term - term.low))
+        if term.low == term.high:
+            return self.n * term.low
+        if term.low < 0:  # the accumulators are unsigned
+            return self.n * term.low + self.sum(term - term.low)
         if term.high * self.most_pairs < 2**64:
             return integer("sum", (term,), 0, term.high * self.most_pairs, WINDOW)
         # Too wide for one accumulator: split the term, or a product's larger factor, and sum each half.
-        is_product = term.op == "*" and all(factor.low >= 0 for factor in term.args)
-        smaller, larger = sorted(term.args if is_product else (whole(1), term), key=lambda factor: factor.high)
+        smaller, larger = whole(1), term
+        if term.op == "*" and all(factor.low >= 0 for factor in term.args):
+            smaller, larger = sorted(term.args, key=lambda factor: factor.high)
         half = (larger.high.bit_length() + 1) // 2
         return self.sum(larger.bits(half, half) * smaller) * 2**half + self.sum(larger.bits(0, half) * smaller)
 
@@ -97,7 +89,7 @@ class Pairs:
         return self.sum(term) / self.n
 
     def mean_weight(self, weight: Weight) -> Real:
-        """The mean of a function of k, from 0 to 1, which is tabulated in fixed point so that its sum is exact."""
+        """Return the mean of a function of k, from 0 to 1. It is tabulated in fixed point, so its sum is exact."""
         scale = 2**self.weight_bits
         return self.mean(integer("weight", (weight, self.k), 0, scale)) * (1 / scale)
 
@@ -107,7 +99,7 @@ class Pairs:
         return 20 if self.top_level < 256 else 31
 
     def spread(self, term: Int) -> Int:
-        """n² times the variance of a term."""
+        """Return n² times the variance of a term."""
         term = whole(term) - whole(term).low
         return (self.n * self.sum(term**2) - self.sum(term) ** 2).within(0, (self.most_pairs * term.high) ** 2 // 4)
 
@@ -115,7 +107,7 @@ class Pairs:
         return self.spread(term) / self.n**2
 
     def central_moment(self, term: Int, order: int) -> Real:
-        """Moments about the integer nearest the mean are exact; what is left to shift in floats is under 1."""
+        """Return a central moment. Those about the integer nearest the mean are exact, and floats shift by under 1."""
         term = whole(term) - whole(term).low
         if order < 2 or term.high >= 2**22:
             raise FormulaError("a central moment takes an order from 2 up, and a term that spans under 22 bits")
@@ -142,7 +134,7 @@ class Pairs:
 
     @property
     def spread_x(self) -> Int:
-        """σx² times the squared total of the matrix."""
+        """Return σx² times the squared total of the matrix."""
         if not self.symmetric:
             return self.spread(self.i)
         total = self.spread(self.i + self.j) + self.n * self.sum(self.k**2)
@@ -150,7 +142,7 @@ class Pairs:
 
     @property
     def cospread(self) -> Int:
-        """The covariance, scaled like `spread_x`."""
+        """Return the covariance, scaled like `spread_x`."""
         if self.symmetric:
             total = self.spread(self.i + self.j) - self.n * self.sum(self.k**2)
         else:
@@ -159,64 +151,66 @@ class Pairs:
 
     @property
     def deviation_product(self) -> Real:
-        """σx·σy, scaled like `spread_x`."""
+        """Return σx·σy, scaled like `spread_x`."""
         return real(self.spread_x) if self.symmetric else sqrt(self.spread_x) * sqrt(self.spread(self.j))
 
     # Histograms: "joint" (the matrix), "sum" (of i + j), "difference" (of k), "x" and "y" (the marginals)
 
     def keys(self, histogram: str) -> tuple[str, ...]:
-        """What a histogram bins a pair by, once for each. A symmetric matrix keeps one bin for (i, j) and (j, i)."""
-        one_way = {"joint": ("ordered",), "sum": ("sum",), "difference": ("difference",), "x": ("first",)}
-        both_ways = {"joint": ("unordered",), "x": ("first", "second"), "y": ("first", "second")}
-        keys = one_way | (both_ways if self.symmetric else {"y": ("second",)})
+        """Return the keys under which a histogram bins each pair. A symmetric matrix joins (i, j) and (j, i)."""
+        keys: dict[str, tuple[str, ...]] = {"joint": ("ordered",), "sum": ("sum",), "difference": ("difference",)}
+        keys |= {"x": ("first",), "y": ("second",)}
+        if self.symmetric:
+            keys |= {"joint": ("unordered",), "x": ("first", "second"), "y": ("first", "second")}
         if histogram not in keys:
             raise FormulaError(f"there is no histogram {histogram!r}; there are {', '.join(keys)}")
         return keys[histogram]
 
     def total(self, histogram: str) -> Int:
-        """The sum of a histogram's entries."""
+        """Return the sum of a histogram's entries."""
         return self.n * self._entries_per_pair(histogram)
 
     def per_total(self, value: Int | Real, histogram: str = "joint", power: int = 1) -> Real:
-        """`value` over a power of the histogram's total."""
+        """Return `value` over a power of the histogram's total."""
         return value / self.n**power * self._entries_per_pair(histogram) ** -power
 
-    def _is_mirrored(self, histogram: str) -> bool:
-        """Then a bin's count c stands for two entries of c, or on the diagonal for one of 2c."""
-        return self.keys(histogram) == ("unordered",)
+    def _entries_per_bin(self, histogram: str) -> int:
+        """Return 2 for a mirrored histogram, where a count c stands for two entries of c, or on the diagonal for 2c."""
+        return 2 if self.keys(histogram) == ("unordered",) else 1
 
     def _entries_per_pair(self, histogram: str) -> int:
-        return 2 if self._is_mirrored(histogram) else len(self.keys(histogram))
+        return self._entries_per_bin(histogram) * len(self.keys(histogram))
 
     def _absent(self, histogram: str) -> Int:
-        """The count of the bin that takes the invalid pairs. Kernels treat it as any other, so it is taken out here."""
+        """Return the count of the bin of invalid pairs. Kernels treat it as any other, so it is taken out here."""
         return integer("absent", (), 0, self.most_pairs, WINDOW) * len(self.keys(histogram))
 
     def squares(self, histogram: str) -> Int:
-        """The sum of a histogram's squared entries."""
-        twice = 2 if self._is_mirrored(histogram) else 1
+        """Return the sum of a histogram's squared entries."""
+        twice = self._entries_per_bin(histogram)
         most = self.total(histogram).high ** 2 // twice
         counted = _counted(histogram, "squares", most)  # Σ count², with a mirrored diagonal and its bin 0 taken twice
         return (counted - self._absent(histogram) ** 2 * twice).within(0, most) * twice
 
     def peak(self, histogram: str) -> Int:
-        """A histogram's greatest entry."""
+        """Return a histogram's greatest entry."""
         return _counted(histogram, "peak", self.total(histogram).high)
 
     def information(self, histogram: str) -> Int:
-        """A histogram's total times its entropy, in `log_unit`; exactly 0 with one occupied entry."""
+        """Return a histogram's total times its entropy, in `log_unit`; exactly 0 with one occupied entry."""
         if self.symmetric and histogram == "y":
             histogram = "x"
         # There is one table of count · ln count, with the matrix's fraction bits; a coarser histogram drops the last.
         fraction = self.log_bits(histogram)
-        bits, dropped = self._whole_log_bits + fraction, self.log_bits() - fraction
+        bits = self._whole_log_bits + fraction
+        dropped = self.log_bits() - fraction
 
         def xlogx(count: Int) -> Int:
             return integer("xlogx", (count,), 0, 2 ** (bits + dropped) - 1).bits(dropped, bits)
 
         logs = _counted(histogram, "logs", 2**bits - 1) - xlogx(self._absent(histogram))  # Σ count · ln count
         among_bins = xlogx(self.n * len(self.keys(histogram))) - logs
-        if self._is_mirrored(histogram):  # a pair off the diagonal could be either of two entries, which is a bit more
+        if self._entries_per_bin(histogram) == 2:  # a pair off the diagonal could be either entry, which is a bit more
             among_bins = (among_bins + self._in_nats(self.sum(self.k > 0), fraction)) * 2
         return among_bins.within(0, 2**bits - 1)
 
@@ -230,7 +224,7 @@ class Pairs:
         return 2.0 ** -self.log_bits(histogram) / nats_per_unit(self.convention)
 
     def log_bits(self, histogram: str = "joint") -> int:
-        """The fraction bits of count · ln count. An entropy is off by less than 2 ** -log_bits.
+        """Return the fraction bits of count · ln count. An entropy is off by less than 2 ** -log_bits.
 
         They are what one 32-bit slot leaves beside the whole part. Where that is too few, the total takes two slots.
         """
@@ -241,7 +235,7 @@ class Pairs:
 
     @property
     def _whole_log_bits(self) -> int:
-        """The bits of the whole part of the largest count · ln count."""
+        """Return the bits of the whole part of the largest count · ln count."""
         most = self.total("joint").high
         return math.ceil(most * math.log(most) + 1).bit_length()
 

@@ -53,14 +53,14 @@ def size_features(family: str, small: str, large: str, size: str, **own: tuple[s
     )
 
 
-def textbook_features(features: tuple[Feature, ...], window: Window, matrices: list[Any]) -> dict[str, Any]:
+def textbook_features(window: Window, matrices: list[Any]) -> dict[str, Any]:
     """Return the reference's features. There is a matrix for each offset, as a list of its items' (level, size)."""
     pixels = int(window.is_valid.sum())
     if window.spec.combine == "merged":
         pixels *= len(matrices)
         matrices = [[item for items in matrices for item in items]]
     values = [_textbook(items, pixels, window.log_base) for items in matrices]
-    return {feature.name: [each[feature.definition] for each in values] for feature in features}
+    return {feature.name: [each[feature.definition] for each in values] for feature in window.features}
 
 
 def _textbook(items: list[tuple[int, int]], pixels: int, log_base: float) -> dict[str, Any]:

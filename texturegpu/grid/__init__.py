@@ -32,7 +32,7 @@ class Tile:
         return hash(self.spans)
 
     def stacked(self, count: int = 1) -> "Tile":
-        """A plane's tile in each of so many planes, as a volume's."""
+        """Return a plane's tile in each of so many planes, as a volume's."""
         return Tile((Span(count, 0, count, 1, 1, self.rows.reflect), *self.spans))
 
     @property
@@ -60,47 +60,50 @@ class Tile:
         return tuple(span.source for span in self.spans)
 
     def part(self, *cells: slice) -> "Tile":
-        """The tile of these cells, counted in the whole output."""
+        """Return the tile of these cells, counted in the whole output."""
         return Tile(tuple(span.part(run.start, run.stop) for span, run in zip(self.spans, cells, strict=True)))
 
     def split(self, *most: int) -> Iterator["Tile"]:
-        """Tiles of at most this many cells along each axis that cover this one, in C order."""
+        """Yield tiles of at most this many cells along each axis that cover this one, in C order."""
         return map(Tile, product(*(span.split(max(size, 1)) for span, size in zip(self.spans, most, strict=True))))
 
     def split_by_size(self, cells: int) -> Iterator["Tile"]:
-        """Tiles of at most so many cells, which are whole along as many of the last axes as can be."""
+        """Yield tiles of at most so many cells, which are whole along as many of the last axes as can be."""
         return self.split(*(cells // max(math.prod(self.shape[axis + 1 :]), 1) for axis in range(len(self.shape))))
 
     def cells_in(self, outer: "Tile") -> Slices:
-        """`cells`, counted from the corner of a tile that holds this one."""
+        """Return `cells`, counted from the corner of a tile that holds this one."""
         return tuple(map(_counted_from, self.cells, outer.cells))
 
     def source_in(self, outer: "Tile") -> Slices:
-        """`source`, counted from the source of a tile that holds this one."""
+        """Return `source`, counted from the source of a tile that holds this one."""
         return tuple(map(_counted_from, self.source, outer.source))
 
     def padded(self, source: np.ndarray, outside: int) -> np.ndarray:
-        """All that lies under the windows, from the values at `source`: mirrored, or `outside` past the image."""
+        """Return the values at `source`, padded to all that lies under the windows: mirrored, or with `outside`."""
         beyond = [(max(-span.padded.start, 0), max(span.padded.stop - span.size, 0)) for span in self.spans]
         if not any(span.reflect for span in self.spans):
             return np.pad(source, beyond, constant_values=outside)
         for axis, span in enumerate(self.spans):
-            source = source.take(span.mirrored_indices(), axis) if any(beyond[axis]) else source
+            if any(beyond[axis]):
+                source = source.take(span.mirrored_indices(), axis)
         return source
 
     def rims(self, window: Shape) -> Iterator[Slices]:
-        """Boxes that cover the cells whose window leaves the image, counted from this tile's corner."""
+        """Yield boxes that cover the cells whose window leaves the image, counted from this tile's corner."""
+        everything = (slice(None),) * len(window)
         for axis, (span, side) in enumerate(zip(self.spans, window, strict=True)):
             inside = span.inside(side)
             for rim in slice(inside.start), slice(inside.stop, None):
-                yield tuple(rim if other == axis else slice(None) for other in range(len(window)))
+                yield (*everything[:axis], rim, *everything[axis + 1 :])
 
 
 @lru_cache(maxsize=64)
 def whole(spec: Spec, shape: Shape) -> Tile:
-    """The tile of all the cells of an image of this shape."""
+    """Return the tile of all the cells of an image of this shape."""
     largest = map(max, zip(*spec.all_windows, strict=True))
-    axes, reflect = zip(shape, spec.step, largest, strict=True), spec.border == "reflect"
+    axes = zip(shape, spec.step, largest, strict=True)
+    reflect = spec.border == "reflect"
     return Tile(tuple(Span(size, 0, size // step, step, window, reflect) for size, step, window in axes))
 
 

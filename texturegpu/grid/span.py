@@ -26,44 +26,44 @@ class Span:
         return slice(self.start, self.stop)
 
     def window_start(self, cell: int, window: int) -> int:
-        """The first pixel of a cell's window."""
+        """Return the first pixel of a cell's window."""
         return cell * self.step + self.step // 2 - window // 2
 
     @cached_property
     def padded(self) -> range:
-        """The positions that the windows cover, which can lie outside the image."""
+        """Return the positions that the windows cover, which can lie outside the image."""
         first, last = (self.window_start(cell, self.window) for cell in (self.start, self.stop - 1))
         return range(first, last + self.window)
 
     @cached_property
     def source(self) -> slice:
-        """The pixels to read: those under the windows, and those mirrored into them."""
+        """Return the pixels to read: those under the windows, and those mirrored into them."""
         first, stop = self.padded.start, self.padded.stop
         if self.reflect:
             first, stop = min(first, 2 * self.size - 1 - stop), max(stop, 1 - first)
         return slice(max(first, 0), min(stop, self.size))
 
     def mirrored_indices(self) -> np.ndarray:
-        """For each padded position, the index in `source` of the pixel that is mirrored there."""
+        """Return, for each padded position, the index in `source` of the pixel that is mirrored there."""
         positions, period = np.arange(self.padded.start, self.padded.stop), max(2 * self.size - 2, 1)
         return np.minimum(positions % period, -positions % period) - self.source.start
 
     def origin(self, window: int) -> int:
-        """Where the first cell's window starts in `padded`."""
+        """Return where the first cell's window starts in `padded`."""
         return self.window // 2 - window // 2
 
     def under(self, window: int) -> slice:
-        """The part of `padded` that the cells' windows of this side cover."""
+        """Return the part of `padded` that the cells' windows of this side cover."""
         return slice(self.origin(window), self.origin(window) + (self.count - 1) * self.step + window)
 
     def inside(self, window: int) -> slice:
-        """The cells, counted from `start`, whose window lies wholly in the image."""
+        """Return the cells, counted from `start`, whose window lies wholly in the image."""
         first_pixel = self.window_start(self.start, window)
         first = min(max(-(first_pixel // self.step), 0), self.count)
         return slice(first, min(max((self.size - window - first_pixel) // self.step + 1, first), self.count))
 
     def around(self, start: int, stop: int, margin: int) -> "Span":
-        """The cells within `margin` of these pixels; one at least."""
+        """Return the cells within `margin` of these pixels; one at least."""
         first = min(max((start - margin) // self.step, self.start), self.stop - 1)
         return self.part(first, max(min(-(-(stop + margin) // self.step), self.stop), first + 1))
 

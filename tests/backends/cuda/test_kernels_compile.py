@@ -11,7 +11,7 @@ from tiers import tiered
 
 from texturegpu.arrays import Planes
 from texturegpu.backends.cuda.levels import survey
-from texturegpu.backends.cuda.pipeline import Pipeline, Stack, band_moments
+from texturegpu.backends.cuda.pipeline import Pipeline, SliceStack, band_moments
 from texturegpu.backends.cuda.regions import CudaKernels
 from texturegpu.backends.cuda.tuning import Limits, tuning_for
 from texturegpu.backends.regions import tabulate
@@ -81,7 +81,7 @@ def test_the_kernels_compile(architecture):
         survey(device, planes, None)
         quantizer = Quantizer(spec.levels, 0, 1, edges=edges)
         tile = whole(spec, (60, 60)).stacked() if spec.axes == 2 else whole(spec, (2, 60, 60))
-        Pipeline(device, spec, spec.levels).run(Stack(planes, tile, [quantizer], out), all_valid=False)
+        Pipeline(device, spec, spec.levels).run(SliceStack(planes, tile, [quantizer], out), all_valid=False)
     band_moments(device, out[0])
     request = Request(RegionSpec.of(2, {"features": "all"}).counting, Quantizer(32, 0, 1), 2, by_slice=False)
     tabulate(kernels := CudaKernels(device, np), request, Planes(out[0]), out[0] == 0)

@@ -1,22 +1,29 @@
-"""Runs a Spec's jobs tile by tile, on threads. The kernels release the interpreter lock."""
+"""Runs a Spec's jobs tile by tile, on threads, and chooses their kernels. Those release the interpreter lock."""
 
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.base import Backend
 from texturegpu.backends.rows import Request, Rows
-from texturegpu.compiler.jobs import Job, jobs_for
+from texturegpu.compiler.jobs import Job, PlacedJob, jobs_for
+from texturegpu.compiler.program import Counting, Program
 from texturegpu.features.family import MapKernel
 from texturegpu.grid import Tile
 from texturegpu.grid.span import Span
 from texturegpu.quantize import INVALID, Quantizer
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import Shape
-from .pairs import Levels
-from .strategies import run_job
+from . import histograms, matching, runs, sweep
+from .bands import band_arguments
+from .extremes import find_extremes
+from .pairs import SLACK, TileLevels
+from .vectors import VECTOR_BYTES
 
 _TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost little
 _LEAST_TILE_ROWS = 32
@@ -24,6 +31,7 @@ _TILE_SLICES = 16
 _TILE_COLUMNS, _TILE_PIXEL_COLUMNS = 1024, 2048
 _COUNT_BYTES = 2**24  # of histogram totals in a tile
 _MOST_UPDATES = 2**28  # of histograms in a tile: about a second, which is how long Ctrl-C may wait
+_weight_table = lru_cache(maxsize=16)(Program.weight_table)
 
 
 class CpuBackend(Backend):
@@ -43,11 +51,12 @@ class CpuBackend(Backend):
         def run(work: tuple[int, Tile]) -> None:
             index, part = work
             quantizer = quantizers[index % len(quantizers)]
-            source, corner = planes[index, *part.source_in(tile)], [run.start for run in part.cells_in(tile)]
+            source = planes[index, *part.source_in(tile)]
+            corner = [run.start for run in part.cells_in(tile)]
             padded = part.padded(quantizer(source.pixels, source.valid), INVALID)
             for placed in jobs:
-                levels = Levels.of(padded[*map(Span.under, part.spans, placed.job.window)], part.shape)
-                run_job(placed, levels, quantizer.levels, out[index], corner)
+                levels = TileLevels.of(padded[*map(Span.under, part.spans, placed.job.window)], part.shape)
+                _run_job(placed, levels, quantizer.levels, out[index], corner)
 
         # Down each column of tiles first: tiles side by side would fault on the same pages of a new output.
         shape = self._tile_shape([each.job for each in jobs], tile, len(out))
@@ -85,6 +94,37 @@ class CpuBackend(Backend):
         return _even_share(slices.count, min(most_rows // height, _TILE_SLICES // slices.step)), height, width
 
 
+def _run_job(placed: PlacedJob, levels: TileLevels, level_count: int, maps: np.ndarray, corner: list[int]) -> None:
+    job = placed.job
+    depth, height, width = levels.cells
+    counts = np.empty((len(job.groups), job.program.slots, depth, height, width + SLACK), np.uint32)
+    arguments = band_arguments(placed, levels, maps, corner) | {"counts": counts}
+    match job.family.map_kernel:
+        case MapKernel.PAIRS:
+            _count_histograms(job, levels, counts)
+            weights = np.pad(_weight_table(job.program, level_count), (0, SLACK))
+            sweep.write_bands(placed, levels, weights=weights, **arguments)
+        case MapKernel.RUNS:
+            runs.write_bands(job, levels, **arguments)
+        case _:
+            raise NotImplementedError(f"the cpu back end has no kernel for maps of {job.family.name}")
+
+
+def _count_histograms(job: Job, levels: TileLevels, counts: np.ndarray) -> None:
+    for counting in job.program.countings:
+        count = matching.count if _matching_is_quicker(job, counting) else histograms.count
+        for boxes, totals in zip(levels.boxes(job), counts, strict=True):
+            count(job, counting, levels, boxes, totals)
+    if job.program.extremes_slot is not None:
+        find_extremes(job, levels, counts[0, job.program.extremes_slot])
+
+
+def _matching_is_quicker(job: Job, counting: Counting) -> bool:
+    # A table of many bins misses the cache, so histograms take over later.
+    most = matching.MOST_PAIRS if counting.bins > 2**16 else 48 + VECTOR_BYTES
+    return job.most_pairs * len(counting.keys) <= most and job.step[1:] == (1, 1) and not counting.peak
+
+
 def _stored_totals(job: Job) -> int:
     """Return how many 32-bit totals a cell keeps until its bands are written."""
     if job.family.map_kernel is MapKernel.RUNS:
@@ -93,11 +133,14 @@ def _stored_totals(job: Job) -> int:
 
 
 def _even_share(total: int, most: int) -> int:
-    """The size of the fewest near-equal parts that are at most `most` long, or 1."""
+    """Return the size of the fewest near-equal parts that are at most `most` long, or 1."""
     return -(-total // -(-total // max(most, 1)))
 
 
 def _default_threads() -> int:
-    if (asked := os.environ.get("NUMBA_NUM_THREADS", "")).isdecimal() and int(asked) > 0:
+    asked = os.environ.get("NUMBA_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked) > 0:
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

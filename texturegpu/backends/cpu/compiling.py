@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, wraps
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ class _Cache(FunctionCache):
         return signature, codegen.magic_tuple()  # the rest is in the function's name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import all that it can compile, SciPy included. Compiled code needs only the runtime."""
+        """Load the code with only Numba's runtime. Numba would first import all that it can compile, SciPy included."""
         rtsys.initialize(context)
         try:
             return self._load_overload(signature, context)
@@ -61,17 +61,18 @@ class _Cache(FunctionCache):
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Numba's own compilation, for scalar loops."""
+    """Compile a function of scalar loops by Numba's own compiler."""
     dispatcher = njit(nogil=True, no_cfunc_wrapper=True)(function)
     dispatcher._cache = _Cache(function)
     dispatcher._compiler.compile = compiling()(dispatcher._compiler.compile)
     return dispatcher
 
 
-def traced(kernel: Callable[..., None]) -> Callable[..., None]:
-    """Compiles a function of `tracing.py`'s terms, once for each value of its positional arguments.
+def traced(kernel: Callable[..., Any]) -> Callable[..., None]:
+    """Compile a function of `tracing.py`'s terms, once for each value of its positional arguments.
 
     Its keyword arguments are integers and C-contiguous arrays, which are known only when it runs.
+    A kernel of several steps can be a class, whose constructor takes the arguments and whose `run` is traced.
     """
 
     @lru_cache(maxsize=1024)
@@ -80,7 +81,9 @@ def traced(kernel: Callable[..., None]) -> Callable[..., None]:
         def body(_: Any, packed: Any) -> Any:
             def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
                 with tracing(context, builder, packed, *values) as arguments:
-                    kernel(*settings, **dict(zip(names, arguments, strict=True)))
+                    made = kernel(*settings, **dict(zip(names, arguments, strict=True)))
+                    if isinstance(kernel, type):
+                        made.run()
                 return context.get_dummy_value()
 
             return types.none(packed), generate
@@ -92,4 +95,4 @@ def traced(kernel: Callable[..., None]) -> Callable[..., None]:
         call.__qualname__ = f"{kernel.__name__}_{key}"
         return compiled(call)
 
-    return wraps(kernel)(lambda *settings, **arguments: specialised(settings, tuple(arguments))(*arguments.values()))
+    return lambda *settings, **arguments: specialised(settings, tuple(arguments))(*arguments.values())

@@ -4,15 +4,16 @@ import numpy as np
 
 from texturegpu.compiler.jobs import Job
 from .compiling import traced
-from .pairs import Levels
+from .pairs import TileLevels
 from .primitives import LANES, i32, u32
 from .tracing import Array, Variable, loop
 from .vectors import maximum, minimum
 
 
-def find_extremes(job: Job, levels: Levels, slot: np.ndarray) -> None:
-    """See `Program.extremes_slot`."""
-    (depth, height, width), step = levels.cells, job.step[2]
+def find_extremes(job: Job, levels: TileLevels, slot: np.ndarray) -> None:
+    """Write each window's extremes to `slot`, as `Program.extremes_slot` describes them."""
+    depth, height, width = levels.cells
+    step = job.step[2]
     found = slot if step == 1 else np.empty((depth, height, levels.array.shape[2]), np.uint32)
     geometry = np.array([(depth, height, (width - 1) * step + 1), job.step, job.window])
     columns = np.zeros((2, levels.array.shape[2]), np.int32)

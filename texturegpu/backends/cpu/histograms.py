@@ -6,7 +6,7 @@ and a pair changes them all at once.
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting, Program
 from .codes import Codes, add_gains, store, weighted
 from .compiling import compiled, traced
-from .pairs import Levels, aligned_zeros, first_entering
+from .pairs import TileLevels, aligned_zeros, first_entering
 from .primitives import i64, xlogx
 from .tracing import Array, Variable, loop, when
 from .vectors import Value, cast, lane_numbers, maximum, select
@@ -22,30 +22,28 @@ from .vectors import Value, cast, lane_numbers, maximum, select
 _MOST_DIRECT_BINS = 2**18 + 1  # past this, only the bins that occur get counters
 
 
-class _Settings(NamedTuple):
-    """What the kernel is compiled for."""
-
-    counting: Counting
-    windows: int
-    step_x: int
-    untabulated: Program | None  # where counts can pass the table of gains
-
-
-def count(job: Job, counting: Counting, levels: Levels, boxes: np.ndarray, counts: np.ndarray) -> None:
-    (height, width), (step_y, step_x) = job.window[1:], job.step[1:]
+def count(job: Job, counting: Counting, levels: TileLevels, boxes: np.ndarray, counts: np.ndarray) -> None:
+    _, height, width = job.window
+    _, step_y, step_x = job.step
     most_count = job.most_count(counting)
     counter = np.dtype(np.uint16 if 4 * most_count < 2**16 else np.uint32)
-    windows = min(2 ** (4 * width // step_x).bit_length(), 32 // counter.itemsize) if width > step_x else 1
+    windows = 1
+    if width > step_x:
+        windows = min(2 ** (4 * width // step_x).bit_length(), 32 // counter.itemsize)
     codes, streams = Codes.of(job, counting, levels, boxes, 0, (windows - 1) * step_x)
     bins = counting.bins
     if bins > _MOST_DIRECT_BINS:
         bins = _renumber(codes.ravel(), counting.levels + 1, np.zeros(4 * np.count_nonzero(codes) + 1, np.int32))
-    _slide(
-        _Settings(counting, windows, step_x, job.program if most_count >= XLOGX_TABLE_SIZE else None),
+    if most_count < XLOGX_TABLE_SIZE:
+        untabulated, table = None, _gains(job.program, counting)
+    else:
+        untabulated, table = job.program, job.program.xlogx_table()
+    _HistogramWindows(
+        *(counting, windows, step_x, untabulated),
         codes=codes,
         streams=streams,
         geometry=np.array([*levels.cells, *job.step[:2], step_y >= height, bins if bins < most_count else 0]),
-        table=job.program.xlogx_table() if most_count >= XLOGX_TABLE_SIZE else _gains(job.program, counting),
+        table=table,
         histogram=aligned_zeros((bins * windows,), counter),
         found=aligned_zeros((((windows - 1) * step_x + width) * 2 * windows,), counter),
         logs=np.zeros(windows, np.uint64),
@@ -61,13 +59,12 @@ def _gains(program: Program, counting: Counting) -> np.ndarray:
 
 @compiled
 def _renumber(codes: np.ndarray, kept: int, numbers: np.ndarray) -> int:
-    """Numbers the codes from `kept` up, in place, and gives the count of bins. `numbers` is an empty hash table."""
+    """Number the codes from `kept` up, in place, and return the count of bins. `numbers` is an empty hash table."""
     originals, bins = np.empty(numbers.size // 4 + 1, codes.dtype), kept
     for index, code in enumerate(codes):
         if code >= kept:
-            slot = (np.uint64(code) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) * np.uint64(
-                numbers.size
-            ) >> np.uint64(32)
+            hashed = np.uint64(code) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+            slot = hashed * np.uint64(numbers.size) >> np.uint64(32)
             while numbers[slot] and originals[numbers[slot] - kept] != code:
                 slot = (slot + np.uint64(1)) % np.uint64(numbers.size)
             if not numbers[slot]:
@@ -78,11 +75,7 @@ def _renumber(codes: np.ndarray, kept: int, numbers: np.ndarray) -> int:
 
 
 @traced
-def _slide(settings: _Settings, **arguments: Array) -> None:
-    _Windows(settings, **arguments).slide()
-
-
-class _Windows:
+class _HistogramWindows:
     codes: Array
     streams: Array
     geometry: Array
@@ -93,15 +86,17 @@ class _Windows:
     two: Value
     counts: Array
 
-    def __init__(self, settings: _Settings, **arguments: Array) -> None:
+    def __init__(self, counting: Counting, windows: int, step_x: int, untabulated: Program | None, **arguments: Any):
+        """Take the program as `untabulated` where counts can pass the table of gains."""
         vars(self).update(arguments)
-        self.counting, self.windows, self.step_x, self.untabulated = settings
+        self.counting, self.windows, self.step_x, self.untabulated = counting, windows, step_x, untabulated
         *self.cells, self.step_z, self.step_y, self.starts_afresh, self.bins = self.geometry.fields(7)
         self.counters = self.histogram.by(self.windows)
-        self.squares = Variable(cast(0, "u8" if len(self.counting.squares) > 1 else "u4", self.windows))
+        self.squares = Variable(cast(0, f"u{4 * max(len(counting.squares), 1)}", self.windows))
 
-    def slide(self) -> None:
-        counting, (depth, height, width) = self.counting, self.cells
+    def run(self) -> None:
+        counting = self.counting
+        depth, height, width = self.cells
         for z in loop(depth):
             for x in loop(0, width, self.windows):
                 self.corner = self.codes[0, z * self.step_z, 0]
@@ -122,7 +117,7 @@ class _Windows:
                         self.squares.set(0)
 
     def _row(self, stream: Value, row: Value) -> tuple[Value, Value]:
-        """Where a row of the windows' pairs starts in `corner`, and its length."""
+        """Return where a row of the windows' pairs starts in `corner`, and its length."""
         start, _, columns = self.streams[stream].fields(3)
         return start + row * self.codes.shape[3] + self.left, (self.windows - 1) * self.step_x + columns
 
@@ -149,14 +144,20 @@ class _Windows:
                 add_gains(self.logs, self.windows, columns, log_gain)
 
     def _count_row(self, stream: Value, row: Value, *, enters: bool) -> None:
-        (start, length), counter = self._row(stream, row), self.histogram.dtype
+        start, length = self._row(stream, row)
+        counter = self.histogram.dtype
         columns = cast(self.streams[stream, 2], counter)
         place = Variable(0 - lane_numbers(self.windows, counter) * self.step_x)  # in each window
         for column in loop(length):
-            code, is_held = self.corner[start + column], place < columns
-            at, one = i64(code) * self.windows, cast(is_held, counter)
-            without = self.counters[at] if enters else self.counters[at] - one
-            self.counters[at] = without + one if enters else without
+            code = self.corner[start + column]
+            is_held = place < columns
+            at = i64(code) * self.windows
+            one = cast(is_held, counter)
+            if enters:
+                without = self.counters[at]
+                self.counters[at] = without + one
+            else:
+                self.counters[at] = without = self.counters[at] - one
             self.found.by(self.windows)[(2 * column + (not enters)) * self.windows] = without
             if self.counting.squares:
                 gain = weighted(self.counting, code, select(is_held, without + without + 1, 0), self.two)
@@ -165,9 +166,11 @@ class _Windows:
             place += 1
 
     def _log_gain(self, count: Value) -> Value:
-        if not (program := self.untabulated):
+        program = self.untabulated
+        if not program:
             return self.table[count]
-        count, dropped = i64(count), program.window.log_bits() - self.counting.log_bits
+        count = i64(count)
+        dropped = program.window.log_bits() - self.counting.log_bits
         return (xlogx(program, self.table, count + 1) >> dropped) - (xlogx(program, self.table, count) >> dropped)
 
     def _peak(self, y: Value) -> Value:

@@ -5,6 +5,7 @@ the other pairs of each window that holds them, in 16-bit lanes, and one table g
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import Counting, Program
 from .codes import Codes, add_gains, store, weighted
 from .compiling import traced
-from .pairs import SLACK, Levels, aligned_zeros
+from .pairs import SLACK, TileLevels, aligned_zeros
 from .primitives import LANES, u16
 from .tracing import Array, Variable, loop, when
 from .vectors import VECTOR_BYTES, Value, cast, select
@@ -21,12 +22,13 @@ MOST_PAIRS = 181  # so that twice their square fits a lane
 _PAIRS_AT_ONCE = VECTOR_BYTES  # two registers
 
 
-def count(job: Job, counting: Counting, levels: Levels, boxes: np.ndarray, counts: np.ndarray) -> None:
+def count(job: Job, counting: Counting, levels: TileLevels, boxes: np.ndarray, counts: np.ndarray) -> None:
     height, width = job.window[1:]
     codes, streams = Codes.of(job, counting, levels, boxes, height, width)
-    pairs, row = int(streams[:, 1] @ streams[:, 2]), levels.cells[2] + 2 * width + SLACK
+    pairs = int(streams[:, 1] @ streams[:, 2])
+    row = levels.cells[2] + 2 * width + SLACK
     xlogx, gains = _tables(job.program, counting, pairs)
-    _slide(
+    _MatchingWindows(
         counting,
         codes=codes,
         streams=streams,
@@ -45,17 +47,13 @@ def count(job: Job, counting: Counting, levels: Levels, boxes: np.ndarray, count
 
 @lru_cache(maxsize=64)
 def _tables(program: Program, counting: Counting, pairs: int) -> tuple[np.ndarray, np.ndarray]:
-    """count · ln count, and how the total changes by (the entering pair's equals, the leaving pair's)."""
+    """Return count · ln count, and how the total changes by (the entering pair's equals, the leaving pair's)."""
     xlogx = program.xlogx_table()[: pairs + 1] >> program.window.log_bits() - counting.log_bits
     return xlogx, np.subtract.outer(np.diff(xlogx), np.diff(xlogx)).ravel()
 
 
 @traced
-def _slide(counting: Counting, **arguments: Array) -> None:
-    _Windows(counting, **arguments).slide()
-
-
-class _Windows:
+class _MatchingWindows:
     codes: Array
     streams: Array
     geometry: Array
@@ -69,19 +67,21 @@ class _Windows:
     empty_logs: Value
     counts: Array
 
-    def __init__(self, counting: Counting, **arguments: Array) -> None:
+    def __init__(self, counting: Counting, **arguments: Any) -> None:
         vars(self).update(arguments)
         self.counting, self.pitch = counting, self.codes.shape[3]
         *self.cells, self.step_z, self.height, self.margin, self.pairs = self.geometry.fields(7)
 
-    def slide(self) -> None:
-        counting, (depth, height, width) = self.counting, self.cells
+    def run(self) -> None:
+        counting = self.counting
+        depth, height, width = self.cells
         for z in loop(depth):
             for x in loop(width):  # the windows start above the tile, full of invalid pairs
                 self.logs[x] = self.empty_logs
                 self.squares[self.margin + x] = self.pairs * self.pairs * (1 + counting.is_mirrored)
             for y in loop(1 - self.height, height):
-                terms, codes = Variable(cast(0, np.int64)), self.codes[0, z * self.step_z, y].by(_PAIRS_AT_ONCE)
+                terms = Variable(cast(0, np.int64))
+                codes = self.codes[0, z * self.step_z, y].by(_PAIRS_AT_ONCE)
                 for stream in loop(self.streams.shape[0]):
                     columns = self.streams[stream, 2]
                     for x in loop(0, width + columns - 1, _PAIRS_AT_ONCE):
@@ -119,8 +119,6 @@ class _Windows:
             entering, leaving, cell = equals[column, 0, 0], equals[column, 1, 0], self.margin + x - column
             self.places.by(_PAIRS_AT_ONCE)[first_term + column, cell] = entering * u16(self.pairs) + leaving
             if self.counting.squares:
-                gained, lost = (
-                    weighted(self.counting, code, 2 * found + 1, self.two)
-                    for code, found in zip(own, (entering, leaving), strict=True)
-                )
+                gained = weighted(self.counting, own[0], 2 * entering + 1, self.two)
+                lost = weighted(self.counting, own[1], 2 * leaving + 1, self.two)
                 self.squares.by(_PAIRS_AT_ONCE)[cell] += gained - lost

@@ -14,12 +14,12 @@ from .vectors import maximum, select
 SLACK = 64  # columns that a vector can run past the last one; they are computed to no effect
 
 
-class Levels(NamedTuple):
+class TileLevels(NamedTuple):
     array: np.ndarray  # (slice, row, column), from the first cell's window on
     cells: Shape
 
     @classmethod
-    def of(cls, levels: np.ndarray, cells: Shape) -> "Levels":
+    def of(cls, levels: np.ndarray, cells: Shape) -> "TileLevels":
         depth, height, width = levels.shape
         array = np.full((depth, height, width + SLACK), INVALID, np.int32)
         array[..., :width] = levels
@@ -29,21 +29,21 @@ class Levels(NamedTuple):
         return sum(part * stride for part, stride in zip(place, self.array.strides, strict=True)) // 4
 
     def boxes(self, job: Job) -> np.ndarray:
-        """By (group, member): from a pair's corner to its first and second pixel, and then its `pair_grid`."""
-        ends = [[tuple(max(sign * part, 0) for part in offset) for sign in (-1, 1)] for offset in job.offsets]
-        boxes = [
-            (*map(self.distance, pair), *job.pair_grid(offset)) for pair, offset in zip(ends, job.offsets, strict=True)
-        ]
+        """Return, by (group, member), the steps from a pair's corner to its two pixels, and then its `pair_grid`."""
+        boxes = []
+        for offset in job.offsets:
+            first, second = (tuple(max(sign * part, 0) for part in offset) for sign in (-1, 1))
+            boxes.append((self.distance(first), self.distance(second), *job.pair_grid(offset)))
         return np.array(boxes).reshape(len(job.groups), -1, 5)
 
 
 def first_entering(cell: Value, step: Value, length: Value) -> Value:
-    """Of the rows that enter a window on the way to `cell`. As many leave, from the former window's first on."""
+    """Return the first row that enters a window on the way to `cell`. As many leave, from the former window's top."""
     return cell * step + select(cell > 0, maximum(length - step, 0), 0)
 
 
 def aligned_zeros(shape: Shape, dtype: Any) -> np.ndarray:
-    """Starts on a cache line, since a vector that straddles two is slow to store and load again."""
+    """Return zeros that start on a cache line, since a vector that straddles two is slow to store and load again."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

@@ -14,14 +14,11 @@ from .tracing import Array, Variable, when
 from .vectors import VECTOR_BYTES, Value, call, cast, current, minimum, select, vector
 
 LANES = VECTOR_BYTES // 4
-i32, u16, u32, i64, u64, f32, f64 = (
-    partial(cast, dtype=dtype)
-    for dtype in (np.int32, np.uint16, np.uint32, np.int64, np.uint64, np.float32, np.float64)
-)
+i32, u16, u32, i64, u64, f32, f64 = (partial(cast, dtype=dtype) for dtype in ("i4", "u2", "u4", "i8", "u8", "f4", "f8"))
 
 
 def evaluate(program: Program, listing: Listing, lanes: Any = LANES, **inputs: Any) -> list[Value]:
-    """The listing's results, as vectors; or with no lanes, as scalars."""
+    """Return the listing's results, as vectors; or with no lanes, as scalars."""
     real = partial(cast, dtype=f"f{program.real_bits // 8}", lanes=lanes)
     names = _NAMES | {"real": real, "xlogx": partial(xlogx, program)} | inputs
     for name, expression in listing.lines:
@@ -30,7 +27,7 @@ def evaluate(program: Program, listing: Listing, lanes: Any = LANES, **inputs: A
 
 
 def xlogx(program: Program, table: Array, count: Value) -> Value:
-    """count · ln count in fixed point."""
+    """Return count · ln count in fixed point."""
     if count.lanes:  # away from edges and masks, all lanes have the same count
         result = Variable(cast(xlogx(program, table, count[0]), np.uint64, count.lanes))
         with when((count != count[0]).any()):
@@ -53,7 +50,8 @@ class Weights:
         if self._levels > 8 * LANES:
             return index.each(self._table.__getitem__)
         # A short row fits a few registers, and picking lanes of a register is one instruction.
-        row, k = index[0] & u32(-self._levels), index & self._levels - 1
+        row = index[0] & u32(-self._levels)
+        k = index & self._levels - 1
         parts = [self._table.by(LANES)[row + first] for first in range(0, self._levels, LANES)]
         result, *others = ((k & LANES - 1).each(part.__getitem__) for part in parts)
         for number, other in enumerate(others, 1):
@@ -74,7 +72,7 @@ def fmin(first: Value, second: Value) -> Value:
 
 
 def _unwrap(wrapped: Value, roughly: Value) -> Value:
-    """An integer from its value modulo 2⁶⁴ and a rough value."""
+    """Return an integer from its value modulo 2⁶⁴ and a rough value."""
     return f64(wrapped) + call("rint", (roughly - f64(wrapped)) * 2.0**-64) * 2.0**64
 
 

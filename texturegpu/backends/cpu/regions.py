@@ -30,7 +30,8 @@ class CpuKernels:
         return _run_lengths(grid.codes.ravel(), grid.places, abs(step), np.empty_like(grid.levels))
 
     def neighbours(self, grid: Grid, steps: list[int]) -> tuple[Any, Any]:
-        count, codes = len(grid.places), np.pad(grid.codes.ravel(), (0, SLACK))
+        count = len(grid.places)
+        codes = np.pad(grid.codes.ravel(), (0, SLACK))
         alike, distances = np.empty(count + SLACK, np.int32), np.empty(count + SLACK)
         _neighbours(codes=codes, places=grid.places, steps=np.array(steps), alike=alike, distances=distances)
         return alike[:count], distances[:count]
@@ -50,21 +51,23 @@ class CpuKernels:
 
     def add_items(self, program: Program, matrices: Matrices, levels: Any, columns: Any, offset: int) -> None:
         items, repeats = (np.empty(len(levels) + SLACK, dtype) for dtype in (np.int64, np.uint32))
-        starts, side = np.zeros_like(matrices.segments.starts), _GATHERED_ITEMS // int(matrices.level_counts.max())
-        _gather_repeats(levels, columns, matrices.segments.starts, min(side, matrices.side + 2), items, repeats, starts)
-        arguments = {name: value for name, value in matrices._asdict().items() if name != "segments"}
-        tables = {"starts": starts, "offset": offset, "xlogx_table": program.xlogx_table()}
+        starts = np.zeros_like(matrices.segments.starts)
+        side = min(_GATHERED_ITEMS // int(matrices.level_counts.max()), matrices.side + 2)
+        _gather_repeats(levels, columns, matrices.segments.starts, side, items, repeats, starts)
         most_count = 2 * int(matrices.segments.sizes.max()) * (offset + 1)
         is_plain = most_count < XLOGX_TABLE_SIZE and len(matrices.keys) == 1
-        _add_items(program, is_plain, items=items, repeats=repeats, **tables, **arguments)
+        arguments = matrices._asdict() | {"segments": starts, "offset": offset, "xlogx_table": program.xlogx_table()}
+        _add_items(program, is_plain, items=items, repeats=repeats, **arguments)
 
     def features(self, program: Program, matrices: Matrices) -> Any:
         count, padded = len(matrices.segments), matrices.totals.shape[1]
-        values, pixels = np.empty((len(program.formulas.results), padded)), np.resize(matrices.segments.sizes, padded)
+        values = np.empty((len(program.formulas.results), padded))
+        pixels = np.resize(matrices.segments.sizes, padded)
         _features(program, totals=matrices.totals, pixels=pixels, xlogx_table=program.xlogx_table(), values=values)
         return values[:, :count]
 
 
+# The loops choose by masks and products, since a branch on the levels of a texture is mispredicted half the time.
 @compiled
 def _pair_ends(codes: np.ndarray, places: np.ndarray, step: int, columns: np.ndarray) -> np.ndarray:
     for index in range(len(places)):
@@ -75,7 +78,7 @@ def _pair_ends(codes: np.ndarray, places: np.ndarray, step: int, columns: np.nda
 
 @compiled
 def _run_lengths(codes: np.ndarray, places: np.ndarray, step: int, columns: np.ndarray) -> np.ndarray:
-    """At the pixels that end a run, since the list comes to its others first. The step is above 0."""
+    """Store each run's length at its last pixel, since the list comes to its others first. The step is above 0."""
     lengths = np.empty(len(codes), np.int32)
     for index in range(len(places)):
         before, own, after = np.uint64(places[index] - step), np.uint64(places[index]), np.uint64(places[index] + step)
@@ -86,7 +89,7 @@ def _run_lengths(codes: np.ndarray, places: np.ndarray, step: int, columns: np.n
 
 @traced
 def _neighbours(*, codes: Array, places: Array, steps: Array, alike: Array, distances: Array) -> None:
-    """A vector of the box at a time. Its lanes are the next listed pixels, up to the end of their row."""
+    """Scan a vector of the box at a time. Its lanes are the next listed pixels, up to the end of their row."""
     index, last = Variable(i64(0)), places.shape[0] - 1
     for _ in as_long_as(partial(index.__le__, last)):
         place = places[index]
@@ -98,10 +101,8 @@ def _neighbours(*, codes: Array, places: Array, steps: Array, alike: Array, dist
             same += i64(other == own)
             count += i64(counts)
             total += select(counts, other - own, 0)
-        alike.by(_WIDE)[index], distances.by(_WIDE)[index] = (
-            same + 1,
-            select(count > 0, f64(abs(total)) / f64(count), -1),
-        )
+        alike.by(_WIDE)[index] = same + 1
+        distances.by(_WIDE)[index] = select(count > 0, f64(abs(total)) / f64(count), -1)
         goes_on, first = Variable(cast(1, bool)), index + 0
         for lane in range(_WIDE):
             index += i64(goes_on.set(goes_on & (places[minimum(first + lane, last)] == place + lane)))
@@ -109,7 +110,7 @@ def _neighbours(*, codes: Array, places: Array, steps: Array, alike: Array, dist
 
 @compiled
 def _deepen(codes: np.ndarray, step: int, depths: np.ndarray) -> None:
-    """Forward and back along one axis. The margins keep its lines apart."""
+    """Lower the depths by a pass forward and a pass back along one axis. The margins keep its lines apart."""
     for first, stop, turn in (step, len(codes), 1), (len(codes) - 1 - step, -1, -1):
         for place in range(first, stop, turn):
             own, before = np.uint64(place), np.uint64(place - step * turn)
@@ -117,58 +118,43 @@ def _deepen(codes: np.ndarray, step: int, depths: np.ndarray) -> None:
 
 
 @compiled
-def _gather_repeats(
-    levels: np.ndarray,
-    columns: np.ndarray,
-    segments: np.ndarray,
-    side: int,
-    items: np.ndarray,
-    repeats: np.ndarray,
-    starts: np.ndarray,
-) -> None:
-    """Lists each segment's items as (i << 32 | j + 1, how often): just once, where j + 2 is under `side`."""
-    counts, end = np.zeros(_GATHERED_ITEMS, np.uint32), np.uint64(0)
-    slots, is_new = repeats, np.empty(len(levels), np.bool_)  # a slot is read before its place is used again
+def _gather_repeats(levels: Any, columns: Any, segments: Any, side: int, items: Any, repeats: Any, starts: Any) -> None:
+    """List each segment's items as (i << 32 | j + 1, how often): just once, where j + 2 is under `side`."""
+    counts = np.zeros(_GATHERED_ITEMS, np.uint32)
+    is_new = np.empty(len(levels), np.bool_)
+    end = np.uint64(0)
+    slots = repeats  # a slot is read before its place is used again
     for index in range(len(levels)):  # slot 0 stays empty, so its items are listed each time
         slots[index] = levels[index] * side + columns[index] + 1 if columns[index] < side - 1 else 0
     for segment in range(len(segments) - 1):
-        first, listed, start, stop = end, end, np.uint64(segments[segment]), np.uint64(segments[segment + 1])
+        first = listed = end
+        start, stop = np.uint64(segments[segment]), np.uint64(segments[segment + 1])
         # Two loops: in one, each count could wait until the last had told where the next item goes.
         for index in range(start, stop):
             slot = slots[index]
             before = counts[slot]
-            counts[slot], counts[0], is_new[index] = before + 1, 0, before == 0
+            counts[slot] = before + 1
+            counts[0] = 0
+            is_new[index] = before == 0
         for index in range(start, stop):
             items[listed] = index
             listed += np.uint64(is_new[index])
         for at in range(first, listed):
             pixel = np.uint64(items[at])
-            slot, items[end] = slots[pixel], np.int64(levels[pixel]) << 32 | columns[pixel]
-            repeats[end], counts[slot] = max(counts[slot], 1), 0
+            slot = slots[pixel]
+            items[end] = np.int64(levels[pixel]) << 32 | columns[pixel]
+            repeats[end] = max(counts[slot], 1)
+            counts[slot] = 0
             end += np.uint64(columns[pixel] > 0)
         starts[segment + 1] = end
 
 
 @traced
 def _add_items(
-    program: Program,
-    is_plain: bool,
-    *,
-    items: Array,
-    repeats: Array,
-    starts: Array,
-    offset: Value,
-    xlogx_table: Array,
-    level_counts: Array,
-    first_bin: Value,
-    side: Value,
-    bins: Array,
-    slots: Array,
-    counts: Array,
-    keys: Array,
-    totals: Array,
+    program: Program, is_plain: bool, *, items: Array, repeats: Array, offset: Value, xlogx_table: Array, **fields: Any
 ) -> None:
-    """`is_plain`: no table is hashed and no count is large, which halves the work."""
+    """Add the items to the `Matrices` of these fields. `is_plain`, with no hashing or large count, halves the work."""
+    starts, level_counts, first_bin, side, bins, slots, counts, keys, totals = map(fields.pop, Matrices._fields)
 
     def parts(item: Value) -> tuple[Value, Value]:
         return item >> 32, (item & 2**32 - 1) - 1

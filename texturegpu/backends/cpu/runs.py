@@ -1,17 +1,17 @@
 """Run-length maps, one window at a time. `RunWindows` says how a window's runs are followed."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import Program
-from texturegpu.compiler.tables import LENGTH_BITS, run_windows
+from texturegpu.compiler.runs import LENGTH_BITS, run_windows
 from .bands import Bands
 from .codes import store
 from .compiling import compiled, traced
-from .pairs import SLACK, Levels, aligned_zeros
+from .pairs import SLACK, TileLevels, aligned_zeros
 from .primitives import LANES, evaluate, i32, i64
 from .tally import Table, Totals
 from .tracing import Array, Variable, loop, when
@@ -21,18 +21,14 @@ _LONGEST = 2**LENGTH_BITS - 1
 _MOST_TABULATED = 2**14  # runs
 
 
-class _Settings(NamedTuple):
-    """What the kernel is compiled for."""
-
-    program: Program
-    is_hashed: tuple[bool, ...]
-    is_tabulated: bool
-
-
-def write_bands(job: Job, levels: Levels, /, **arguments: Any) -> None:
-    program, windows, (depth, height, width) = job.program, run_windows(job), levels.cells
-    word, is_tabulated = f"u{program.word_bits // 8}", windows.levels * windows.side <= _MOST_TABULATED
+def write_bands(job: Job, levels: TileLevels, /, **arguments: Any) -> None:
+    program, windows = job.program, run_windows(job)
+    depth, height, width = levels.cells
+    word = f"u{program.word_bits // 8}"
+    is_tabulated = windows.levels * windows.side <= _MOST_TABULATED
     is_hashed = tuple(slots < bins for slots, bins in zip(windows.slots, windows.bins, strict=True))
+    key_count = windows.firsts[-1] if any(is_hashed) else 0
+    gain_count = windows.levels * windows.side if is_tabulated else 0
     sums = np.empty((len(job.groups), program.words, depth, height, width + SLACK), word)
     codes = np.empty((len(job.groups[0]), 2, *levels.array.shape), np.int32)
     for group, first in enumerate(range(0, len(windows.steps), len(codes))):
@@ -40,16 +36,16 @@ def write_bands(job: Job, levels: Levels, /, **arguments: Any) -> None:
         for step, (back, forward) in zip(steps, codes, strict=True):
             _measure_runs(levels.array.ravel(), -levels.distance(step), back.ravel())
             _measure_runs(levels.array.ravel(), levels.distance(step), forward.ravel())
-        _slide(
-            _Settings(program, is_hashed, is_tabulated),
+        _RunWindow(
+            *(program, is_hashed, is_tabulated),
             codes=codes,
             reach=windows.reach[first : first + len(codes)],
             rises=np.array([dy for _, dy, _ in steps]),
             geometry=np.array([*levels.cells, *job.step, job.window[1], windows.strip, windows.side]),
             firsts=np.array(windows.firsts),
             counters=np.zeros(windows.firsts[-1] + LANES, np.uint32),
-            keys=np.zeros(windows.firsts[-1] * any(is_hashed) + LANES, np.uint64),
-            gains=aligned_zeros((windows.levels * windows.side * is_tabulated, _lanes(program)), word),
+            keys=np.zeros(key_count + LANES, np.uint64),
+            gains=aligned_zeros((gain_count, _lanes(program)), word),
             xlogx_table=program.xlogx_table(),
             sums=sums[group],
             counts=arguments["counts"][group],
@@ -63,7 +59,7 @@ def _lanes(program: Program) -> int:
 
 @compiled
 def _measure_runs(levels: np.ndarray, step: int, codes: np.ndarray) -> None:
-    """A run may wrap round the tile's edge, since it is cut at the window's first."""
+    """Write each pixel's code. A run may wrap round the tile's edge, since the window's edge cuts it first."""
     size = len(levels)
     for turn in range(size):
         place = np.uint64(turn if step < 0 else size - 1 - turn)
@@ -73,11 +69,7 @@ def _measure_runs(levels: np.ndarray, step: int, codes: np.ndarray) -> None:
 
 
 @traced
-def _slide(settings: _Settings, **arguments: Array) -> None:
-    _Window(settings, **arguments).slide()
-
-
-class _Window:
+class _RunWindow:
     codes: Array  # (member, back or forward, z, y, x)
     reach: Array
     rises: Array  # each member's dy
@@ -90,27 +82,30 @@ class _Window:
     sums: Array  # (word, z, y, x)
     counts: Array
 
-    def __init__(self, settings: _Settings, **arguments: Array) -> None:
+    def __init__(self, program: Program, hashed: tuple[bool, ...], is_tabulated: bool, **arguments: Any) -> None:
         vars(self).update(arguments)
-        self.settings, self.program, self.lanes = settings, settings.program, _lanes(settings.program)
+        self.program, self.is_tabulated, self.lanes = program, is_tabulated, _lanes(program)
         *cells_and_step, self.height, self.strip, self.side = self.geometry.fields(9)
         self.cells, self.step = cells_and_step[:3], cells_and_step[3:]
-        self.words, self.totals = Variable(cast(0, self.sums.dtype, self.lanes)), []
-        for number, (counting, is_hashed) in enumerate(zip(self.program.countings, settings.is_hashed, strict=True)):
+        self.words = Variable(cast(0, self.sums.dtype, self.lanes))
+        self.totals = []
+        for number, (counting, is_hashed) in enumerate(zip(program.countings, hashed, strict=True)):
             first = self.firsts[number]
             table = Table(self.counters, self.keys, first, self.firsts[number + 1] - first, is_hashed)
             self.totals.append(Totals(self.program, counting, table, self.side, self.xlogx_table))
 
-    def slide(self) -> None:
-        for level in loop(self.program.window.top_level + 1) if self.settings.is_tabulated else ():
-            for j in loop(self.side):
-                self.gains.by(self.lanes)[level * self.side + j, 0] = self._gain(level, j)
+    def run(self) -> None:
+        if self.is_tabulated:
+            for level in loop(self.program.window.top_level + 1):
+                for j in loop(self.side):
+                    self.gains.by(self.lanes)[level * self.side + j, 0] = self._gain(level, j)
         for z in loop(self.cells[0]):
             for first in loop(0, self.cells[1], self.strip):
                 for x in loop(self.cells[2]):
                     self._empty()
                     for y in loop(first, minimum(first + self.strip, self.cells[1])):
-                        top, moved = y * self.step[1], select(y > first, self.step[1], 0)
+                        top = y * self.step[1]
+                        moved = select(y > first, self.step[1], 0)
                         bottom = top + self.height
                         for row in loop(top - moved, top):
                             for level, j in self._runs_from(z, row, x, 1, bottom - moved - 1 - row):
@@ -128,7 +123,7 @@ class _Window:
             total.set(0)
 
     def _runs_from(self, z: Value, row: Value, x: Value, way: int, rows_left: Value) -> Iterator[tuple[Value, Value]]:
-        """For each valid pixel of a row of the window, and each offset: its level, and its run's length less one."""
+        """Yield the level, and the run's length less one, for each offset and valid pixel in a row of the window."""
         for member in loop(self.codes.shape[0]):
             rise = self.rises[member]
             longest = Variable(i32(select(rise > 0, rows_left + 1, self.side)))
@@ -148,9 +143,8 @@ class _Window:
         return vector(gains + gains[:1] * (self.lanes - len(gains)))
 
     def _resize(self, level: Value, j: Value, sign: int) -> None:
-        """A run grows to the length j + 1, or shrinks from it."""
-        is_tabulated = self.settings.is_tabulated
-        gain = self.gains.by(self.lanes)[level * self.side + j, 0] if is_tabulated else self._gain(level, j)
+        """Grow a run to the length j + 1, or shrink it from that."""
+        gain = self.gains.by(self.lanes)[level * self.side + j, 0] if self.is_tabulated else self._gain(level, j)
         self.words.set(self.words + gain if sign > 0 else self.words - gain)
         by_length = [totals for totals in self.totals if totals.counting.keys != ("first",)]
         for totals in by_length:

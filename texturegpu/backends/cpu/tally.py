@@ -24,7 +24,7 @@ class Table(NamedTuple):
     has_small_counts: bool = False  # which `xlogx_table` is known to hold
 
     def add(self, bin: Value, change: Value) -> Value:
-        """Gives the count before."""
+        """Change a bin's count, and return what it was before."""
         slot = Variable(self.first + bin)
         if self.is_hashed is not False:
             with when(cast(self.is_hashed, bool)):
@@ -61,7 +61,6 @@ class Totals:
 
     def _xlogx(self, count: Value) -> Value:
         dropped = self.program.window.log_bits() - self.counting.log_bits
-        is_tabulated = self.table.has_small_counts or self.program.most_count < XLOGX_TABLE_SIZE
-        return i64(
-            (self.xlogx_table[count] if is_tabulated else xlogx(self.program, self.xlogx_table, count)) >> dropped
-        )
+        if self.table.has_small_counts or self.program.most_count < XLOGX_TABLE_SIZE:
+            return i64(self.xlogx_table[count] >> dropped)
+        return i64(xlogx(self.program, self.xlogx_table, count) >> dropped)

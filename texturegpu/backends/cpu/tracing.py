@@ -9,8 +9,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any, Self
 
+import numpy as np
 from numba import config, types
 from numba.core import cgutils
 from numba.np.numpy_support import as_dtype
@@ -51,7 +53,7 @@ class Array:
         self._start, self._lanes = cast(0, INDEX), 0
 
     def by(self, lanes: int) -> Array:
-        """The same array, where an index gives so many elements from there on."""
+        """Return the same array, where an index gives so many elements from there on."""
         view = copy.copy(self)
         view._lanes = lanes
         return view
@@ -70,10 +72,12 @@ class Array:
         return [self[index] for index in range(count)]
 
     def _at(self, index: Any) -> Array:
-        view, parts = copy.copy(self), index if isinstance(index, tuple) else (index,)
-        place, view.shape = cast(0, INDEX), self.shape[len(parts) :]
-        for axis, side in enumerate(self.shape):
-            place = place * side + cast(parts[axis] if axis < len(parts) else 0, INDEX)
+        parts = np.index_exp[index]
+        place = cast(0, INDEX)
+        for side, part in zip_longest(self.shape, parts, fillvalue=0):
+            place = place * side + cast(part, INDEX)
+        view = copy.copy(self)
+        view.shape = self.shape[len(parts) :]
         view._start = self._start + place
         return view
 
@@ -82,14 +86,15 @@ class Array:
         if config.BOUNDSCHECK:
             with when((self._start < 0) | (self._start + max(self._lanes, 1) > self._size)):
                 current.context.call_conv.return_user_exc(builder, IndexError, ("a kernel left its array",))
-        return builder.bitcast(
-            builder.gep(self._data, [self._start.llvm]), llvm_type(self.dtype, self._lanes).as_pointer()
-        )
+        element = builder.gep(self._data, [self._start.llvm])
+        return builder.bitcast(element, llvm_type(self.dtype, self._lanes).as_pointer())
 
 
 def loop(*bounds: Any) -> Iterator[Value]:
-    """As `range`. The step is above 0."""
-    start, stop, step = (cast(each, INDEX).llvm for each in ((0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]))
+    """Yield the index of a loop that runs as `range` does. The step is above 0."""
+    if len(bounds) == 1:
+        bounds = 0, *bounds
+    start, stop, step = (cast(each, INDEX).llvm for each in (*bounds, 1)[:3])
     builder = current.builder
     with cgutils.for_range_slice(builder, start, stop, step) as (index, _):
         yield Value(index, INDEX)
@@ -120,7 +125,7 @@ def when(condition: Value) -> Any:
 
 @contextmanager
 def tracing(context: Any, builder: Any, kinds: Any, packed: Any) -> Iterator[list[Array | Value]]:
-    """Gives a kernel's arguments, from a tuple of them."""
+    """Yield a kernel's arguments, from a tuple of them."""
     current.context, current.builder = context, builder
     values = zip(kinds, cgutils.unpack_tuple(builder, packed), strict=True)
     yield [Array(kind, each) if isinstance(kind, types.Array) else Value(each, INDEX) for kind, each in values]

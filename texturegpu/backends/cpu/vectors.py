@@ -34,8 +34,9 @@ def _operator(signed: str, unsigned: str = "", real: str = "", *, swapped: bool 
 def _comparison(sign: str) -> Callable[..., Any]:
     def compare(self: Value, other: Any) -> Value:
         left, right = alike(self, other)
-        kind = {"i": "icmp_signed", "f": "fcmp_unordered" if sign == "!=" else "fcmp_ordered"}.get(left.dtype.kind)
-        return Value(getattr(current.builder, kind or "icmp_unsigned")(sign, left.llvm, right.llvm), BOOL)
+        of_floats = "fcmp_unordered" if sign == "!=" else "fcmp_ordered"  # NaN differs from everything
+        instruction = {"i": "icmp_signed", "f": of_floats}.get(left.dtype.kind, "icmp_unsigned")
+        return Value(getattr(current.builder, instruction)(sign, left.llvm, right.llvm), BOOL)
 
     return compare
 
@@ -68,11 +69,11 @@ class Value:
         return Value(current.builder.extract_element(self.llvm, cast(lane, np.int32).llvm), self.dtype)
 
     def each(self, function: Callable[[Value], Value]) -> Value:
-        """A scalar function of each lane."""
+        """Return a scalar function of each lane."""
         return vector([function(self[lane]) for lane in range(self.lanes)]) if self.lanes else function(self)
 
     def sum(self) -> Value:
-        """Of whole numbers."""
+        """Return the sum of the lanes, which hold whole numbers."""
         name = f"llvm.vector.reduce.add.v{self.lanes}i{8 * self.dtype.itemsize}"
         return Value(_intrinsic(name, self.llvm.type.element, [self.llvm]), self.dtype)
 
@@ -87,28 +88,38 @@ def llvm_type(dtype: np.dtype, lanes: int = 0) -> ir.Type:
 
 
 def cast(value: Value | float, dtype: Any, lanes: int = 0) -> Value:
-    """As a C cast. With `lanes`, a scalar becomes a vector."""
+    """Convert a value as a C cast does. With `lanes`, a scalar becomes a vector."""
     builder, dtype = current.builder, np.dtype(dtype)
     if not isinstance(value, Value):
-        value = Value(llvm_type(dtype)(float(value) if dtype.kind == "f" else int(value)), dtype)
-    source, target = value.dtype, llvm_type(dtype, value.lanes)
-    is_wider = source == BOOL or dtype.itemsize > source.itemsize
-    if source.kind == "f":
-        instruction = "fptosi" if dtype.kind != "f" else "fpext" if is_wider else "fptrunc"
-    elif dtype.kind == "f":
-        instruction = "sitofp" if source.kind == "i" else "uitofp"
+        number = float(value) if dtype.kind == "f" else int(value)
+        value = Value(llvm_type(dtype)(number), dtype)
+    if value.dtype == dtype:
+        value = Value(value.llvm, dtype)  # of a `Variable`, what it holds now
     else:
-        instruction = "trunc" if not is_wider else "sext" if source.kind == "i" else "zext"
-    value = Value(value.llvm if source == dtype else getattr(builder, instruction)(value.llvm, target), dtype)
+        convert = getattr(builder, _conversion(value.dtype, dtype))
+        value = Value(convert(value.llvm, llvm_type(dtype, value.lanes)), dtype)
     if lanes and not value.lanes:
-        lone, zeros = vector([value]).llvm, ir.VectorType(ir.IntType(32), lanes)(None)
+        lone = vector([value]).llvm
+        zeros = ir.VectorType(ir.IntType(32), lanes)(None)
         return Value(builder.shuffle_vector(lone, lone, zeros), dtype)
     return value
 
 
+def _conversion(source: np.dtype, target: np.dtype) -> str:
+    is_wider = source == BOOL or target.itemsize > source.itemsize
+    if source.kind == target.kind == "f":
+        return "fpext" if is_wider else "fptrunc"
+    if target.kind == "f":
+        return {"i": "sitofp"}.get(source.kind, "uitofp")
+    if source.kind == "f":
+        return "fptosi"
+    return {"i": "sext"}.get(source.kind, "zext") if is_wider else "trunc"
+
+
 def alike(first: Any, second: Any, lanes: int = 0) -> tuple[Value, Value]:
     values = [each for each in (first, second) if isinstance(each, Value)]
-    (dtype,), lanes = {each.dtype for each in values} or {INDEX}, max([lanes, *(each.lanes for each in values)])
+    (dtype,) = {each.dtype for each in values} or {INDEX}
+    lanes = max([lanes, *(each.lanes for each in values)])
     return cast(first, dtype, lanes), cast(second, dtype, lanes)
 
 
@@ -137,12 +148,14 @@ def minimum(first: Value, second: Any) -> Value:
 
 
 def call(function: str, *values: Value) -> Value:
-    """One of LLVM's functions of floats, such as "sqrt"."""
+    """Call one of LLVM's functions of floats, such as "sqrt"."""
     kind, lanes = values[0].llvm.type, values[0].lanes
-    name = f"llvm.{function}.{f'v{lanes}' if lanes else ''}f{8 * values[0].dtype.itemsize}"
+    prefix = f"v{lanes}" if lanes else ""
+    name = f"llvm.{function}.{prefix}f{8 * values[0].dtype.itemsize}"
     return Value(_intrinsic(name, kind, [value.llvm for value in values]), values[0].dtype)
 
 
 def _intrinsic(name: str, result: ir.Type, arguments: list[Any]) -> ir.Value:
-    module, signature = current.builder.module, ir.FunctionType(result, [each.type for each in arguments])
+    module = current.builder.module
+    signature = ir.FunctionType(result, [each.type for each in arguments])
     return current.builder.call(module.globals.get(name) or ir.Function(module, signature, name), arguments)

@@ -23,11 +23,11 @@ class Address(NamedTuple):
 
 @lru_cache(maxsize=512)
 def layout_of(source: str, struct: str = "Arguments") -> np.dtype:
-    """The struct as the compiler lays it out, which `source.py` has the compiler confirm."""
+    """Return the struct as the compiler lays it out, which `source.py` has the compiler confirm."""
     ((base, body),) = re.findall(rf"struct {struct}(?: : (\w+))? {{\n(.*?)^}};", source, re.DOTALL | re.MULTILINE)
-    fields: list[Any] = (
-        [(name, layout_of(source, base)[name]) for name in layout_of(source, base).names or ()] if base else []
-    )
+    fields: list[Any] = []
+    if base:
+        fields += [(name, layout_of(source, base)[name]) for name in layout_of(source, base).names or ()]
     for kind, pointer, names, length in _DECLARATION.findall(body):
         dtype = np.int64 if pointer else _SCALARS.get(kind) or layout_of(source, kind)
         shape = tuple(map(int, re.findall(rf"^#define {length} (\d+)$", source, re.MULTILINE)))
@@ -36,7 +36,7 @@ def layout_of(source: str, struct: str = "Arguments") -> np.dtype:
 
 
 def pack(source: str, arguments: Fields) -> tuple["array[int]", list[tuple[int, Address]]]:
-    """The struct's 8-byte words, and which of them wait for an address."""
+    """Return the struct's 8-byte words, and which of them wait for an address."""
     layout, blanks = layout_of(source), []
     packed = bytearray(layout.itemsize)
     for offset, dtype, value in _scalars(layout, arguments, 0):

@@ -25,7 +25,7 @@ from .card import require
 from .device import MOST_GRID_ROWS, pitch_for
 from .driver import current_card, on_card
 from .levels import survey
-from .pipeline import Part, Pipeline, Stack, band_moments, stacks
+from .pipeline import Part, Pipeline, SliceStack, band_moments, stacks
 from .regions import CudaKernels
 from .runtime import CUDA_ERRORS, CupyDevice
 from .transfer import Downloads, readable, to_device
@@ -35,7 +35,7 @@ _SMALL_INPUT_BYTES = 2**16  # uploaded without asking how much memory is free
 
 @cache
 def _survey_stream(device_index: int) -> cp.cuda.Stream:
-    """One for each card, not for each Plan: CuPy's pool keeps memory apart for every stream that it has seen."""
+    """Return the card's one stream for surveys. CuPy's pool keeps memory apart for every stream that it has seen."""
     return cp.cuda.Stream(non_blocking=True, priority=-1)
 
 
@@ -80,10 +80,11 @@ class CudaBackend(Backend):
 
     @contextmanager
     def session(self, image: Any) -> Iterator[None]:
-        """On the array's own card, else the one asked for, else the current one. The work is done at the end."""
+        """Run on the array's own card, else the one asked for, else the current one. Wait for the work at the end."""
         current = current_card()
-        asked = (current or 0) if self._asked_device is None else self._asked_device
-        index = image.data.device_id if is_on_device(image) and image.size else asked
+        index = (current or 0) if self._asked_device is None else self._asked_device
+        if is_on_device(image) and image.size:
+            index = image.data.device_id
         if self._asked_device not in (None, index):
             raise WrongArgument("device", self._asked_device, f"the image is on device {index}")
         if index not in self._cards or current is None:  # as it is in a forked child
@@ -103,11 +104,13 @@ class CudaBackend(Backend):
                 card.device.wait()
 
     def adopt(self, planes: Planes, read_once: bool = False) -> Planes:
-        """Host planes that are read once, or would crowd the card, stay where they are and go up a part at a time."""
+        """Upload the planes, unless they are read once or would crowd the card: those go up a part at a time."""
         planes = Planes(readable(planes.pixels), planes.valid)
         if not is_on_device(planes.pixels) and planes.pixels.size and not read_once:
             *others, columns = planes.pixels.shape
-            size = math.prod(others) * pitch_for(columns * planes.pixels.itemsize) * (1 if planes.valid is None else 2)
+            size = math.prod(others) * pitch_for(columns * planes.pixels.itemsize)
+            if planes.valid is not None:
+                size *= 2
             if size <= _SMALL_INPUT_BYTES or size <= self._card.device.free_bytes() // 4:
                 with suppress(OutOfMemoryError):
                     planes = self._uploaded(planes)
@@ -160,7 +163,7 @@ class CudaBackend(Backend):
         for stack in stacks(planes, tile, quantizers, out):
             self._compute_stack(card.pipeline(quantizers[0].levels), stack, all_valid)
 
-    def _compute_stack(self, pipeline: Pipeline, stack: Stack, all_valid: bool) -> None:
+    def _compute_stack(self, pipeline: Pipeline, stack: SliceStack, all_valid: bool) -> None:
         card, budget = self._card, pipeline.usual_budget
         staged_bands = 0 if is_on_device(stack.out) else stack.out.shape[1]
         uploaded_bytes = 0 if is_on_device(stack.slices.pixels) else stack.slices.pixels.itemsize + 1
@@ -196,10 +199,12 @@ class CudaBackend(Backend):
         in_one_part = self._card.part_size(pipeline, stack.tile, 0, 0, pipeline.usual_budget).cells == stack.tile.shape
         if others or not in_one_part or maps.data.ptr % 16:
             return None
-        launch, count = pipeline.launcher(stack, all_valid=True), len(stack.tile.slices.padded)
+        launch = pipeline.launcher(stack, all_valid=True)
+        count = len(stack.tile.slices.padded)
         flags = cp.cuda.alloc_pinned_memory(4 * count)
         varied = np.frombuffer(flags, np.int32, count)
-        enough, context = all if len(tile.spans) == 2 else any, cp.cuda.driver.ctxGetCurrent()
+        enough = all if len(tile.spans) == 2 else any  # each plane must vary, but any slice of a volume will do
+        context = cp.cuda.driver.ctxGetCurrent()
 
         def repeat(pixels: Any, out: Any) -> tuple[Any, bool] | None:
             data = pixels.data

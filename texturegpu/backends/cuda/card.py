@@ -34,7 +34,7 @@ def cards() -> tuple[Card, ...]:
 
 
 def cupy_packages() -> dict[str, str]:
-    """The version of each installed build of CuPy."""
+    """Return the version of each installed build of CuPy."""
     found = {}
     for name in ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x"):
         with suppress(metadata.PackageNotFoundError):
@@ -49,7 +49,7 @@ def nvrtc_version() -> tuple[int, int]:
 
 
 def problem(device: int | None = None) -> Problem | None:
-    """What stops the cuda back end from running on this card, if anything does."""
+    """Return what stops the cuda back end from running on this card, if anything does."""
     found = find_driver()
     if found is None:
         return Problem("no NVIDIA driver is installed", f"{_GET_DRIVER}; or use the cpu back end", card_present=False)
@@ -73,8 +73,10 @@ def problem(device: int | None = None) -> Problem | None:
 
 
 def _opening_problem(device: int | None, card_count: int) -> Problem | None:
-    """Of several cards, none is opened until it is known to be the one in use."""
-    index = device if device is not None else 0 if card_count == 1 else current_card()
+    """Return why the card cannot be opened, if so. Of several, none is opened until it is known to be in use."""
+    index = device
+    if index is None:
+        index = 0 if card_count == 1 else current_card()
     if index is None or index in _opened:
         return None
     try:
@@ -101,16 +103,17 @@ def _load_a_kernel(index: int) -> None:
 @cache
 def _software_problem(fitting: tuple[int, ...]) -> Problem | None:
     packages = cupy_packages()
-    majors = [int(match[0]) for name in packages if (match := re.search(r"\d+", name))]
-    major = majors[0] if len(packages) == 1 and majors and majors[0] in fitting else max(fitting)
+    majors = [int(number) for name in packages for number in re.findall(r"\d+", name)]
+    major = max(fitting)
+    if len(packages) == 1 and majors and majors[0] in fitting:
+        major = majors[0]
     install = f'python -m pip install "cupy-cuda{major}x" "cuda-toolkit[nvrtc,cudart]=={major}.*"'
     reinstall = f"`python -m pip uninstall -y {' '.join(packages)}`, then `{install}`"
     if len(packages) > 1:
         return Problem(f"several builds of CuPy are installed ({', '.join(packages)})", reinstall)
     if majors and majors[0] not in fitting:
-        return Problem(
-            f"cupy-cuda{majors[0]}x is the wrong CuPy wheel: this driver and card need CUDA {major}", reinstall
-        )
+        cause = f"cupy-cuda{majors[0]}x is the wrong CuPy wheel: this driver and card need CUDA {major}"
+        return Problem(cause, reinstall)
     try:
         import cupy  # noqa: F401
     except Exception as error:  # a broken install raises more than ImportError
@@ -131,13 +134,14 @@ def _gist(error: Exception) -> str:
 
 
 def require(device: int | None = None) -> None:
-    if found := problem(device):
+    found = problem(device)
+    if found:
         raise BackendError(str(found))
 
 
 @cache
 def is_usable(device: int | None = None) -> bool:
-    """For backend="auto". Cached, so that a card that is present but unusable is warned of once."""
+    """Return whether backend="auto" takes the card. This is cached, so that an unusable card is warned of once."""
     found = problem(device)
     if found and found.card_present:
         warn(f"using the cpu back end, since {found}")

@@ -49,7 +49,7 @@ class Device(Protocol):
         """Wait for the queued work, and read float64 values."""
 
     def address(self, values: Any) -> int:
-        """Of an array's first element."""
+        """Return the address of an array's first element."""
 
 
 def pitch_for(row_bytes: int) -> int:
@@ -65,6 +65,6 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def strip_count(device: Device, rows: int, strips_abreast: int, resident: int, warm_up_rows: float) -> int:
-    """Long strips repeat less warm-up; short ones leave the card less idle at the end. This minimises the sum."""
+    """Return the best number of strips: long ones repeat less warm-up, and short ones leave the card less idle."""
     best = math.sqrt(2 * warm_up_rows * rows * strips_abreast / resident) * device.tuning.strip_scale
     return max(min(round(rows / best), rows, MOST_GRID_ROWS), 1)

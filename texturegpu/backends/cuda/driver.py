@@ -25,7 +25,7 @@ class Driver:
     error: int = 0  # from cuInit
 
     def fitting_versions(self, card: Card) -> tuple[int, ...]:
-        """The major versions of CUDA that both this driver and the card can run."""
+        """Return the major versions of CUDA that both this driver and the card can run."""
         newest = self.cuda_version[0]
         return tuple(major for major, oldest in OLDEST_CARD.items() if major <= newest and card.capability >= oldest)
 
@@ -43,7 +43,7 @@ def _number(function: str, *args: int) -> int:
 
 @cache
 def find_driver() -> Driver | None:
-    """Asked of the driver's own library, so that the answer is quick and does not need CuPy."""
+    """Return the driver, if there is one. Its own library is asked, which is quick and does not need CuPy."""
     try:
         error = _library().cuInit(0)
     except OSError:
@@ -56,15 +56,19 @@ def find_driver() -> Driver | None:
         return Card(name.value.decode(errors="replace"), (major, minor))
 
     version = _number("cuDriverGetVersion")
-    cards = tuple(card(_number("cuDeviceGet", index)) for index in range(0 if error else _number("cuDeviceGetCount")))
+    count = 0 if error else _number("cuDeviceGetCount")
+    cards = tuple(card(_number("cuDeviceGet", index)) for index in range(count))
     return Driver((version // 1000, version % 1000 // 10), cards, error)
 
 
 def current_card() -> int | None:
-    """The card that this thread has been using, if any."""
+    """Return the card that this thread has been using, if any."""
     context = ctypes.c_void_p()
-    _library().cuCtxGetCurrent(ctypes.byref(context))  # with none, asking for its card is an error that tools report
-    return index if context and (index := _number("cuCtxGetDevice")) >= 0 else None
+    _library().cuCtxGetCurrent(ctypes.byref(context))
+    if not context:  # asking for its card would be an error that tools report
+        return None
+    index = _number("cuCtxGetDevice")
+    return index if index >= 0 else None
 
 
 class CannotOpen(RuntimeError):
@@ -74,7 +78,8 @@ class CannotOpen(RuntimeError):
 @cache
 def _context(index: int) -> ctypes.c_void_p:
     context, cause = ctypes.c_void_p(), ctypes.c_char_p()
-    if error := _library().cuDevicePrimaryCtxRetain(ctypes.byref(context), _number("cuDeviceGet", index)):
+    error = _library().cuDevicePrimaryCtxRetain(ctypes.byref(context), _number("cuDeviceGet", index))
+    if error:
         _library().cuGetErrorString(error, ctypes.byref(cause))
         raise CannotOpen((cause.value or b"").decode() or f"CUDA error {error}")
     return context

@@ -25,7 +25,7 @@ _SURVEY_ROWS = 8
 
 
 def readable_type(array: Any) -> Any:
-    """The same values, in a type that pixels.cuh reads."""
+    """Return the same values, in a type that pixels.cuh reads."""
     dtype = array.dtype
     if dtype.kind == "b":
         return (array.view(np.uint8) != 0).view(np.uint8)  # Pillow stores True as 255
@@ -47,7 +47,7 @@ class ImageLayout(NamedTuple):
 
     @property
     def fields(self) -> Fields:
-        """`Image` in pixels.cuh."""
+        """Return the fields of `Image` in pixels.cuh."""
         pixels = _strided("pixels", [stride // self.dtype.itemsize for stride in self.strides])
         return {"pixels": pixels, "valid": _strided("mask", self.mask_strides or (0, 0, 0))}
 
@@ -58,10 +58,8 @@ def _strided(buffer: str, strides: Sequence[int]) -> Fields:
 
 
 def image_addresses(device: Device, planes: Planes) -> dict[str, int]:
-    return {
-        "pixels": device.address(planes.pixels),
-        "mask": 0 if planes.valid is None else device.address(planes.valid),
-    }
+    mask = 0 if planes.valid is None else device.address(planes.valid)
+    return {"pixels": device.address(planes.pixels), "mask": mask}
 
 
 def survey(device: Device, planes: Planes, explicit: Range | None) -> list[Survey]:
@@ -73,10 +71,9 @@ def survey(device: Device, planes: Planes, explicit: Range | None) -> list[Surve
     down = min(ceil_div(rows, _SURVEY_ROWS), ceil_div(blocks, across))
     results = device.allocate(count * across * down * 32)
     schedule = Schedule(device)
-    image, (lo, hi) = ImageLayout.of(planes).fields, explicit or (0, 0)
-    schedule.add(
-        kernel, (across, down, count), image=image, rows=rows, columns=columns, lo=lo, hi=hi, results=results.ptr
-    )
+    lo, hi = explicit or (0, 0)
+    arguments = {"image": ImageLayout.of(planes).fields, "rows": rows, "columns": columns, "lo": lo, "hi": hi}
+    schedule.add(kernel, (across, down, count), **arguments, results=results.ptr)
     schedule.run(**image_addresses(device, planes))
     counts, least, greatest, clipped = device.download(results, (count, across * down, 4)).transpose(2, 0, 1)
     merged = counts.sum(1).astype(int), least.min(1), greatest.max(1), clipped.sum(1).astype(int)
@@ -91,7 +88,7 @@ class RuleLayout(NamedTuple):
 
 
 def rule_table(quantizers: Sequence[Quantizer]) -> tuple[np.ndarray, RuleLayout]:
-    """The quantizers, as `level_of` in quantize.cu reads them."""
+    """Return the quantizers, as `level_of` in quantize.cu reads them."""
     by_edges = any(each.edges for each in quantizers)
     if by_edges:  # a plane with no valid pixel has no edges, and any will do for it
         rules = np.array([each.edges or (0.0,) * (each.levels - 1) for each in quantizers])
@@ -107,57 +104,44 @@ class LevelPlanes:
         self.schedule, self.tile, self.planes = schedule, tile, tile.slices.count
         self._level_count, self._all_valid = level_count, all_valid
         self._type = level_type(level_bits(level_count))
-        self._shape = (
-            len(tile.rows.padded) + _SLACK_ROWS,
-            round_up(len(tile.columns.padded) + SLACK_COLUMNS, _QUANTIZE_COLUMNS),
-        )
-        self._memory = schedule.pitched(
-            "levels", len(tile.slices.padded), self._shape[0], self._shape[1] * self._type.itemsize
-        )
+        self._rows = len(tile.rows.padded) + _SLACK_ROWS
+        self._columns = round_up(len(tile.columns.padded) + SLACK_COLUMNS, _QUANTIZE_COLUMNS)
+        row_bytes = self._columns * self._type.itemsize
+        self._memory = schedule.pitched("levels", len(tile.slices.padded), self._rows, row_bytes)
 
     def add_quantize(self, image: ImageLayout, rules: RuleLayout) -> None:
-        device, tile, (rows, columns) = self.schedule.device, self.tile, self._shape
-        threads, is_byte = device.tuning.threads(128), image.dtype.itemsize == 1
+        device, tile = self.schedule.device, self.tile
+        threads = device.tuning.threads(128)
+        is_byte = image.dtype.itemsize == 1
         own_rows = 8 if is_byte else 4  # for each thread; a byte is only looked up, so more fit in its registers
         constants = _pixel_constants(image.dtype, image.mask_strides is not None, threads)
         constants |= {"Level": c_type(self._type), "ROWS": own_rows, "COLUMNS": _QUANTIZE_COLUMNS, "IS_BYTE": is_byte}
         text = source("quantize.cu", constants | {"BY_EDGES": rules.by_edges, "REFLECT": tile.rows.reflect})
         kernel = device.load(KernelCode(text, "quantize", (threads,), 256 * self._type.itemsize))
-        across, depth = ceil_div(columns, threads * _QUANTIZE_COLUMNS), len(tile.slices.padded)
-        down = min(
-            ceil_div(rows, own_rows),
-            max(device.tuning.quantize_waves * kernel.resident_blocks // (across * depth), 1),
-            MOST_GRID_ROWS,
-        )
-        self.schedule.add(
-            kernel,
-            (across, down, depth),
-            image=image.fields,
-            slices=_axis(tile.slices),
-            rows=_axis(tile.rows),
-            columns=_axis(tile.columns),
-            rules=Address("rules"),
-            rule_stride=rules.stride,
-            levels=self._memory,
-            padded=extent(rows, columns),
-            level_count=self._level_count,
-            varied=Address("varied"),
-        )
+        across, depth = ceil_div(self._columns, threads * _QUANTIZE_COLUMNS), len(tile.slices.padded)
+        in_waves = max(device.tuning.quantize_waves * kernel.resident_blocks // (across * depth), 1)
+        down = min(ceil_div(self._rows, own_rows), in_waves, MOST_GRID_ROWS)
+        axes = {"slices": _axis(tile.slices), "rows": _axis(tile.rows), "columns": _axis(tile.columns)}
+        rule = {"rules": Address("rules"), "rule_stride": rules.stride, "level_count": self._level_count}
+        results = {"levels": self._memory, "padded": extent(self._rows, self._columns), "varied": Address("varied")}
+        self.schedule.add(kernel, (across, down, depth), image=image.fields, **axes, **rule, **results)
 
     def fields(self, window: Shape) -> Fields:
-        """`Levels` in window.cuh."""
+        """Return the fields of `Levels` in window.cuh."""
         front, top, left = map(Span.origin, self.tile.spans, window)
         return {"planes": self._memory, "front": front, "top": top, "left": left}
 
     def valid_box(self, window: Shape) -> Fields:
-        """A part with no invalid pixel, from the corner of the first window."""
+        """Return a box with no invalid pixel, from the corner of the first window."""
         runs = map(_valid_run, self.tile.spans, window) if self._all_valid else [(0, 0)] * 3
         return dict(zip(("front", "back", "top", "bottom", "left", "right"), chain(*runs), strict=True))
 
 
 def _valid_run(span: Span, window: int) -> Shape:
-    corner, padded = span.window_start(span.start, window), span.padded
-    start, stop = (padded.start, padded.stop) if span.reflect else (max(padded.start, 0), min(padded.stop, span.size))
+    corner = span.window_start(span.start, window)
+    start, stop = span.padded.start, span.padded.stop
+    if not span.reflect:
+        start, stop = max(start, 0), min(stop, span.size)
     return start - corner, stop - corner
 
 

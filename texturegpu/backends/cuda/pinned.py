@@ -36,7 +36,7 @@ class _Block:
 
 
 def _unlock(address: int, memory: np.ndarray, owner: int, card: int) -> None:
-    """`memory` is passed only so that it outlives its lock."""
+    """Unlock a block. `memory` is passed only so that it outlives its lock."""
     if os.getpid() == owner:
         with suppress(*CUDA_ERRORS), on_card(card):  # any thread can come here, and would open card 0
             runtime.hostUnregister(address)
@@ -48,7 +48,7 @@ _held: dict[int, int] = {}  # sizes by address
 
 
 def empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
-    """An array that belongs to the caller until the last view of it is gone."""
+    """Return an array that belongs to the caller until the last view of it is gone."""
     count = math.prod(shape)
     size = count * np.dtype(dtype).itemsize
     block = _take(size_class(size)) if size >= LEAST_BYTES else None

@@ -29,7 +29,7 @@ class Part(NamedTuple):
     needed_bytes: int
 
 
-class Stack(NamedTuple):
+class SliceStack(NamedTuple):
     """What the kernels work on: a volume, or a batch of planes as one whose windows are a slice deep."""
 
     slices: Planes
@@ -37,19 +37,18 @@ class Stack(NamedTuple):
     quantizers: Sequence[Quantizer]  # one for all the slices, or one for each
     out: Any  # (slices, bands, rows, columns)
 
-    def part(self, tile: Tile) -> "Stack":
+    def part(self, tile: Tile) -> "SliceStack":
         slices, rows, columns = tile.cells_in(self.tile)
         quantizers = self.quantizers if len(self.quantizers) == 1 else self.quantizers[slices]
-        return Stack(self.slices[tile.source_in(self.tile)], tile, quantizers, self.out[slices, :, rows, columns])
+        return SliceStack(self.slices[tile.source_in(self.tile)], tile, quantizers, self.out[slices, :, rows, columns])
 
 
-def stacks(planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any) -> list[Stack]:
-    """From the arguments of `Backend.compute`."""
+def stacks(planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any) -> list[SliceStack]:
+    """Return the stacks for the arguments of `Backend.compute`."""
     if len(tile.spans) == 2:
-        return [Stack(planes, tile.stacked(len(out)), quantizers, out)]
-    return [
-        Stack(planes[at], tile, [quantizers[at % len(quantizers)]], out[at].swapaxes(0, 1)) for at in range(len(out))
-    ]
+        return [SliceStack(planes, tile.stacked(len(out)), quantizers, out)]
+    own_quantizers = ([quantizers[at % len(quantizers)]] for at in range(len(out)))
+    return [SliceStack(planes[at], tile, own, out[at].swapaxes(0, 1)) for at, own in enumerate(own_quantizers)]
 
 
 class Pipeline:
@@ -67,13 +66,13 @@ class Pipeline:
         self._schedule = lru_cache(maxsize=32)(self._make_schedule)
         self._rules = lru_cache(maxsize=2)(self._upload_rules)
 
-    def run(self, stack: Stack, all_valid: bool) -> None:
+    def run(self, stack: SliceStack, all_valid: bool) -> None:
         """Queue the work. The stack is on the device, and the rows of its `out` are contiguous."""
         addresses = image_addresses(self._device, stack.slices)
         self.launcher(stack, all_valid)(out=self._device.address(stack.out), varied=0, **addresses)
 
-    def launcher(self, stack: Stack, all_valid: bool) -> Callable[..., dict[str, Buffer]]:
-        """`run`, for any arrays laid out like these. It takes the addresses of pixels, mask, out and varied.
+    def launcher(self, stack: SliceStack, all_valid: bool) -> Callable[..., dict[str, Buffer]]:
+        """Return `run` for any arrays laid out like these. It takes the addresses of pixels, mask, out and varied.
 
         Given no out, it allocates one, which serves where the stack's is contiguous.
         """
@@ -91,7 +90,7 @@ class Pipeline:
         return levels.schedule
 
     def _add_jobs(self, levels: LevelPlanes, out_strides: tuple[int, ...], out_address: int) -> None:
-        """Of `out_address`, only the alignment is used."""
+        """Add the launches of every job. Of `out_address`, only the alignment is used."""
         plane, band, row = (size // 4 for size in out_strides[:3])
         alignment = math.gcd(out_address // 4, plane, band, row, 4)
         strides = {"plane_stride": plane, "band_stride": band, "row_stride": row, "alignment": alignment}
@@ -116,7 +115,7 @@ class Pipeline:
         return sum(levels.schedule.sizes.values())
 
     def _can_launch(self, tile: Tile) -> bool:
-        """Whether the grids and the 32-bit coordinates hold this much, and each launch is short."""
+        """Return whether the grids and the 32-bit coordinates hold this much, and each launch is short."""
         slices, *in_plane = tile.spans
         layers = slices.count * self._most_offsets
         pixels = slices.window * math.prod(span.count * min(span.step, span.window) for span in in_plane)
@@ -126,7 +125,7 @@ class Pipeline:
 
     @cached_property
     def usual_budget(self) -> int:
-        """Bytes of scratch for a part. Where one cell needs most of the tuned amount, smaller parts would not help."""
+        """Return the bytes of scratch for a part. Where one cell needs most of them, smaller parts would not help."""
         one_cell = whole(self._spec, self._spec.step)
         needed = self._scratch_bytes(one_cell.stacked() if self._spec.axes == 2 else one_cell)
         return max(self._device.tuning.most_scratch_bytes, 2 * needed)
@@ -150,25 +149,26 @@ class Pipeline:
 
 
 def _is_thin(tile: Tile) -> bool:
-    """Whether the halo would be much of a tile half as tall."""
+    """Return whether the halo would be much of a tile half as tall."""
     return tile.rows.count * tile.rows.step < 8 * tile.rows.window
 
 
 def _first_half(tile: Tile) -> Tile:
-    """Whole slices copy best, and then whole rows: so cut across those unless the tile is thin and wide."""
-    slices, rows, columns = shape = list(tile.shape)
-    axis = 0 if slices > 1 else 1 if rows > 1 and (rows > columns or not _is_thin(tile)) else 2
-    shape[axis] = ceil_div(shape[axis], 2)
-    return next(tile.split(*shape))
+    """Return half the tile. Whole slices copy best, and then whole rows, unless the tile is thin and wide."""
+    slices, rows, columns = tile.shape
+    if slices > 1:
+        return next(tile.split(ceil_div(slices, 2), rows, columns))
+    if rows > 1 and (rows > columns or not _is_thin(tile)):
+        return next(tile.split(slices, ceil_div(rows, 2), columns))
+    return next(tile.split(slices, rows, ceil_div(columns, 2)))
 
 
 def band_moments(device: Device, maps: Any) -> list[Moments]:
-    """Of contiguous (bands, rows, columns) maps on the device."""
+    """Return the moments of contiguous (bands, rows, columns) maps on the device."""
     bands, cells = len(maps), maps.size // len(maps)
     threads = device.tuning.threads(512)
-    kernel = device.load(
-        KernelCode(source("moments.cu", {"THREADS": threads}), "moments", (threads,), threads // WARP * 56)
-    )
+    text = source("moments.cu", {"THREADS": threads})
+    kernel = device.load(KernelCode(text, "moments", (threads,), threads // WARP * 56))
     shares = min(cells // 2**15 + 1, 32)
     results = device.allocate(bands * shares * 56)
     schedule = Schedule(device)

@@ -27,7 +27,7 @@ class CudaKernels:
         self._prepared = lru_cache(maxsize=32)(self._prepare)
 
     def _launch(self, code: KernelCode, blocks: int, **arguments: Any) -> None:
-        """A kernel is given only the arguments that it reads."""
+        """Launch a kernel. The arguments that it does not read can be left out."""
         given = {name: self.device.address(each) if hasattr(each, "ndim") else each for name, each in arguments.items()}
         schedule = Schedule(self.device)
         schedule.add(self.device.load(code), (blocks,), **dict.fromkeys(layout_of(code.source).names or (), 0) | given)
@@ -40,10 +40,12 @@ class CudaKernels:
         return results
 
     def _each(self, name: str, grid: Grid, steps: list[int] | None = None, **own: Any) -> Any:
-        """By default, a thread and a result for each listed pixel."""
+        """Launch a kernel of region_items.cu, by default with a thread and a result for each listed pixel."""
         arguments = {"codes": grid.codes, "places": grid.places, "count": len(grid.places)} | own
-        arguments |= {"steps": self.xp.asarray(np.array(steps)), "step_count": len(steps)} if steps else {}
-        arguments |= {} if "results" in own else {"results": self.xp.empty_like(grid.levels)}
+        if steps:
+            arguments |= {"steps": self.xp.asarray(np.array(steps)), "step_count": len(steps)}
+        if "results" not in own:
+            arguments["results"] = self.xp.empty_like(grid.levels)
         code = KernelCode(self._items, name, (self.threads,))
         self._launch(code, ceil_div(arguments["count"], self.threads), **arguments)
         return arguments["results"]
@@ -75,19 +77,22 @@ class CudaKernels:
         constants["RESIDENT_WARPS"] = min(24, self.device.limits.blocks_per_multiprocessor)
         return source("region_matrices.cu", constants | {"Total": "u64"}), self.device.upload(program.xlogx_table())
 
-    def _of(self, program: Program, matrices: Matrices) -> tuple[str, dict[str, Any]]:
-        (text, xlogx), arguments = self._prepared(program), matrices._asdict()
+    def _prepare_launch(self, program: Program, matrices: Matrices) -> tuple[str, dict[str, Any]]:
+        text, xlogx = self._prepared(program)
+        arguments = matrices._asdict()
         tables = {"weights": 0, "xlogx": xlogx.ptr, "first_bin": arguments.pop("first_bin")}
         segments = {"starts": matrices.segments.starts, "segments": len(matrices.segments)}
         return text, arguments | segments | {"tables": tables, "pitch": matrices.totals.shape[1]}
 
     def add_items(self, program: Program, matrices: Matrices, levels: Any, columns: Any, offset: int) -> None:
-        (text, arguments), blocks = self._of(program, matrices), len(matrices.segments) + len(levels) // _SHARE
+        text, arguments = self._prepare_launch(program, matrices)
+        blocks = len(matrices.segments) + len(levels) // _SHARE
         code = KernelCode(text, "add_items", (WARP,), 10 * _SHARE + 4)
         self._launch(code, blocks, **arguments, levels=levels, columns=columns, offset=offset)
 
     def features(self, program: Program, matrices: Matrices) -> Any:
-        (text, arguments), count = self._of(program, matrices), len(matrices.segments)
+        text, arguments = self._prepare_launch(program, matrices)
+        count = len(matrices.segments)
         values = self.xp.empty((len(program.formulas.results), count))
         code = KernelCode(text, "region_features", (self.threads,))
         self._launch(code, ceil_div(count, self.threads), **arguments, values=values)

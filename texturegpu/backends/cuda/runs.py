@@ -1,7 +1,8 @@
 """Launches the kernels of run-length maps."""
 
 from texturegpu.compiler.jobs import Job
-from texturegpu.compiler.tables import LENGTH_BITS, run_windows
+from texturegpu.compiler.runs import LENGTH_BITS, run_windows
+from texturegpu.grid.span import Span
 from .arguments import Address, Fields
 from .device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div
 from .levels import LevelPlanes
@@ -19,16 +20,25 @@ class Runs:
         tables, words = [], 0
         for slots, bins in zip(windows.slots, windows.bins, strict=True):
             counters = ceil_div(slots * windows.counter.itemsize, 4)
-            tables.append((slots, words, words + counters if slots < bins else -1))
-            words += counters + slots * (slots < bins)
+            if slots < bins:  # hashed, so its keys follow its counters
+                tables.append((slots, words, words + counters))
+                words += slots
+            else:
+                tables.append((slots, words, -1))
+            words += counters
         gain_bytes = program.words * program.word_bits // 8
         gains = windows.levels * windows.side
         is_tabulated = gains * gain_bytes <= min(_MOST_GAINS_BYTES, room // 2)
-        room -= (shared_bytes := gain_bytes * (gains if is_tabulated else 1) + 16)
+        shared_bytes = gain_bytes * (gains if is_tabulated else 1) + 16
+        room -= shared_bytes
         # Few warps with tables in shared memory beat many with theirs in global memory.
         fitting = [each for each in (128, 64, WARP) if each <= device.tuning.most_threads and 4 * words * each <= room]
         self.threads = min(fitting, key=lambda each: 4 * words * each > room // 2, default=WARP)
-        self.block_bytes = 0 if fitting else 4 * words * self.threads
+        self.block_bytes = 0
+        if fitting:
+            shared_bytes += 4 * max(words, 1) * self.threads
+        else:
+            self.block_bytes = 4 * words * self.threads
         own: Constants = {
             **{"THREADS": self.threads, "LEVELS": windows.levels, "SIDE": windows.side, "LENGTH_BITS": LENGTH_BITS},
             **{"STRIP": windows.strip, "Counter": c_type(windows.counter), "TABULATED": is_tabulated},
@@ -36,18 +46,16 @@ class Runs:
             "OFFSET_LIST": c_list(map(c_list, windows.steps)),
         }
         text = source("runs.cu", feature_constants(job) | tally_constants(program) | own)
-        shared_bytes += 4 * max(words, 1) * self.threads * bool(fitting)
         sizes = {"measure_runs": 0, "slide_runs": shared_bytes, "finish_runs": 0}
         self.codes = [KernelCode(text, name, (self.threads,), size) for name, size in sizes.items()]
         self._reach = device.upload(windows.reach)
 
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
-        job, schedule, (planes, rows, columns) = self.job, levels.schedule, levels.tile.shape
+        job, program, schedule = self.job, self.job.program, levels.schedule
+        planes, rows, columns = levels.tile.shape
         measure, slide, finish = map(self.device.load, self.codes)
-        depth, height, width = (
-            (cells - 1) * step + side for cells, step, side in zip(levels.tile.shape, job.step, job.window, strict=True)
-        )
-        layers, across, program = planes * len(job.groups), ceil_div(columns, self.threads), job.program
+        depth, height, width = (run.stop - run.start for run in map(Span.under, levels.tile.spans, job.window))
+        layers, across = planes * len(job.groups), ceil_div(columns, self.threads)
         blocks = min(layers * across * ceil_div(rows, self.windows.strip), 8 * slide.resident_blocks)
         if self.block_bytes:
             blocks = max(min(blocks, slide.resident_blocks, _MOST_TABLES_BYTES // self.block_bytes), 1)

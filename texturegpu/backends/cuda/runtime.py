@@ -64,7 +64,8 @@ class CupyDevice:
         self._kernels: dict[KernelCode, CupyKernel] = {}
 
     def load(self, code: KernelCode) -> CupyKernel:
-        if (kernel := self._kernels.get(code)) is None:
+        kernel = self._kernels.get(code)
+        if kernel is None:
             kernel = self._kernels[code] = CupyKernel(self, code)
         return kernel
 
@@ -91,7 +92,7 @@ class CupyDevice:
 
     @contextmanager
     def checked_wait(self) -> Iterator[None]:
-        """A kernel that fails while it runs is reported at the next wait."""
+        """Report a kernel that failed while it ran, which shows only at the next wait."""
         try:
             yield
         except CUDA_ERRORS as error:
@@ -108,7 +109,7 @@ class CupyDevice:
 
 @lru_cache
 def size_class(size: int) -> int:
-    """`size`, rounded up by at most a quarter."""
+    """Return `size`, rounded up by at most a quarter."""
     return round_up(size, 2 ** max(size.bit_length() - 3, 0))
 
 

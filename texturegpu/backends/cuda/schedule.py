@@ -15,7 +15,7 @@ class Schedule:
         self._launches: list[tuple[Kernel, tuple[int, ...], array[int], list[tuple[int, Address]]]] = []
 
     def pitched(self, name: str, planes: int, rows: int, row_bytes: int) -> Fields:
-        """Scratch planes, as `Pitched` in memory.cuh. Those of one name share their memory."""
+        """Reserve scratch planes, as `Pitched` in memory.cuh. Those of one name share their memory."""
         pitch = pitch_for(row_bytes)
         if planes:
             self.sizes[name] = max(self.sizes.get(name, 0), planes * rows * pitch)

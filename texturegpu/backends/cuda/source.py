@@ -12,7 +12,7 @@ from importlib import resources
 import numpy as np
 
 from texturegpu.compiler.jobs import Job
-from texturegpu.compiler.printer import Listing
+from texturegpu.compiler.printer import Listing, word_bits_for
 from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting, Program
 from .arguments import layout_of
 
@@ -22,7 +22,7 @@ Constants = dict[str, int | float | bool | str]
 
 
 def source(file: str, constants: Constants) -> str:
-    """A constant whose name has a lower-case letter is a type."""
+    """Return a kernel's text. A constant whose name has a lower-case letter is a type."""
     lines = []
     for name, value in constants.items():
         text = str(value).lower() if isinstance(value, bool) else str(value)
@@ -51,22 +51,18 @@ def c_list(items: Iterable[object]) -> str:
 
 @cache
 def level_type(level_bits: int) -> np.dtype:
-    """Signed, since -1 marks an invalid pixel."""
+    """Return the type of a level. It is signed, since -1 marks an invalid pixel."""
     return np.min_scalar_type(-(2**level_bits))
 
 
 def _total_constants(program: Program) -> Constants:
-    """For xlogx.cuh, and the slots of `Counts`."""
-    return {
-        "SLOTS": program.slots,
-        "MOST_TOTAL": program.most_count,
-        "XLOGX_TABLE_SIZE": XLOGX_TABLE_SIZE,
-        "LOG_SCALE": 2.0 ** program.window.log_bits(),
-    }
+    """Return the constants of xlogx.cuh, and the slots of `Counts`."""
+    xlogx: Constants = {"XLOGX_TABLE_SIZE": XLOGX_TABLE_SIZE, "LOG_SCALE": 2.0 ** program.window.log_bits()}
+    return {"SLOTS": program.slots, "MOST_TOTAL": program.most_count, **xlogx}
 
 
 def job_constants(job: Job) -> Constants:
-    """For window.cuh and xlogx.cuh."""
+    """Return the constants of window.cuh and xlogx.cuh."""
     sizes = ("WINDOW_D", "WINDOW_H", "WINDOW_W", "STEP_Z", "STEP_Y", "STEP_X")
     return {
         "Level": c_type(level_type(job.level_bits)),
@@ -79,13 +75,13 @@ def job_constants(job: Job) -> Constants:
 
 
 def histogram_constants(job: Job, counting: Counting) -> Constants:
-    """For histogram.cuh."""
+    """Return the constants of histogram.cuh."""
     places = {"SQUARES": counting.squares, "LOGS": counting.logs, "PEAK": counting.peak}
     return {
         **{f"{total}_SLOT": slots.start for total, slots in places.items()},
         **{f"{total}_SLOTS": len(slots) for total, slots in places.items()},
         "LEVELS": counting.levels,
-        "Bin": "u32" if counting.bins < 2**32 else "u64",
+        "Bin": f"u{word_bits_for(counting.bins)}",
         "KEY_COUNT": len(counting.keys),
         "KEY_LIST": c_list(f"Key::{key}" for key in counting.keys),
         "Gain": f"u{8 * counting.gain_bytes}",
@@ -95,23 +91,24 @@ def histogram_constants(job: Job, counting: Counting) -> Constants:
 
 
 def tally_constants(program: Program) -> Constants:
-    """For tally.cuh."""
-    entries, is_wide = [], False
+    """Return the constants of tally.cuh."""
+    entries, most_slots = [], 1
     for each in program.countings:
-        keys, places = c_list(f"Key::{key}" for key in each.keys), (each.squares, each.logs, each.peak)
+        keys = c_list(f"Key::{key}" for key in each.keys)
+        places = each.squares, each.logs, each.peak
         slots = c_list(place.start for place in places), c_list(map(len, places))
         entries.append(c_list([len(each.keys), keys, program.window.log_bits() - each.log_bits, *slots]))
-        is_wide |= max(map(len, places)) > 1
-    return {"HISTOGRAMS": len(entries), "HISTOGRAM_LIST": c_list(entries), "Total": "u64" if is_wide else "u32"}
+        most_slots = max(most_slots, *map(len, places))
+    return {"HISTOGRAMS": len(entries), "HISTOGRAM_LIST": c_list(entries), "Total": f"u{32 * most_slots}"}
 
 
 def feature_constants(job: Job) -> Constants:
-    """For features.cuh."""
+    """Return the constants of features.cuh."""
     return job_constants(job) | formula_constants(job.program) | {"COMBINE": f"Combine::{job.combine}"}
 
 
 def formula_constants(program: Program) -> Constants:
-    """For formulas.cuh."""
+    """Return the constants of formulas.cuh."""
     sums = [f"[[maybe_unused]] const Word sum{word} = sums[{word}];" for word in range(program.words)]
     counts = [f"const u32 count{slot} = counts[{slot}];" for slot in range(program.slots)]
     return {

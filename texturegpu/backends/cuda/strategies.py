@@ -55,7 +55,9 @@ class CountThenSum:
 
 
 def _add_extremes(job: Job, levels: LevelPlanes, counts: Fields, columns: int) -> None:
-    schedule, (planes, rows, _), width = levels.schedule, levels.tile.shape, (columns - 1) * job.step[2] + job.window[2]
+    schedule = levels.schedule
+    planes, rows, _ = levels.tile.shape
+    width = (columns - 1) * job.step[2] + job.window[2]
     threads = schedule.device.tuning.threads(128)
     text = source("extremes.cu", job_constants(job) | {"THREADS": threads, "SLOT": job.program.extremes_slot or 0})
     arguments = {"levels": levels.fields(job.window), "counts": counts, "cells": extent(rows, columns)}

@@ -22,17 +22,13 @@ class Strategy(Protocol):
 
 
 def _term_table(program: Program, most_bytes: int) -> tuple[Constants, int]:
-    """The constants of term_table.cuh, and the table's size. One that would be too large is left empty."""
+    """Return the constants of term_table.cuh, and the table's size. One that would be too large is left empty."""
     words, reach = program.words_of_k, program.window.top_level
     entry_bytes = len(words) * program.word_bits // 8
     if not words or (2 * reach + 1) * entry_bytes > most_bytes:
         words, reach, entry_bytes = (), 0, 8
-    constants: Constants = {
-        "TABULATED_COUNT": len(words),
-        "TABULATED_LIST": c_list(words),
-        "TABLE_REACH": reach,
-        "TABLE_ALIGNMENT": math.gcd(entry_bytes, 16),
-    }
+    constants: Constants = {"TABULATED_COUNT": len(words), "TABULATED_LIST": c_list(words)}
+    constants |= {"TABLE_REACH": reach, "TABLE_ALIGNMENT": math.gcd(entry_bytes, 16)}
     return constants, (2 * reach + 1) * entry_bytes
 
 
@@ -48,12 +44,14 @@ class SumsInRegisters:
         resident_warps = min(_REGISTERS_PER_LANE // registers // 4 * 4, device.limits.blocks_per_multiprocessor)
         own: Constants = {"COLUMNS": columns, "CELLS_PER_WARP": self.cells_per_warp, "RESIDENT_WARPS": resident_warps}
         own["COUNTS_ITSELF"] = int(counts_itself)
-        own |= histogram_constants(job, *job.program.countings) if counts_itself else {}
+        if counts_itself:
+            own |= histogram_constants(job, *job.program.countings)
         text = source("sums_in_registers.cu", feature_constants(job) | table | own)
         self.code = KernelCode(text, "sums_in_registers", (WARP,), table_bytes)
 
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
-        kernel, (height, width) = self.device.load(self.code), levels.tile.shape[1:]
+        kernel = self.device.load(self.code)
+        _, height, width = levels.tile.shape
         across = ceil_div((width - 1) * self.job.step[2] + 1, self.cells_per_warp)
         warm_up = (1.2 + self.job.window[1] / 6) / self.job.step[1]  # rows that only add terms are cheap
         strips = strip_count(self.device, height, across * levels.planes, kernel.resident_blocks, warm_up)
@@ -69,12 +67,15 @@ class SumsByPrefix:
         self.codes = [KernelCode(text, name, (self.threads,)) for name in ("sum_columns", "scan_rows", "finish_cells")]
 
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
-        job, schedule, (height, columns) = self.job, levels.schedule, levels.tile.shape[1:]
+        job, schedule = self.job, levels.schedule
+        _, height, columns = levels.tile.shape
         sum_columns, scan_rows, finish_cells = map(self.device.load, self.codes)
-        offsets, width = levels.planes * len(job.offsets), (columns - 1) * job.step[2] + job.window[2]
+        offsets = levels.planes * len(job.offsets)
+        width = (columns - 1) * job.step[2] + job.window[2]
         layers = offsets * job.program.words
         sums = schedule.pitched("sums", layers, height, width * job.program.word_bits // 8)
-        across, warm_up = ceil_div(width, self.threads), max(job.window[1] / job.step[1] - 1, 0.1) / 2
+        across = ceil_div(width, self.threads)
+        warm_up = max(job.window[1] / job.step[1] - 1, 0.1) / 2
         strips = strip_count(self.device, height, across * offsets, sum_columns.resident_blocks, warm_up)
         arguments = job_arguments | {"sums": {"planes": sums}, "width": width, "planes": levels.planes}
         schedule.add(sum_columns, (across, strips, offsets), **arguments)
@@ -87,7 +88,7 @@ def sums_for(device: Device, job: Job) -> Strategy:
 
 
 def sums_in_registers(device: Device, job: Job, counts_itself: bool = False) -> Strategy | None:
-    """None where the sums do not fit in registers."""
+    """Return the strategy that keeps the sums in registers, or None where they do not fit."""
     program, tuning, width = job.program, device.tuning, job.window[2]
     is_dense = all(step <= 2 * side for step, side in zip(job.step[1:], job.window[1:], strict=True))
     if is_dense and len(job.offsets) <= _MOST_UNROLLED_OFFSETS and width + 4 <= SLACK_COLUMNS:

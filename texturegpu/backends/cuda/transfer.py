@@ -17,7 +17,7 @@ _MOST_PITCH = 2**31 - 1  # of a 2-D copy
 
 
 def readable(array: Any) -> Any:
-    """The same values as the kernels read them: each element aligned, and of a type that they know."""
+    """Return the same values as the kernels read them: each element aligned, and of a type that they know."""
     if is_on_device(array) and math.gcd(array.data.ptr, *array.strides) % array.itemsize:
         as_bytes = cp.ndarray((*array.shape, array.itemsize), np.uint8, array.data, (*array.strides, 1))
         array = as_bytes.copy().view(array.dtype)[..., 0]
@@ -25,7 +25,7 @@ def readable(array: Any) -> Any:
 
 
 def to_device(device: CupyDevice, array: Any) -> Any:
-    """A stack of host planes or volumes as a view of pitched device memory. Anything else is returned as it is."""
+    """Copy a stack of host planes or volumes to pitched device memory. Return anything else as it is."""
     if not isinstance(array, np.ndarray):
         return array
     if array.ndim == 4:
@@ -63,13 +63,13 @@ class Downloads:
         self._pending: deque[tuple[cp.cuda.Event, cp.ndarray]] = deque()
 
     def room_for(self, out: np.ndarray) -> cp.ndarray:
-        """Device memory for this (slices, bands, rows, columns) part of a host array, in the same order."""
+        """Return device memory for this (slices, bands, rows, columns) part of a host array, in the same order."""
         if out.strides[0] < out.strides[1]:
             return self.room_for(out.swapaxes(0, 1)).swapaxes(0, 1)
         return cp.ndarray(out.shape, np.float32, self._device.allocate(out.nbytes))
 
     def start(self, maps: cp.ndarray, out: np.ndarray) -> None:
-        """`maps` is from `room_for(out)`."""
+        """Start to copy `maps`, which came from `room_for(out)`."""
         self._stream.wait_event(cp.cuda.get_current_stream().record())
         if out.strides[0] < out.strides[1]:
             maps, out = maps.swapaxes(0, 1), out.swapaxes(0, 1)

@@ -58,7 +58,7 @@ class Tuning:
         )
 
     def threads(self, wanted: int) -> int:
-        """The largest power of two of threads that is allowed and at most `wanted`; a warp at least."""
+        """Return the largest power of two of threads that is allowed and at most `wanted`; a warp at least."""
         return 2 ** (max(min(wanted, self.most_threads), 32).bit_length() - 1)
 
 

@@ -3,7 +3,7 @@
 The formulas are each family's `reference`. They share nothing with the fast back ends, which are tested against them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,6 @@ from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.base import Backend
 from texturegpu.backends.rows import Request, Rows
 from texturegpu.features import FAMILY_OF, by_family
-from texturegpu.features.family import Family, Offsets
 from texturegpu.grid import Tile
 from texturegpu.quantize import INVALID, Quantizer, fit_quantizer, survey
 from texturegpu.spec import Spec
@@ -77,12 +76,10 @@ def measure(spec: Spec, plane: Planes, tile: Tile, quantizer: Quantizer) -> dict
     """
     levels = _pad(quantizer(plane.pixels, plane.valid), tile, spec.border)
     found = {name: _room(spec, name, quantizer.levels, len(spec.all_windows), tile.shape) for name in spec.features}
-    families = list(_families(spec))
+    families = by_family(spec.features)
     for cell in np.ndindex(tile.shape):
-        centre = [
-            (span.start + index) * span.step + span.step // 2 - span.padded.start
-            for index, span in zip(cell, tile.spans, strict=True)
-        ]
+        places = zip(cell, tile.spans, strict=True)
+        centre = [(span.start + index) * span.step + span.step // 2 - span.padded.start for index, span in places]
         if max(spec.step) == 1 and levels[*centre] == INVALID:
             continue
         for number, sides in enumerate(spec.all_windows):
@@ -90,17 +87,12 @@ def measure(spec: Spec, plane: Planes, tile: Tile, quantizer: Quantizer) -> dict
             if window.max() == INVALID:
                 continue
             axes = 2 if sides[0] == 1 else len(sides)
-            for family, names, offsets in families:
-                values = family.reference(ReferenceWindow(spec, names, offsets, axes, window, quantizer.levels))
-                for name in names:
-                    found[name][..., *cell][:, number] = values[name]
+            for family, features in families.items():
+                offsets = family.offsets(spec.all_offsets, spec.distances)
+                values = family.reference(ReferenceWindow(spec, features, offsets, axes, window, quantizer.levels))
+                for feature in features:
+                    found[feature.name][..., *cell][:, number] = values[feature.name]
     return found
-
-
-def _families(spec: Spec) -> Iterator[tuple[Family, list[str], Offsets]]:
-    """Yield each family that is asked for, with the names of its features and its offsets."""
-    for family, features in by_family(spec.features).items():
-        yield family, [each.name for each in features], family.offsets(spec.all_offsets, spec.distances)
 
 
 def _room(spec: Spec, feature: str, levels: int, windows: int, cells: tuple[int, ...] = ()) -> np.ndarray:
@@ -119,15 +111,16 @@ def _side_by_side(regions: Sequence[np.ndarray]) -> np.ndarray:
 def _row(request: Request, values: np.ndarray, levels: np.ndarray, inside: np.ndarray, count: int) -> list[Any]:
     """Return each feature's bands of one region, from its bounding box. Slices are combined as offsets are."""
     spec, bands = request.spec, {}
-    for family, names, offsets in _families(spec):
+    for family, features in by_family(spec.features).items():
+        offsets = family.offsets(spec.all_offsets, spec.distances)
         how = family.combine(spec.combine)
         parts: list[Any] = [slice(None)] if len(offsets[0]) == 3 else [0]
         if family.by_slice and request.by_slice:
             how = spec.combine
             parts = [slice(at, at + 1) for at in np.flatnonzero(levels.max(axis=(1, 2)) != INVALID)]
-        window = partial(ReferenceWindow, spec, names, offsets, request.axes)
+        window = partial(ReferenceWindow, spec, features, offsets, request.axes)
         found = [family.reference(window(levels[at], count, values[at], inside[at])) for at in parts]
-        for name in names:
+        for name in (feature.name for feature in features):
             each = _room(spec, name, count, len(parts))
             for number, part in enumerate(found):
                 each[:, number] = part[name]

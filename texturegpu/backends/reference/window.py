@@ -1,18 +1,30 @@
-"""What a family's reference is given: one window or region, and plain ways to count in it."""
+"""What a family's reference is given: one window or region, and plain ways to count in it.
+
+Co-occurrence matrices come from scikit-image, or by sorting in a volume and where they would be too large.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
+from skimage.feature import graycomatrix, graycoprops
 
-from texturegpu.features.family import Offsets
+from texturegpu.features.family import Feature, Offsets
 from texturegpu.quantize import INVALID
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import Shape
-from . import cooccurrence
+
+_MOST_ROWS = 256  # of a full matrix; with more levels in a window, only the entries that occur are listed
+_MOST_ROWS_WITH_EMPTY_ONES = 64  # past this, the levels that a window lacks get no row
+_GRAYCOPROPS = ("contrast", "dissimilarity", "homogeneity", "asm", "energy", "entropy", "mean", "variance", "std")
+
+# The levels i and j of the entries that occur; their counts, (matrices, entries); and the same matrices as
+# graycoprops takes them, where their rows are consecutive levels from the lowest that occurs.
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, np.ndarray] | None]
 
 
 @dataclass
@@ -20,7 +32,7 @@ class ReferenceWindow:
     """A window of a map, or the bounding box of a region or of one of its slices. It has a valid pixel."""
 
     spec: Spec
-    names: list[str]  # of the family's features that are asked for
+    features: list[Feature]  # those of the family that are asked for
     offsets: Offsets  # the family's
     axes: int  # pixels are neighbours along so many of the last axes
     levels: np.ndarray  # counted from 0; `INVALID` where a pixel is invalid or outside the region
@@ -34,17 +46,17 @@ class ReferenceWindow:
         self.log_base = 2 if self.first_level else math.e
 
     def pairs(self, offset: Shape) -> tuple[np.ndarray, np.ndarray]:
-        return cooccurrence.pairs(self.levels, offset)
+        return _pairs(self.levels, offset)
 
-    def cooccurrence_features(self, formula: Callable[[Any, str], np.ndarray]) -> dict[str, np.ndarray]:
-        """Return `formula(matrices, name)` for each feature, with NaN for an offset that has no pair."""
+    def cooccurrence(self, textbook: dict[str, Callable]) -> dict[str, np.ndarray]:
+        """Return each feature of the co-occurrence matrices, with NaN for an offset that has no pair."""
         spec = self.spec
-        parts: dict[str, list[np.ndarray]] = {name: [] for name in self.names}
+        parts: dict[str, list[np.ndarray]] = {feature.name: [] for feature in self.features}
         with np.errstate(invalid="ignore", divide="ignore"):  # empty matrices, and the unused side of a `where`
-            for entries in cooccurrence.count(self.levels, self.offsets, spec.symmetric, spec.combine == "merged"):
-                matrices = cooccurrence.CooccurrenceMatrices(entries, self.level_count, self.first_level, self.log_base)
+            for entries in _count(self.levels, self.offsets, spec.symmetric, spec.combine == "merged"):
+                matrices = CooccurrenceMatrices(entries, self.level_count, self.first_level, self.log_base)
                 for name, values in parts.items():
-                    values.append(np.where(matrices.pairs > 0, formula(matrices, name), np.nan))
+                    values.append(np.where(matrices.pairs > 0, matrices.feature(name, textbook[name]), np.nan))
         return {name: np.concatenate(values, axis=-1) for name, values in parts.items()}
 
     def structure(self, connectivity: int = 3) -> np.ndarray:
@@ -64,7 +76,123 @@ class ReferenceWindow:
         """Return the level of each connected zone, and the `size` of its pixels in `image`."""
         found = []
         for level in np.unique(self.levels[self.is_valid]):
-            zones, count = ndimage.label(self.levels == level, self.structure())
-            sizes = ndimage.labeled_comprehension(image, zones, range(1, count + 1), size, int, 0)
+            zones, last = ndimage.label(self.levels == level, self.structure())
+            sizes = ndimage.labeled_comprehension(image, zones, range(1, last + 1), size, int, 0)
             found += [(level, each) for each in sizes]
         return found
+
+
+class Probabilities:
+    """How likely each value is, in each of several matrices. Every result has one number for each matrix."""
+
+    def __init__(self, values: np.ndarray, counts: np.ndarray, log_base: float) -> None:
+        self.values = values.astype(np.float64)
+        self.p = counts / counts.sum(axis=1, keepdims=True)
+        self.log_base = log_base
+
+    def expect(self, terms: np.ndarray) -> np.ndarray:
+        return (self.p * terms).sum(axis=1)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.expect(self.values)
+
+    def central_moment(self, order: int) -> np.ndarray:
+        return self.expect((self.values - self.mean[:, None]) ** order)
+
+    @cached_property
+    def entropy(self) -> np.ndarray:
+        return self.expect(np.log(1 / np.where(self.p > 0, self.p, 1))) / math.log(self.log_base)
+
+
+class CooccurrenceMatrices:
+    """Some of a window's matrices, in the notation of docs/features.md."""
+
+    def __init__(self, entries: Entries, levels: int, first_level: int, log_base: float) -> None:
+        i, j, self.counts, self._full = entries
+        self.levels, self.first_level, self.log_base = levels, first_level, log_base
+        self.i, self.j, self.k = i + first_level, j + first_level, np.abs(i - j)
+        self.pairs = self.counts.sum(axis=1)
+        self.joint = Probabilities(self.k, self.counts, log_base)
+        self.expect = self.joint.expect
+
+    def _distribution(self, keys: np.ndarray) -> Probabilities:
+        return Probabilities(*_pool(keys, self.counts), self.log_base)
+
+    x = cached_property(lambda self: self._distribution(self.i))
+    y = cached_property(lambda self: self._distribution(self.j))
+    plus = cached_property(lambda self: self._distribution(self.i + self.j))
+    minus = cached_property(lambda self: self._distribution(self.k))
+
+    def divide(self, numerator: Any, denominator: np.ndarray, by_zero: float) -> np.ndarray:
+        return np.where(denominator == 0, by_zero, numerator / denominator)
+
+    def feature(self, name: str, formula: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """Return a feature from scikit-image where it has it and can hold the matrices, and else by its `formula`."""
+        if self._full is None or name not in (*_GRAYCOPROPS, "correlation"):
+            return formula(self)
+        lowest, full = self._full
+        values = graycoprops(full, name.replace("asm", "ASM"))[0]
+        if name == "correlation":  # its own test, a deviation under 1e-15, is defeated by the rounding of the mean
+            one_row, one_column = (np.count_nonzero(full.any(axis=axis), axis=0)[0] == 1 for axis in (1, 0))
+            return np.where(one_row | one_column, 1, values)
+        if name == "mean":
+            return values + lowest + self.first_level
+        if name == "entropy":
+            return values / math.log(self.log_base)
+        return values
+
+
+def _count(window: np.ndarray, offsets: Sequence[Shape], symmetric: bool, merged: bool) -> Iterator[Entries]:
+    """Yield the window's matrices in the order of the offsets: all at once where they are small, else one by one."""
+    rows = np.unique(window[window != INVALID]).astype(np.int64)
+    if rows[-1] - rows[0] < _MOST_ROWS_WITH_EMPTY_ONES:
+        rows = np.arange(rows[0], rows[-1] + 1)
+    if len(rows) <= _MOST_ROWS and window.ndim == 2:
+        yield _count_with_skimage(window, rows, offsets, symmetric, merged)
+    elif merged:
+        yield _count_by_sorting(window, offsets, symmetric)
+    else:
+        yield from (_count_by_sorting(window, [offset], symmetric) for offset in offsets)
+
+
+def _count_with_skimage(
+    window: np.ndarray, rows: np.ndarray, offsets: Sequence[Shape], symmetric: bool, merged: bool
+) -> Entries:
+    compact = np.searchsorted(rows, window, side="right").astype(np.uint16)  # invalid pixels get row 0, cut below
+    # scikit-image takes an offset in polar form, turning clockwise on screen, and rounds it to whole pixels.
+    polar = [([math.hypot(dy, dx)], [math.atan2(dy, dx)]) for dy, dx in offsets]
+    full = np.concatenate([graycomatrix(compact, *each, len(rows) + 1, symmetric) for each in polar], axis=3)[1:, 1:]
+    if merged:
+        full = full.sum(axis=3, keepdims=True)
+    i, j = np.nonzero(full.any(axis=(2, 3)))
+    consecutive = rows[-1] - rows[0] + 1 == len(rows)
+    return rows[i], rows[j], full[i, j, 0].T, (rows[0], full) if consecutive else None
+
+
+def _count_by_sorting(window: np.ndarray, offsets: Sequence[Shape], symmetric: bool) -> Entries:
+    """Return one matrix, which pools these offsets."""
+    found = []
+    for offset in offsets:
+        i, j = _pairs(window, offset)
+        if symmetric:
+            i, j = np.concatenate([i, j]), np.concatenate([j, i])
+        found.append(np.unique(i << 16 | j, return_counts=True))
+    codes, counts = map(np.concatenate, zip(*found, strict=True))
+    codes, counts = _pool(codes, counts[None])
+    return codes >> 16, codes & 0xFFFF, counts, None
+
+
+def _pairs(window: np.ndarray, offset: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """Return the levels at each pixel and at that pixel + offset, where both are valid and in the window."""
+    overlap = np.maximum(np.subtract(window.shape, np.abs(offset)), 0)
+    starts = np.maximum(np.negative(offset), 0), np.maximum(offset, 0)
+    first, second = (window[*map(slice, start, start + overlap)] for start in starts)
+    both = (first != INVALID) & (second != INVALID)
+    return first[both].astype(np.int64), second[both].astype(np.int64)
+
+
+def _pool(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct keys, and for each matrix the summed counts of each."""
+    distinct, index = np.unique(keys, return_inverse=True)
+    return distinct, np.array([np.bincount(index, row, len(distinct)) for row in counts])

@@ -19,7 +19,7 @@ from .distribution import Distribution
 from .kernels import LEVEL_BITS, Grid, Kernels
 from .layout import Box, list_pixels
 from .levels import own_levels, shared_levels
-from .segments import Segments, running_totals
+from .segments import Partition, running_totals
 
 
 def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fetch: Callable = to_host) -> Rows:
@@ -41,7 +41,7 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fe
         codes.ravel()[places] = numbers
         places, values, numbers = places[is_valid], values[is_valid], numbers[is_valid]
         valid_sizes = xp.diff(running_totals(xp, is_valid)[regions.starts])
-        regions = Segments.of_sizes(arrays, valid_sizes[valid_sizes > 0])
+        regions = Partition.of_sizes(arrays, valid_sizes[valid_sizes > 0])
         rows = to_host(valid_sizes) > 0
         sizes = regions.sizes_on_host
     if not len(places):
@@ -95,7 +95,7 @@ def _features(request: Request, pixels: ListedPixels) -> Any:
     return result
 
 
-def _mean(groups: Iterable[Any], slices: Segments | None) -> Any:
+def _mean(groups: Iterable[Any], slices: Partition | None) -> Any:
     """Return the mean over the groups, added in a fixed order, and over each region's slices. NaN is left out."""
     total: Any = None
     for values in groups:
@@ -106,20 +106,16 @@ def _mean(groups: Iterable[Any], slices: Segments | None) -> Any:
         else:
             total, count = total + values, count + has_value
     if slices:
-        total, count = _by_row(slices.sum, total), _by_row(slices.sum, count)
+        total, count = np.stack([*map(slices.sum, total)]), np.stack([*map(slices.sum, count)])
     return total / count
 
 
-def _extreme(how: str, groups: Iterable[Any], slices: Segments | None) -> Any:
+def _extreme(how: str, groups: Iterable[Any], slices: Partition | None) -> Any:
     """Return the "max", "min" or "range" over the groups and over each region's slices. NaN is left out."""
     groups = iter(groups)
     upper = lower = next(groups)
     for values in groups:
         upper, lower = np.fmax(upper, values), np.fmin(lower, values)
     if slices:
-        upper, lower = _by_row(slices.max, upper), _by_row(slices.min, lower)
+        upper, lower = np.stack([*map(slices.max, upper)]), np.stack([*map(slices.min, lower)])
     return {"max": upper, "min": lower, "range": upper - lower}[how]
-
-
-def _by_row(reduction: Callable[[Any], Any], values: Any) -> Any:
-    return np.stack([reduction(row) for row in values])

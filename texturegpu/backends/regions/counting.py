@@ -11,13 +11,12 @@ import numpy as np
 from texturegpu.arrays import TooLarge
 from texturegpu.compiler.jobs import PlacedJob
 from texturegpu.compiler.program import Program, level_bits, region_program
-from texturegpu.compiler.tables import bins_of
 from texturegpu.features.items import MOST_IN_A_REGION
 from texturegpu.spec.settings import Shape
 from .distribution import Distribution, LevelHistogram
 from .kernels import TOTALS, Grid, Kernels, Matrices
 from .layout import Box
-from .segments import Segments, running_totals, zero_unless
+from .segments import Partition, running_totals, zero_unless
 from .tone_differences import ToneDifferences
 
 # The most items in a segment of each class. Small regions have fewer sums to keep, and finer logarithms.
@@ -34,7 +33,7 @@ class ListedPixels:
     box: Box
     grid: Grid
     axes: int  # pixels are neighbours along so many of the last axes
-    regions: Segments
+    regions: Partition
     level_counts: Any  # by region
     most_levels: int
     value_distribution: Callable[[], Distribution]
@@ -58,12 +57,12 @@ class ListedPixels:
         return chosen[numbers]
 
     @cached_property
-    def by_slice(self) -> tuple[Segments, Segments]:
+    def by_slice(self) -> tuple[Partition, Partition]:
         """Return the pixels grouped by region and slice, and those segments grouped by region."""
         arrays, owners = self.regions.arrays, self.regions.owners
         depth, height, width = self.box.shape
-        segments = Segments.of_equal(arrays, owners * depth + self.grid.places // (height * width))
-        return segments, Segments.of_equal(arrays, owners[segments.firsts])
+        segments = Partition.of_equal(arrays, owners * depth + self.grid.places // (height * width))
+        return segments, Partition.of_equal(arrays, owners[segments.firsts])
 
 
 class RegionCounter:
@@ -77,7 +76,7 @@ class RegionCounter:
         self.pixels, self.kernels, self.grid, self.xp = pixels, pixels.kernels, pixels.grid, pixels.regions.xp
         self.job, self.first_bin = placed.job, placed.first_bin
         self.segments, self.level_counts = pixels.regions, pixels.level_counts
-        self.slices: Segments | None = None
+        self.slices: Partition | None = None
         if by_slice:
             self.segments, self.slices = pixels.by_slice
             self.level_counts = self.slices.each(pixels.level_counts)
@@ -141,7 +140,7 @@ class RegionCounter:
         A histogram has a slot for each bin, or where that is fewer, two for each key that it may be given.
         """
         levels = self.pixels.most_levels
-        sizes = [(bins_of(each, levels, side), 2 * len(each.keys)) for each in program.countings] or [(1, 1)]
+        sizes = [(each.bins_for(levels, side), 2 * len(each.keys)) for each in program.countings] or [(1, 1)]
         bins, for_an_item = self.xp.asarray(np.array(sizes, np.int64).T.copy())
         slots = running_totals(self.xp, np.minimum(bins, most_items[:, None] * for_an_item).ravel())
         counts = int(slots[-1])
@@ -173,7 +172,7 @@ class RegionCounter:
         upper = np.floor(distances * (_FRACTION / _LIMB))
         lower = np.rint(distances * _FRACTION - upper * _LIMB)
         keys, counts, upper, lower = arrays.pool(keys, len(self.segments) * levels, upper, lower)
-        entries = Segments.of_equal(arrays, keys // levels)
+        entries = Partition.of_equal(arrays, keys // levels)
         differences = ToneDifferences(entries, keys % levels, counts, (upper * _LIMB + lower) / _FRACTION)
         return differences, keys[entries.firsts] // levels
 

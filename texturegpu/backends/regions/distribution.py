@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .segments import Segments, ratio, running_totals, zero_unless
+from .segments import Partition, ratio, running_totals, zero_unless
 
 
 class Distribution:
@@ -14,24 +14,26 @@ class Distribution:
 
     ratio, zero_unless = staticmethod(ratio), staticmethod(zero_unless)
 
-    def __init__(self, regions: Segments, values: Any, convention: str) -> None:
+    def __init__(self, regions: Partition, values: Any, convention: str) -> None:
         self.xp, self.convention = regions.xp, convention
         self.n, self._regions = regions.sizes, regions
         if values.dtype.kind in "iu" and values.itemsize <= 4:
             least, distinct = int(values.min()), None
-            ranks, self._span = values.astype(np.int64) - least, int(values.max()) - least + 1
+            ranks = values.astype(np.int64) - least
+            self._span = int(values.max()) - least + 1
         else:
             distinct, ranks = self.xp.unique(values.astype(np.float64), return_inverse=True)
             self._span = len(distinct)
         self._element_keys = regions.owners * self._span + ranks
         self._keys, self.counts = regions.arrays.pool(self._element_keys, len(regions) * self._span)
-        self.entries = Segments.of_equal(regions.arrays, self._keys // self._span)
-        self.each, ranks = self.entries.each, self._keys % self._span
+        self.entries = Partition.of_equal(regions.arrays, self._keys // self._span)
+        self.each = self.entries.each
+        ranks = self._keys % self._span
         self.values = (ranks + least).astype(np.float64) if distinct is None else distinct[ranks]
         self.min, self.max = self.values[self.entries.firsts], self.values[self.entries.starts[1:] - 1]
 
     def expect(self, terms: Any, counts: Any = None) -> Any:
-        """The mean of a term; with `counts`, over those in place of the entries' own."""
+        """Return the mean of a term; with `counts`, over those in place of the entries' own."""
         if counts is None:
             return self.entries.sum(terms * self.counts) / self.n
         return ratio(self.entries.sum(terms * counts), self.entries.sum(counts))
@@ -62,13 +64,12 @@ class Distribution:
         return running_totals(self.xp, self.counts)
 
     def ranks(self) -> Any:
-        """For each element, how many of its region's are lower."""
-        return self._below[self.xp.searchsorted(self._keys, self._element_keys)] - self._regions.each(
-            self._regions.firsts
-        )
+        """Return, for each element, how many of its region's are lower."""
+        lower_in_all = self._below[self.xp.searchsorted(self._keys, self._element_keys)]
+        return lower_in_all - self._regions.each(self._regions.firsts)
 
     def percentiles(self, *percents: float) -> Any:
-        """A row for each. As `numpy.percentile` to the bit, since values are then compared with them."""
+        """Return a row for each percent. They equal `numpy.percentile` to the bit, as values are compared with them."""
         position = self.xp.asarray(np.array(percents)[:, None] / 100) * (self.n - 1)
         below, above = (
             self.values[self.xp.searchsorted(self._below, self._regions.firsts + rank.astype(np.int64), "right") - 1]
@@ -81,21 +82,21 @@ class Distribution:
     p10, p25, median, p75, p90 = (property(lambda self, row=row: self._usual[row]) for row in range(5))  # type: ignore[misc]
 
     def lowest_of_best(self, scores: Any, values: Any) -> Any:
-        """Of the entries with a region's greatest score, the lowest value."""
+        """Return the lowest value among the entries that have their region's greatest score."""
         return self.entries.min(np.where(scores == self.each(self.entries.max(scores)), values, np.nan))
 
 
 class LevelHistogram(Distribution):
     """Of levels, which count from the convention's first."""
 
-    def __init__(self, regions: Segments, levels: Any, level_counts: Any, convention: str) -> None:
+    def __init__(self, regions: Partition, levels: Any, level_counts: Any, convention: str) -> None:
         self.first_level = int(convention != "skimage")
         super().__init__(regions, levels + self.first_level, convention)
         self._top = self.each(level_counts) - 1 + self.first_level
 
     @cached_property
     def steepest(self) -> dict[str, tuple[Any, Any]]:
-        """The "max" and "min" gradient of the counts, and the lowest level that has each."""
+        """Return the "max" and "min" gradient of the counts, and the lowest level that has each."""
         xp, places = self.xp, self.entries.owners * 2**18 + self.values
 
         def count_at(levels: Any) -> Any:
@@ -107,7 +108,8 @@ class LevelHistogram(Distribution):
         levels = self.values + xp.asarray([[-(2**17)], [-1], [0], [1], [2]])
         levels = np.minimum(np.maximum(levels, self.first_level), self._top)
         lower, upper = np.maximum(levels - 1, self.first_level), np.minimum(levels + 1, self._top)
-        gradients, found = ratio(count_at(upper) - count_at(lower), upper - lower, 0), {}
+        gradients = ratio(count_at(upper) - count_at(lower), upper - lower, 0)
+        found = {}
         for name, sign in ("max", 1), ("min", -1):
             best = (sign * gradients).max(axis=0)
             lowest = np.where(sign * gradients == best, levels, np.inf).min(axis=0)

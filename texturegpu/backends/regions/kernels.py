@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from texturegpu.compiler.program import Program
-from .segments import Arrays, Segments
+from .segments import Arrays, Partition
 
 LEVEL_BITS = 17
 TOTALS = "squares", "logs", "peak"  # of each histogram, as in `Counting`
@@ -20,7 +20,7 @@ class Grid(NamedTuple):
 class Matrices(NamedTuple):
     """A matrix of (i, j) for each segment of a Grid's list, as its sums and histograms."""
 
-    segments: Segments
+    segments: Partition
     level_counts: Any  # int64, by segment
     first_bin: int
     side: int  # above every j

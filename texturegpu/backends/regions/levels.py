@@ -9,7 +9,7 @@ from texturegpu.quantize import Quantizer, explicit_range, fit_bins, linear_leve
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import percentiles
 from .distribution import Distribution
-from .segments import Segments
+from .segments import Partition
 
 
 class Levels(NamedTuple):
@@ -20,7 +20,7 @@ class Levels(NamedTuple):
     hi: Any
 
 
-def shared_levels(quantizer: Quantizer, regions: Segments, values: Any) -> Levels:
+def shared_levels(quantizer: Quantizer, regions: Partition, values: Any) -> Levels:
     xp = regions.xp
     if values.dtype == np.uint8:
         levels = xp.asarray(quantizer(np.arange(256, dtype=np.uint8)).astype(np.int32))[values]
@@ -33,7 +33,7 @@ def shared_levels(quantizer: Quantizer, regions: Segments, values: Any) -> Level
     return Levels(levels.astype(np.int32, copy=False), quantizer.levels, count, *ends.T.copy())
 
 
-def own_levels(spec: Spec, regions: Segments, values: Any, distribution: Callable[[], Distribution]) -> Levels:
+def own_levels(spec: Spec, regions: Partition, values: Any, distribution: Callable[[], Distribution]) -> Levels:
     """Each region's are fitted to its own values."""
     xp, each, values = regions.xp, regions.each, values.astype(np.float64)
     count, lo, hi = xp.full(len(regions), spec.levels), regions.min(values), regions.max(values)

@@ -19,41 +19,38 @@ class Arrays(NamedTuple):
     reduce: Callable[[str, Any, Any], Any]
 
     def tally(self, keys: Any, bins: int) -> Any:
-        """As int32. CuPy's `bincount` is slow with many bins."""
+        """Return how often each key occurs, as int32. CuPy's `bincount` is slow with many bins."""
         counts = self.xp.zeros(bins, np.int32)
         self.xp.add.at(counts, keys, np.int32(1))
         return counts
 
     def pool(self, keys: Any, bins: int, *weights: Any) -> list[Any]:
-        """The distinct keys in order, how often each occurs, and its sum of each of the whole-numbered `weights`."""
+        """Return the distinct keys in order, how often each occurs, and its sums of the whole-numbered `weights`."""
         xp = self.xp
         if bins <= _MOST_BINS_FOR_A_KEY * len(keys):
             counts = self.tally(keys, bins)
             distinct = xp.flatnonzero(counts)
-            return [
-                distinct,
-                counts[distinct].astype(np.int64),
-                *(xp.bincount(keys, each)[distinct] for each in weights),
-            ]
+            counts = counts[distinct].astype(np.int64)
+            return [distinct, counts, *(xp.bincount(keys, each)[distinct] for each in weights)]
         distinct, counts = xp.unique(keys, return_counts=True)
         return [distinct, counts, *(xp.bincount(xp.searchsorted(distinct, keys), each) for each in weights)]
 
 
-class Segments:
-    """Stretches of consecutive elements, none empty. `starts` has one more entry, for the end."""
+class Partition:
+    """An array's division into consecutive segments, none empty. `starts` has one more entry, for the end."""
 
     def __init__(self, arrays: Arrays, starts: Any, total: int) -> None:
         self.arrays, self.xp, self.starts, self.total = arrays, arrays.xp, starts, total
         self.firsts, self.sizes = starts[:-1], starts[1:] - starts[:-1]
 
     @classmethod
-    def of_equal(cls, arrays: Arrays, keys: Any) -> "Segments":
+    def of_equal(cls, arrays: Arrays, keys: Any) -> "Partition":
         is_first = arrays.xp.ones(len(keys) + 1, bool)
         np.not_equal(keys[1:], keys[:-1], out=is_first[1:-1])
         return cls(arrays, arrays.xp.flatnonzero(is_first), len(keys))
 
     @classmethod
-    def of_sizes(cls, arrays: Arrays, sizes: Any) -> "Segments":
+    def of_sizes(cls, arrays: Arrays, sizes: Any) -> "Partition":
         starts = running_totals(arrays.xp, sizes)
         return cls(arrays, starts, int(starts[-1]))
 
@@ -66,27 +63,28 @@ class Segments:
 
     @cached_property
     def owners(self) -> Any:
-        """The segment of each element."""
+        """Return the segment of each element."""
         return self.count_from(self.xp.arange(len(self)), step=0)
 
     def count_from(self, firsts: Any, step: int = 1) -> Any:
-        """For each element, its segment's first number and a step for each element before it there."""
+        """Return, for each element, its segment's first number plus a step for each element before it there."""
         if self.xp is np and not step:
             return self.each(firsts)
-        steps, jumps = self.xp.full(self.total, step, np.int64), firsts.copy()
+        steps = self.xp.full(self.total, step, np.int64)
+        jumps = firsts.copy()
         jumps[1:] -= (firsts + step * (self.sizes - 1))[:-1]
         steps[self.firsts] = jumps
         return steps.cumsum(out=steps)
 
     def each(self, values: Any) -> Any:
-        """A value for each segment, as one for each element."""
+        """Repeat each segment's value for each of its elements."""
         return np.repeat(values, self.sizes) if self.xp is np else values[self.owners]
 
     def sum(self, values: Any) -> Any:
         return self.arrays.reduce("add", values.astype(np.float64, copy=False), self.starts)
 
     def max(self, values: Any) -> Any:
-        """Passes over NaN."""
+        """Return each segment's greatest value, passing over NaN."""
         return self.arrays.reduce("fmax", values.astype(np.float64, copy=False), self.starts)
 
     def min(self, values: Any) -> Any:
@@ -94,7 +92,7 @@ class Segments:
 
 
 def running_totals(xp: Any, values: Any) -> Any:
-    """Of whole numbers: the sum before each, and then that of all."""
+    """Return the sum before each of these whole numbers, and then that of all."""
     totals = xp.zeros(len(values) + 1, np.int64)
     xp.cumsum(values, out=totals[1:])
     return totals

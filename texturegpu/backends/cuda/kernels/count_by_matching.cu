@@ -3,6 +3,22 @@
 // The block slides down a strip, with COLUMNS columns of pairs for each thread. The pair that enters a column, and the
 // one that leaves it, count their equals in each nearby column. Running sums of those counts give each pair's count in
 // every window that holds it, and the gains are posted to the thread that follows that window.
+//
+// Here a window is 3 pairs wide and 3 tall, a letter is a pair's bin, and the thread has column 2. A pair is compared
+// with the rows that stay, and with the pairs to its left in its own row, so that no two pairs are matched twice.
+//
+//   column              0  1  2  3  4
+//   leaving row         b  b [b] a  c
+//   rows that stay      c  b  a  a  c
+//                       c  a  a  b  c      window of columns     0-2   1-3   2-4
+//   entering row        b  a [a] a  c
+//   equals of the [a]   0  2  2  1  0      their sums, n           4     5     3
+//   equals of the [b]   1  2  0  1  0      their sums, m           3     3     1
+//                                          posted, 2n - 2m         2     4     4
+//
+// A count that goes from n to n + 1 adds 2n + 1 to the sum of squared counts, and one that falls to m takes off 2m + 1.
+// For count * ln(count), the two gains come from a table. A window adds up what its three columns post.
+//
 // Given: COLUMNS, WIDEST (of any offset's pair_columns).
 #include "stacked.cuh"
 

@@ -1,4 +1,4 @@
-"""The histograms that regions and runs are counted in, and how a window's runs are followed as it slides."""
+"""How a window's runs are followed as it slides, and the histograms that they are counted in."""
 
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -7,16 +7,9 @@ import numpy as np
 
 from texturegpu.spec.settings import Shape
 from .jobs import Job
-from .program import Counting
 
 LENGTH_BITS = 11  # a pixel's code is (level + 1) << LENGTH_BITS | how far its run goes on; 0 where it is invalid
 _STRIP_WINDOWS = 4
-
-
-def bins_of(counting: Counting, levels: int, side: int) -> int:
-    """For i under `levels` and j under `side`."""
-    special = {"ordered": levels * side, "unordered": side * (side + 1) // 2, "sum": 2 * side, "second": side}
-    return special.get(counting.keys[0], levels)
 
 
 class RunWindows:
@@ -27,30 +20,34 @@ class RunWindows:
     """
 
     def __init__(self, job: Job) -> None:
-        self.job, self.levels, self.side = job, 2**job.level_bits, max(job.window)
+        self.job = job
+        self.levels, self.side = 2**job.level_bits, max(job.window)  # of the matrix
         self.steps = [max(each, tuple(-part for part in each), key=_in_turn) for each in job.offsets]
-        (depth, height, width), step = job.window, job.step[1]
+        depth, height, width = job.window
+        step = job.step[1]
         self.strip = -(-_STRIP_WINDOWS * height // step) if step < height else 1  # cells
         # No key is ever taken out of a hashed histogram, and a pixel brings one as it enters and one as it leaves.
         pixels = depth * width * (height + (self.strip - 1) * step) * len(job.groups[0])
-        self.bins = [bins_of(each, self.levels, self.side) for each in job.program.countings]
+        self.bins = [each.bins_for(self.levels, self.side) for each in job.program.countings]
         self.slots = [bins if bins <= 8 * pixels else 3 * pixels for bins in self.bins]
         self.firsts = list(accumulate(self.slots, initial=0))  # where each histogram starts; then the end
         self.counter = np.min_scalar_type(job.most_pairs)
 
     @cached_property
     def reach(self) -> np.ndarray:
-        """(offset, back or forward, z, x): how long a run from there can be, before it leaves through a side."""
-        places = np.indices(self.job.window[::2])
+        """Return, by (offset, back or forward, z, x), how long a run can be before it leaves through a side."""
+        depth, _, width = self.job.window
 
-        def until_out(dz: int, dx: int) -> np.ndarray:
-            room = [
-                (size - 1 - at if part > 0 else at) // abs(part) + 1 if part else np.full_like(at, self.side)
-                for part, at, size in zip((dz, dx), places, self.job.window[::2], strict=True)
-            ]
-            return np.minimum(*room)
+        def until_out(size: int, step: int) -> np.ndarray:
+            if step == 0:
+                return np.full(size, self.side)
+            steps_back = np.arange(size) // abs(step) + 1
+            return steps_back if step < 0 else steps_back[::-1]
 
-        return np.array([[until_out(-dz, -dx), until_out(dz, dx)] for dz, _, dx in self.steps], np.int32)
+        def longest(dz: int, dx: int) -> np.ndarray:
+            return np.minimum.outer(until_out(depth, dz), until_out(width, dx))
+
+        return np.array([[longest(-dz, -dx), longest(dz, dx)] for dz, _, dx in self.steps], np.int32)
 
 
 def _in_turn(step: Shape) -> Shape:
