@@ -46,8 +46,9 @@ def check_maps(scene_path: Path, maps_path: Path) -> None:
     import rasterio
 
     from texturegpu.engine import Engine
-    from texturegpu.io.store.reading import read_header
-    from texturegpu.plan import maps_of
+    from texturegpu.mapping import maps_of
+    from texturegpu.quantize.given import GivenLevels
+    from texturegpu.writers.stored import read_header
 
     header = read_header(maps_path)
     engine, halo = Engine(header.spec, "cpu"), header.spec.window[0]
@@ -57,7 +58,8 @@ def check_maps(scene_path: Path, maps_path: Path) -> None:
         for top in 0, max(scene.height // 2 - 128, 0), max(scene.height - 256, 0):
             first, stop = max(top - halo, 0), min(top + 256, scene.height)
             pixels = scene.read(1, window=((first, min(stop + halo, scene.height)), (0, scene.width)))
-            expected = maps_of(engine, pixels, quantizer=header.quantizers[0]).array[:, top - first : stop - first]
+            levels = GivenLevels(header.spec, header.quantizers[:1])
+            expected = maps_of(engine, pixels, levels=levels).array[:, top - first : stop - first]
             np.testing.assert_allclose(maps.read(window=((top, stop), (0, scene.width))), expected, 2e-5, 2e-5)
 
 

@@ -2,26 +2,46 @@
 
 import sys
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import psutil
 
-Patch = tuple[np.ndarray, np.ndarray | None]  # pixels in host memory, and which are valid; None where all are
-
 
 @dataclass(frozen=True)
 class Planes:
-    """A stack of planes, shaped (count, H, W), or of volumes, shaped (count, D, H, W), in NumPy or CuPy arrays."""
+    """The pixels of several planes, shaped (count, H, W), or of volumes, shaped (count, D, H, W).
+
+    The arrays are NumPy's or CuPy's. `valid` has the same shape, or is None where every pixel is valid.
+    """
 
     pixels: Any
     valid: Any = None
 
     def __getitem__(self, index: Any) -> "Planes":
-        return Planes(self.pixels[index], None if self.valid is None else self.valid[index])
+        if self.valid is None:
+            return Planes(self.pixels[index])
+        return Planes(self.pixels[index], self.valid[index])
 
     def on_host(self) -> "Planes":
         return Planes(to_host(self.pixels), to_host(self.valid))
+
+    def where(self, condition: Any) -> "Planes":
+        """Return the same pixels, of which only those stay valid where the condition holds."""
+        condition = moved_beside(self.pixels, condition)
+        if self.valid is not None:
+            condition = condition & self.valid
+        if condition.shape != self.pixels.shape:
+            condition = np.broadcast_to(condition, self.pixels.shape)
+        return Planes(self.pixels, condition)
+
+    def filled(self, value: Any) -> Any:
+        """Return the pixels, with this value in place of the invalid ones."""
+        if self.valid is None:
+            return self.pixels
+        return np.where(self.valid, self.pixels, self.pixels.dtype.type(value))
 
 
 class TooLarge(MemoryError, ValueError):
@@ -32,24 +52,37 @@ def is_on_device(array: Any) -> bool:
     return array is not None and not isinstance(array, np.ndarray)
 
 
+def array_module(array: Any) -> ModuleType:
+    """Return NumPy or CuPy, whichever the array belongs to."""
+    return sys.modules["cupy"] if is_on_device(array) else np
+
+
+def ndimage_for(array: Any) -> ModuleType:
+    """Return SciPy's `ndimage`, or for an array on a card CuPy's."""
+    return import_module("cupyx.scipy.ndimage" if is_on_device(array) else "scipy.ndimage")
+
+
 def to_host(array: Any) -> Any:
     return array.get() if is_on_device(array) else array
 
 
 def moved_beside(model: Any, array: Any, out: Any = None) -> Any:
-    """`array`, moved if need be to where `model` is; into `out`, if that is given."""
+    """Move an array, if need be, to where `model` is; into `out`, if that is given."""
     if not is_on_device(model):
         return to_host(array)
     if is_on_device(array) and array.data.device_id == model.data.device_id:
         return array
     with model.device:
         if out is None:
-            return sys.modules["cupy"].asarray(array)
+            return array_module(model).asarray(array)
         out.set(array)
         return out
 
 
 def check_memory(needed: int, what: str, remedy: str) -> None:
     """Refuse what cannot fit: the allocation itself may succeed, and the process be killed later."""
-    if needed > 2**28 and needed > (free := psutil.virtual_memory().available + psutil.swap_memory().free):
+    if needed <= 2**28:
+        return
+    free = psutil.virtual_memory().available + psutil.swap_memory().free
+    if needed > free:
         raise TooLarge(f"{what} need {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB are free; {remedy}")

@@ -4,7 +4,7 @@ import difflib
 import inspect
 import reprlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class CannotStart(Exception):
 
 
 class TextureWarning(UserWarning):
-    """The maps are right for the given settings, but the settings are probably not what was meant."""
+    """The result is right for the given settings and input, but those are probably not what was meant."""
 
 
 class Remark(NamedTuple):
@@ -33,11 +33,21 @@ class Remark(NamedTuple):
     kind: str = "note"
 
 
+Say = Callable[[Remark], None]
+Warn = Callable[[str], None]
+
+
+def warn_of(remark: Remark) -> None:
+    warn(remark.text)
+
+
 def warn(message: str) -> None:
-    """A `TextureWarning`, at the line of the caller who is not texturegpu."""
-    frame, level = inspect.currentframe(), 1
+    """Give a `TextureWarning`, at the line of the first caller outside texturegpu."""
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (__package__, "dataclasses"):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, TextureWarning, stacklevel=level)
 
 
@@ -59,9 +69,22 @@ class WrongArgument(ValueError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A "did you mean" clause with the known word nearest to `word`, or nothing if none is near."""
+    """Return a "did you mean" clause with the known word nearest to `word`, or nothing if none is near."""
     nearest = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.5)
     return f"did you mean {nearest[0]!r}? " if nearest else ""
+
+
+def listed(names: Sequence[str]) -> str:
+    """Return names from a file as a list that is fit for a message."""
+    shown = [name if name.isprintable() else ascii(name) for name in names[:100]]
+    if len(names) > 100:
+        shown.append("...")
+    return ", ".join(shown)
+
+
+def sides(shape: Sequence[int]) -> str:
+    """Return a shape as a message gives it, width first."""
+    return " x ".join(map(str, shape[::-1]))
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

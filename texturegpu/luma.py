@@ -1,152 +1,185 @@
-"""A plane of luma, with what its file says about it, and the way from colour to luma."""
+"""Files as Lumas."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from texturegpu.arrays import Patch
-from texturegpu.errors import WrongArgument
-from texturegpu.spec.settings import as_choice
+from texturegpu.arrays import Planes
+from texturegpu.errors import Remark, WrongArgument, warn
+from texturegpu.image import Image
+from texturegpu.image.luma import Luma
+from texturegpu.image.metadata import Photometric
+from texturegpu.image.stacking import slice_of
+from texturegpu.readers import open_reader
+from texturegpu.readers.layouts import parse_raw
+from texturegpu.readers.options import ReadOptions, as_channels
+from texturegpu.spec import Spec
+from texturegpu.spec.settings import is_integer
+from texturegpu.transforms import preprocess
 
-Weights = tuple[int, int, int]  # of red, green and blue, in parts of _WHOLE
-Scaling = tuple[float, float]  # the scale and offset by which a file's counts become a quantity
-_WHOLE = 10_000
-LUMA_WEIGHTS = {"bt601": (2990, 5870, 1140), "bt709": (2126, 7152, 722)}
-_PIXELS_AT_A_TIME = 2**15  # so that the wide temporaries stay in the cache
+Bands = int | str | Sequence[int | str] | None
 
-
-class MaskReading(NamedTuple):
-    """How a file's plane is read as a mask, where its luma will not do."""
-
-    lossy: bool | None
-    stored: Patch | None = None  # the values behind a palette, say, or before resampling
-    checksum: int = 0  # of the luma that they go with, which its owner may since have changed
-    looks_inverted: bool = False
-    black: int = 0  # what video in limited range stores for 0
+_AS_STORED = Spec()
+_OTHER_AS_A_MASK = Photometric.PALETTE, Photometric.MIN_IS_WHITE, Photometric.RGB, Photometric.SEGMENTS
 
 
-class Ground(NamedTuple):
-    """Where a plane lies, in the terms of no library."""
-
-    crs: str | None
-    transform: tuple[float, ...] | None  # x = [0]·column + [1]·row + [2], and y likewise, from the corner
-    points: tuple[tuple[float, ...], ...] = ()  # ground control points, as (row, column, x, y, z)
-
-
-@dataclass(frozen=True, eq=False)
-class Luma:
-    """One plane or several bands, as `read_luma` returns them, or one volume, as `read_volume` does.
-
-    Attributes
-    ----------
-    pixels : ndarray
-        The (H, W), (bands, H, W) or (D, H, W) samples, in their stored type.
-    valid : ndarray of bool, or None
-        False where a pixel is nodata, not finite or fully transparent; None where all are valid.
-    full_scale : int or None
-        One more than the greatest sample that the file can hold, where it declares a depth under 16 bits.
-    georeference : object or None
-        Where the plane lies on the ground, or the volume in space. It is carried into stored maps.
-    spacing : (float, float, float) or None
-        Of a volume's voxels, as (z, y, x). It marks the last three axes as one volume, under any window.
-    bands : tuple of int or str, or None
-        The number, counted from 1, or the name of each band in `pixels`. Their maps are saved as one GeoTIFF.
-    time : float or None
-        Of a video's frame, in seconds from the first; None where the file does not say.
-    full_range : bool or None
-        Whether a video's frame is in full range or in limited; None where the file does not say.
-    """
-
-    pixels: np.ndarray
-    valid: np.ndarray | None = None
-    full_scale: int | None = None
-    georeference: Any = None
-    spacing: tuple[float, ...] | None = None
-    _as_mask: MaskReading | None = field(default=None, repr=False, kw_only=True)
-    bands: tuple[int | str, ...] | None = field(default=None, kw_only=True)
-    time: float | None = field(default=None, kw_only=True)
-    full_range: bool | None = field(default=None, kw_only=True)
-    _scaling: Scaling | None = field(default=None, repr=False, kw_only=True)
-    _placement: Any = field(default=None, repr=False, kw_only=True)  # of a slice, by which its mask is laid
-
-
-def stack_bands(planes: Sequence[Luma], bands: Sequence[int | str]) -> Luma:
-    """These bands of one frame, as one Luma."""
-    first = planes[0]
-    if len({(each.pixels.shape, each.full_scale, each.pixels.dtype == np.uint8) for each in planes}) > 1:
-        raise WrongArgument("band", list(bands), "these bands differ in size or depth; take them one at a time")
-    valid = None
-    if any(each.valid is not None for each in planes):
-        valid = np.stack([np.broadcast_to(True if p.valid is None else p.valid, p.pixels.shape) for p in planes])
-    pixels = np.stack([each.pixels for each in planes])
-    return replace(first, pixels=pixels, valid=valid, bands=tuple(bands), _as_mask=None)
-
-
-def to_luma(rgb: Any, luma: str = "bt601") -> Any:
-    """The luma of a colour array: round(0.299 R + 0.587 G + 0.114 B).
+def read_luma(path: str | os.PathLike[str], band: Bands = None, *, raw: str | None = None, luma: str = "bt601") -> Luma:
+    """Read an image, or the first frame of a video or stack, as one plane of luma.
 
     Parameters
     ----------
-    rgb : array
-        Shaped (..., H, W, 3), or (..., H, W, 4) with an alpha channel, which is ignored.
+    path : str or path
+        The file, whose format is told from its content; or "-" for Y4M or raw video on standard input.
+    band : int or str, or a list of them, optional
+        The band or colour channel to take, counted from 1; or the name of a band, or of a NetCDF or Zarr variable.
+        A file with several variables, or several bands that are not colour, needs it. A list gives (bands, H, W).
+    raw : str, optional
+        The layout of raw video, such as "3840x2160:yuv420p10le".
     luma : {"bt601", "bt709"}
-        The weights: those above, or 0.2126, 0.7152 and 0.0722.
+        The weights of red, green and blue, for files that store no Y plane.
 
     Returns
     -------
-    array
-        Shaped (..., H, W), of the same type and kind (NumPy, CuPy, torch) as `rgb`.
-        Halves are rounded up; floats are not rounded.
+    Luma
+        `.pixels`, with their stored values and type, and `.valid`, which is None where all pixels are.
 
-    Examples
-    --------
-    >>> to_luma(np.array([[[255, 0, 0], [0, 255, 0]]], np.uint8))
-    array([[ 76, 150]], dtype=uint8)
+    Raises
+    ------
+    InputError
+        If the file cannot be read. The message names the file and the cause.
     """
-    weights = luma_weights(luma)
-    if not hasattr(rgb, "dtype"):
-        rgb = np.asarray(rgb)
-    if rgb.ndim < 3 or rgb.shape[-1] not in (3, 4):
-        raise ValueError(f"rgb of shape {tuple(rgb.shape)} is not allowed: give (..., H, W, 3) or (..., H, W, 4)")
-    is_tensor = hasattr(rgb.dtype, "is_complex")
-    if rgb.dtype.is_complex if is_tensor else rgb.dtype.kind not in "biuf":
-        raise ValueError(f"rgb of type {rgb.dtype} is not allowed: give integers or real floats")
-    if is_tensor:
-        return _tensor_luma(rgb, weights)
-    if type(rgb) is not np.ndarray:
-        return _array_luma(rgb, weights)
-    gray = np.empty(rgb.shape[:-1], rgb.dtype)
-    rows = max(_PIXELS_AT_A_TIME // max(gray[..., :1, :].size, 1), 1)
-    with np.errstate(invalid="ignore"):  # infinities of both signs in one pixel
-        for top in range(0, gray.shape[-2], rows):
-            gray[..., top : top + rows, :] = _array_luma(rgb[..., top : top + rows, :, :], weights)
-    return gray
+    (first,) = _lumas(path, _options(band, slice(1), raw, luma), band, as_planes=True)
+    return first
 
 
-def luma_weights(name: str) -> Weights:
-    return LUMA_WEIGHTS[as_choice("luma", name, tuple(LUMA_WEIGHTS))]
+def read_volume(
+    path: str | os.PathLike[str],
+    band: int | str | None = None,
+    *,
+    spacing: float | Sequence[float] | None = None,
+    frame: int = 0,
+) -> Luma:
+    """Read a medical volume or a stack. MetaImage and DICOM need the medical extra.
+
+    Parameters
+    ----------
+    path : str or path
+        The file. For a DICOM series, its folder or any of its files.
+    band : int or str, optional
+        The channel to take, counted from 1 or by name. A stack with several needs it.
+    spacing : float or (float, float, float), optional
+        Resample to this (z, y, x) spacing, in the file's units, about the volume's centre. The pixels are interpolated
+        linearly; given as a mask, the result goes by nearest neighbour.
+    frame : int
+        The time point, counted from 0.
+
+    Returns
+    -------
+    Luma
+        With (D, H, W) `.pixels`, x last, and `.spacing` as (z, y, x). Its maps keep its place in space.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read. The message names the file and the cause.
+    """
+    if not is_integer(frame):
+        raise WrongArgument("frame", frame, "give a whole number, counted from 0")
+    options = ReadOptions(as_channels(band), frames=slice(frame, frame + 1 or None), volumes=True)
+    (volume,) = _lumas(path, options, band, Spec(spacing=spacing))
+    return volume
 
 
-def _array_luma(rgb: Any, weights: Weights) -> Any:
-    if rgb.dtype.kind == "f":
-        return (_weighted(rgb.astype(np.float64), [each / _WHOLE for each in weights])).astype(rgb.dtype)
-    if rgb.dtype.itemsize == 8:  # in two parts, since the weighted sum would overflow
-        return _weighted(rgb // _WHOLE, weights) + _rounded(rgb % _WHOLE, weights)
-    return _rounded(rgb.astype(np.int32 if rgb.dtype.itemsize <= 2 else np.int64), weights).astype(rgb.dtype)
+def read_frames(
+    path: str | os.PathLike[str],
+    band: Bands = None,
+    *,
+    frames: slice | None = None,
+    raw: str | None = None,
+    luma: str = "bt601",
+) -> Iterator[Luma]:
+    """Read the frames of a video, an animation or a stack, one at a time. A still image has one frame.
+
+    The frames of a medical file, and of one channel of an OME or ImageJ stack, are its time points: each a volume.
+
+    Parameters
+    ----------
+    path, band, raw, luma
+        As for `read_luma`.
+    frames : slice, optional
+        The frames to take, counted from 0.
+
+    Returns
+    -------
+    iterator of Luma
+
+    Raises
+    ------
+    InputError
+        While iterating, if the file cannot be read. A file that is cut short first gives its whole frames.
+    """
+    return _lumas(path, _options(band, frames, raw, luma), band)
 
 
-def _tensor_luma(rgb: Any, weights: Weights) -> Any:
-    if rgb.dtype.is_floating_point:
-        return _weighted(rgb.double(), [each / _WHOLE for each in weights]).to(rgb.dtype)
-    return _rounded(rgb.long(), weights).to(rgb.dtype)
+def _options(band: Bands, frames: slice | None, raw: str | None, luma: str) -> ReadOptions:
+    return ReadOptions(as_channels(band), None if raw is None else parse_raw(raw), luma, frames)
 
 
-def _rounded(rgb: Any, weights: Weights) -> Any:
-    """In integers, so that halves go up on every machine."""
-    return (_weighted(rgb, weights) + _WHOLE // 2) // _WHOLE
+def _lumas(
+    path: str | os.PathLike[str], options: ReadOptions, band: Bands, spec: Spec = _AS_STORED, as_planes: bool = False
+) -> Iterator[Luma]:
+    said: set[Remark] = set()
+    with open_reader(path, options) as reader:
+        for stored in reader:
+            if as_planes and len(stored.shape) == 3:
+                if stored.shape[0] > 1:
+                    warn(
+                        f"{reader.name}: this is the first of its {stored.shape[0]} slices; read_volume reads them all"
+                    )
+                stored = slice_of(stored, 0)
+            keeps_axis = isinstance(band, list | tuple | range) or (band is not None and stored.channel_count > 1)
+            luma = _load(stored, spec, keeps_axis)
+            for remark in luma.metadata.remarks:
+                if remark not in said:
+                    said.add(remark)
+                    warn(remark.text)
+            yield replace(luma, metadata=replace(luma.metadata, remarks=()))
 
 
-def _weighted(rgb: Any, weights: Sequence[float]) -> Any:
-    return weights[0] * rgb[..., 0] + weights[1] * rgb[..., 1] + weights[2] * rgb[..., 2]
+def _load(stored: Image, spec: Spec, keeps_channel_axis: bool) -> Luma:
+    """Read a whole frame. Its caller may pass it back as a mask, so it keeps the stored values where those differ."""
+    if stored.metadata.full_scales and len(set(stored.metadata.full_scales)) > 1:
+        raise WrongArgument("band", stored.channels, "these bands differ in size or depth; take them one at a time")
+    is_other_mask = stored.metadata.photometric in _OTHER_AS_A_MASK or spec.spacing
+    if is_other_mask:
+        stored = _in_memory(stored, stored.read(), keeps_channel_axis=True)
+    image = preprocess(stored, spec)
+    luma = _in_memory(image, image.read(), keeps_channel_axis)
+    if not is_other_mask:
+        return luma
+    return replace(luma, metadata=replace(luma.metadata, stored=stored, checksum=zlib.crc32(luma.pixels.data)))
+
+
+def _in_memory(image: Image, planes: Planes, keeps_channel_axis: bool) -> Luma:
+    if not keeps_channel_axis:
+        planes = planes[0]
+    pixels, valid = planes.pixels, planes.valid
+    if not image.metadata.photometric:  # the caller's own
+        pixels = np.require(pixels, requirements=["C", "W"])
+        valid = None if valid is None else np.require(valid, requirements=["C", "W"])
+    spacing = image.geometry.spacing if image.geometry and len(image.shape) == 3 else None
+    about = image.metadata
+    return Luma(
+        pixels,
+        valid,
+        image.full_scale,
+        image.geometry,
+        spacing,
+        bands=image.channels if keeps_channel_axis else None,
+        time=about.time,
+        full_range=about.full_range,
+        metadata=about,
+    )

@@ -1,28 +1,21 @@
-"""The public way in: a `Plan`, and the one-call function over it."""
+"""The public way to maps: a `Plan`, and the one-call function over it."""
 
-import math
 import os
-from dataclasses import replace
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from texturegpu.engine import Engine, Given, Warn
-from texturegpu.engine.inputs import uneven_spacing
+from texturegpu.engine import Engine
+from texturegpu.engine.repeats import KnownCalls
 from texturegpu.errors import WrongArgument, warn
-from texturegpu.intake import take_in
-from texturegpu.interop import labelled, tensors
-from texturegpu.interop.axes import doubt_about
-from texturegpu.interop.convert import as_out, is_instance, is_lazy
-from texturegpu.io.options import as_spacing
-from texturegpu.io.placement import Placement
-from texturegpu.luma import Luma
+from texturegpu.inputs.calls import ImageLike, InputKeywords
+from texturegpu.mapping import POOLED, Levels, maps_of
 from texturegpu.maps import Maps, levels_of
-from texturegpu.quantize import Quantizer
 from texturegpu.quantize.given import LEVEL_SETTINGS, GivenLevels
 from texturegpu.spec import Spec
-from texturegpu.spec.settings import is_integer
+from texturegpu.spec.config import read_protocol
 
 _DEFAULT_SPEC = Spec()
 _RECENT_PLANS = 8
@@ -68,7 +61,10 @@ class Plan:
         device: int | None = None,
         threads: int | None = None,
     ) -> None:
+        if isinstance(spec, Spec) and not spec.all_windows:
+            raise WrongArgument("window", None, "maps need a window; a table has none")
         self._engine = Engine(spec, backend, device, threads)
+        self._known = KnownCalls()
 
     @property
     def spec(self) -> Spec:
@@ -82,20 +78,20 @@ class Plan:
 
     def __call__(
         self,
-        image: Any,
-        mask: Any = None,
+        image: ImageLike,
+        mask: ImageLike | None = None,
         *,
-        out: Any = None,
-        channel_axis: int | None = None,
+        out: ArrayLike | Maps | None = None,
         levels_from: Maps | str | os.PathLike[str] | None = None,
+        **keywords: Unpack[InputKeywords],
     ) -> Maps:
-        """The maps of an image. The arguments and the result are those of `texture_maps`."""
+        """Return the maps of an image. The arguments and the result are those of `texture_maps`."""
         levels = None
         if levels_from is not None:
             levels = levels_of(levels_from)
-            for name in levels.overrides(self.spec):
+            for name in levels.overridden(self.spec):
                 warn(_IDLE.format(name))
-        return maps_of(self._engine, image, mask, out=out, channel_axis=channel_axis, levels=levels)
+        return maps_of(self._engine, image, mask, out=out, levels=levels, known=self._known, **keywords)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"spec": self.spec, **self._engine.options}
@@ -107,43 +103,58 @@ class Plan:
         return f"Plan({self.spec!r}, backend={self.backend!r})"
 
 
+_recent_plan = lru_cache(_RECENT_PLANS)(Plan)
+
+
 def texture_maps(
-    image: Any,
+    image: ImageLike,
     *,
-    mask: Any = None,
+    mask: ImageLike | None = None,
+    config: str | os.PathLike[str] | None = None,
     backend: str = "auto",
     device: int | None = None,
     threads: int | None = None,
-    out: Any = None,
-    channel_axis: int | None = None,
+    out: ArrayLike | Maps | None = None,
     levels_from: Maps | str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Maps:
-    """Texture features of the window around each pixel, from its gray-level co-occurrence matrix [1]_.
+    """Compute texture features of the window around each pixel, from its gray-level co-occurrence matrix [1]_.
 
     The last few Plans are kept, so a repeated call does not prepare again.
 
     Parameters
     ----------
-    image : array_like or Luma
+    image : array_like, Luma or path
         (H, W), or (..., H, W) for a batch of independent planes, of any real type; (..., D, H, W) under a window of
         three sides. NumPy (masked too), CuPy, torch, xarray, Dask, or anything that speaks DLPack or
-        ``__cuda_array_interface__``. For colour, see `to_luma`.
-    mask : array_like or Luma, optional
-        False or 0 where a pixel takes no part. Shaped as the image, or (H, W) for every plane. What `read_luma` or
-        `read_volume` gave is laid on the image by its place.
+        ``__cuda_array_interface__``. For colour, see `to_luma`. A file is read as the command reads it, and its frames
+        are a batch.
+    mask : array_like, Luma or path, optional
+        False or 0 where a pixel takes no part. An array is shaped as the image, or (H, W) for every plane. A Luma, or
+        a file of rasters or polygons, is laid on the image by its place.
+    config : str or path, optional
+        A TOML file of settings, or the name of a preset. Settings that are given here win.
     backend, device, threads
         As for `Plan`.
     out : array or Maps, optional
         Where to write: a C-contiguous float32 array of the result's shape, or an earlier result.
-    channel_axis : int, optional
-        The axis of colours or bands, which becomes the last of the batch: (H, W, C) gives maps of (C, bands, H, W).
     levels_from : Maps or path, optional
         Take the levels of these earlier or stored maps, plane by plane or band by band, in place of `levels`,
         `value_range`, `quantize` and `bin_width`. Those of a single plane serve every plane of a batch.
     **settings
         Any argument of `Spec`: `features`, `window`, `levels`, `value_range` and the rest. `value_range` can also be
-        the two arrays that `Maps.value_range` gives for a batch.
+        the two arrays that `Maps.value_range` gives for a batch, or "batch" for one range over all its planes.
+
+    Other Parameters
+    ----------------
+    channel_axis : int
+        An array's axis of colours or bands, which becomes the last of the batch: (H, W, C) gives (C, bands, H, W).
+    label : int
+        Only this label, or this polygon, of the mask counts.
+    bounds : (xmin, ymin, xmax, ymax)
+        Only this part of a scene, in its CRS.
+    band, frames, raw, luma
+        What to take from a file, as for `read_frames` or as the text of the command's flags.
 
     Returns
     -------
@@ -159,7 +170,7 @@ def texture_maps(
     -----
     TextureWarning
         Several values all fall into one level, or a given range clips over 5 % of the pixels; the image looks
-        channels-last; or a setting has no effect.
+        channels-last; a setting has no effect; or a file holds a surprise.
 
     References
     ----------
@@ -175,86 +186,24 @@ def texture_maps(
     >>> float(texture_maps(stripes)["contrast"][8, 8])
     0.75
     """
-    spec, levels = _spec_and_levels(settings, levels_from)
-    hashable = isinstance(backend, str) and isinstance(device, int | None) and isinstance(threads, int | None)
-    plan = (_recent_plan if hashable else Plan)(spec, backend, device=device, threads=threads)
-    return maps_of(plan._engine, image, mask, out=out, channel_axis=channel_axis, levels=levels)
+    keywords = {name: settings.pop(name) for name in InputKeywords.__annotations__ if name in settings}
+    spec, levels = spec_and_levels(config, settings, levels_from, for_table=False)
+    is_hashable = isinstance(backend, str) and isinstance(device, int | None) and isinstance(threads, int | None)
+    plan = (_recent_plan if is_hashable else Plan)(spec, backend, device=device, threads=threads)
+    return maps_of(plan._engine, image, mask, out=out, levels=levels, known=plan._known, **keywords)
 
 
-def _spec_and_levels(settings: dict[str, Any], levels_from: Any) -> tuple[Spec, GivenLevels | None]:
-    """A Spec holds neither earlier levels nor a range for each plane."""
+def spec_and_levels(config: Any, settings: dict[str, Any], levels_from: Any, for_table: bool) -> tuple[Spec, Levels]:
+    """Part a call's settings into a Spec, and the levels that no Spec can hold."""
     if levels_from is not None:
         for name in LEVEL_SETTINGS:
             if settings.pop(name, None) is not None:
                 warn(_IDLE.format(name))
-        return Spec.from_dict(settings), levels_of(levels_from)
+        return read_protocol(config, settings, for_table=for_table).spec, levels_of(levels_from)
     ends = settings.get("value_range")
     # Lists are left out, since two ranges would be taken for the lows and the highs.
     if isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(e, np.ndarray) and e.ndim for e in ends):
-        spec = Spec.from_dict({**settings, "value_range": "auto"})
+        spec = read_protocol(config, {**settings, "value_range": "auto"}, for_table=for_table).spec
         return spec, GivenLevels.of_ranges(spec, *ends)
-    return Spec.from_dict(settings), None
-
-
-_recent_plan = lru_cache(_RECENT_PLANS)(Plan)
-
-
-def maps_of(
-    engine: Engine,
-    image: Any,
-    mask: Any = None,
-    *,
-    out: Any = None,
-    channel_axis: int | None = None,
-    quantizer: Quantizer | None = None,
-    levels: GivenLevels | None = None,
-    warn: Warn = warn,
-) -> Maps:
-    """The maps of any kind of image. Its arrays are converted here, once on the way in and once on the way out."""
-    out = out.array if isinstance(out, Maps) else out
-    is_plain = mask is None and channel_axis is None and levels is None
-    if is_instance(image, "cupy", "ndarray") and image.ndim == 2 and is_plain:
-        if quantizer is None and out is None and (computed := engine.again(image, warn, None)):
-            return Maps(computed.array, computed.names, engine.spec, computed.quantizers)
-        array, names, quantizers = engine.maps(Luma(image), None, warn, quantizer, as_out(out))  # nothing to convert
-        return Maps(tensors.as_given(array, image, out), names, engine.spec, quantizers)
-    engine = engine.for_volumes if isinstance(image, Luma) and image.spacing is not None else engine
-    axes = engine.spec.axes
-    with tensors.on_stream_of(image):
-        luma, mask, named, knows_plane = take_in(image, mask, channel_axis, axes, warn, may_stay_lazy=True)
-        labels = None if named is None else labelled.labels_of_cells(named, engine.spec)
-        batch = luma.pixels.shape[:-axes]
-        bands = labelled.input_bands(labels, batch) if labels else _checked_bands(luma.bands, batch)
-        spec = levels.in_spec(engine.spec) if levels else engine.spec
-        given: Given = levels.for_planes(math.prod(batch), bands, warn) if levels else quantizer
-        doubt = None if knows_plane else doubt_about(luma.pixels.shape, axes)
-        for reason in filter(None, (doubt, uneven_spacing(engine.spec, luma.spacing))):
-            warn(reason)
-        if is_lazy(luma.pixels):
-            from texturegpu.engine.chunked import lazy_maps
-
-            if out is not None:
-                raise ValueError("out is not allowed with a Dask image: the maps are lazy, so use dask.array.store")
-            array, names, quantizers = lazy_maps(engine, cast(Any, luma.pixels), mask, warn, given)
-        else:
-            array, names, quantizers = engine.maps(luma, mask, warn, given, as_out(out))
-        array = tensors.as_given(array, image, out)
-        return Maps(array, names, spec, quantizers, _place_of(luma), labels, bands, given is not None)
-
-
-def _checked_bands(bands: Any, batch: tuple[int, ...]) -> tuple[int | str, ...] | None:
-    if bands is None:
-        return None
-    are_labels = np.ndim(bands) == 1 and all(isinstance(each, str) or is_integer(each) for each in bands)
-    if not (are_labels and len(set(bands)) == len(bands) == math.prod(batch)):
-        allowed = f"give a different number or name for each of the {math.prod(batch)} plane(s) or volume(s)"
-        raise WrongArgument("bands", bands, allowed)
-    return tuple(str(each) if isinstance(each, str) else int(each) for each in bands)
-
-
-def _place_of(luma: Luma) -> Any:
-    """A volume's `spacing` is its owner's to set."""
-    if luma.spacing is None:
-        return luma.georeference
-    placement = luma.georeference if isinstance(luma.georeference, Placement) else Placement()
-    return replace(placement, spacing=as_spacing(luma.spacing))
+    spec, pools_levels = read_protocol(config, settings, for_table=for_table)
+    return spec, POOLED if pools_levels else None

@@ -1,53 +1,68 @@
 """The public way to a table with a row for each region."""
 
+import os
+from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from texturegpu.engine.inputs import uneven_spacing
-from texturegpu.engine.tables import Table, TableEngine
-from texturegpu.errors import warn
-from texturegpu.intake import as_from_file, laid_on, take_in
-from texturegpu.interop import labelled, tensors
-from texturegpu.interop.axes import doubt_about
-from texturegpu.interop.convert import as_luma, as_mask, is_data_array
-from texturegpu.luma import Luma
-from texturegpu.spec.regions import RegionSpec
+from texturegpu.backends.rows import Rows
+from texturegpu.engine import Engine, spec_for
+from texturegpu.engine.budget import DEFAULT_BUDGET, table_pixels
+from texturegpu.engine.tables import Table, as_table, measure_regions
+from texturegpu.engine.tiles import Budget, TiledImage
+from texturegpu.engine.values import TiledValues
+from texturegpu.errors import WrongArgument, warn
+from texturegpu.inputs.calls import ImageLike, InputKeywords, take_input
+from texturegpu.interop import tensors
+from texturegpu.mapping import frames_as_channels, given_levels
+from texturegpu.maps import Maps
+from texturegpu.plan import spec_and_levels
+from texturegpu.quantize.given import GivenLevels
+
+_recent_engine = lru_cache(maxsize=8)(Engine)
 
 
 def region_table(
-    image: Any,
-    labels: Any,
+    image: ImageLike,
+    labels: ImageLike,
     *,
-    mask: Any = None,
-    aggregate: str = "3d",
-    levels_per: str = "region",
+    mask: ImageLike | None = None,
+    config: str | os.PathLike[str] | None = None,
+    label_field: str | None = None,
     backend: str = "auto",
     device: int | None = None,
-    channel_axis: int | None = None,
+    levels_from: Maps | str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Table:
-    """Texture features of each labelled region, as the Image Biomarker Standardisation Initiative defines them [1]_.
+    """Compute texture features of each region, as the Image Biomarker Standardisation Initiative defines them [1]_.
 
     Parameters
     ----------
-    image : array_like or Luma
-        A plane or a volume, of any kind that `texture_maps` takes. Axes before those of `labels` are a batch.
-    labels : array_like or Luma
-        (H, W) or (D, H, W) integers or booleans. Each value above 0 is a region, which need not be connected. What
-        `read_luma` or `read_volume` gave is read by its stored values, and laid on the image by its place.
-    mask : array_like or Luma, optional
-        False or 0 where a pixel takes no part, as for `texture_maps`.
-    aggregate : {"3d", "2.5d", "2d"}
-        In a volume: count across slices; count in each slice and pool the counts; or take the features of each slice.
-    levels_per : {"region", "image"}
-        What levels that depend on the data are fitted to.
+    image : array_like, Luma or path
+        A plane or a volume, of any kind that `texture_maps` takes. Axes before those of `labels` are a batch, and so
+        are a file's frames and bands.
+    labels : array_like, Luma or path
+        (H, W) or (D, H, W) integers or booleans. Each value above 0 is a region, which need not be connected. A Luma,
+        or a file of rasters or polygons, is read by its stored values and laid on the image by its place. Regions that
+        overlap each get all their pixels.
+    mask, config, levels_from
+        As for `texture_maps`.
+    label_field : str, optional
+        The attribute of the polygons to give as `label`. Without it, they count from 1 in the file's order.
     backend, device
         As for `Plan`.
-    channel_axis : int, optional
-        The axis of colours or bands, which becomes the last of the batch.
     **settings
-        Any argument of `Spec` but those of windows. Any feature or family can be asked for.
+        Any argument of `Spec` but those of windows, such as `aggregate` and `levels_per`. Any feature or family can
+        be asked for.
+
+    Other Parameters
+    ----------------
+    label : int
+        Only this region; but beside a mask, only this label of the mask.
+    channel_axis, band, frames, raw, luma
+        As for `texture_maps`.
 
     Returns
     -------
@@ -66,37 +81,37 @@ def region_table(
     >>> region_table(image, [[1, 1, 2, 2], [1, 1, 2, 2]], features="contrast")["contrast"].tolist()
     [0.75, 0.0]
     """
-    with tensors.on_stream_of(image):
-        if is_data_array(labels):
-            labels = _with_named_axes_last(labels)
-        elif not isinstance(labels, Luma):
-            labels = as_luma(labels, name="labels").pixels
-        shape = tuple(np.shape(labels.pixels if isinstance(labels, Luma) else labels))
-        if (axes := len(shape)) not in (2, 3):
-            raise ValueError(f"labels of shape {shape} are not allowed: give (H, W) or (D, H, W)")
-        luma, mask, named, knows_plane = take_in(image, mask, channel_axis, axes, warn, may_stay_lazy=False)
-        settings |= {"aggregate": aggregate, "levels_per": levels_per}
-        spec = RegionSpec.of(axes, settings, is_one_slice=luma.pixels.shape[-3:-2] == (1,))
-        labels = as_from_file(labels, luma, named) if is_data_array(labels) else labels
-        if named is not None:
-            labels = _in_order_of(named, labels, image.dims, axes)
-        labels = laid_on(luma, labels, axes, warn, as_labels=True) if isinstance(labels, Luma) else as_mask(labels)
-        knows_plane |= axes == 2 and luma.pixels.shape[-2:] == shape
-        doubt = None if knows_plane else doubt_about(luma.pixels.shape, axes)
-        for reason in filter(None, (doubt, uneven_spacing(spec.counting, luma.spacing))):
-            warn(reason)
-        return TableEngine(spec, backend, device).table(luma, labels, mask, warn)
-
-
-def _with_named_axes_last(labels: Any) -> Any:
-    """Of a DataArray, with no region where it has nodata. The lone band of a raster does not make it a volume."""
-    if labels.ndim == 3 and labels.sizes.get("band") == 1:
-        labels = labels.squeeze("band", drop=True)
-    labels = labelled.without_nodata(labels).fillna(0)
-    return labelled.with_plane_last(labels, None, labels.ndim)[0]
-
-
-def _in_order_of(image: Any, labels: Any, given_dims: tuple[Any, ...], axes: int) -> Any:
-    """As a mask is, for the plane or volume of the DataArray `image`."""
-    plane = image.isel(dict.fromkeys(image.dims[:-axes], 0), drop=True)
-    return labelled.mask_for(plane, labels, tuple(dim for dim in given_dims if dim in plane.dims), axes, "labels")
+    if labels is None:
+        raise WrongArgument("labels", labels, "give (H, W) or (D, H, W) integers, a Luma, or the path of a file")
+    keywords = {
+        name: settings.pop(name) for name in InputKeywords.__annotations__.keys() - {"bounds"} & settings.keys()
+    }
+    spec, levels = spec_and_levels(config, settings, levels_from, for_table=True)
+    if isinstance(levels, GivenLevels):
+        spec = levels.in_spec(spec)
+    planes: list[Rows] = []
+    names = []
+    with ExitStack() as files, tensors.on_stream_of(image):
+        taken = take_input(image, spec, mask, labels, files, label_field=label_field, **keywords)
+        spec = spec_for(spec, taken.subjects[0].image)
+        is_hashable = isinstance(backend, str) and isinstance(device, int | None)
+        engine = (_recent_engine if is_hashable else Engine)(spec, backend, device, 1)
+        given = levels and given_levels(
+            levels, spec, taken, TiledValues(TiledImage(frames_as_channels(taken)), spec), warn
+        )
+        for subject in taken.subjects:
+            assert subject.regions
+            count = subject.image.channel_count
+            own = given and (given if len(given) == 1 else given[len(planes) : len(planes) + count])
+            is_large = taken.luma is None and count * np.prod(subject.image.shape) > table_pixels(DEFAULT_BUDGET)
+            tiled = TiledImage(subject.image, budget=Budget() if is_large else None)
+            measured = measure_regions(engine, tiled, subject.regions, warn, own or None)
+            planes += measured
+            names += [subject.regions.names(rows.label) for rows in measured]
+        taken.give_remarks(warn)
+    table = as_table(spec, planes)
+    if label_field is not None:
+        table["label"] = np.concatenate(names)
+    if not taken.batch_shape:
+        return table
+    return {"plane": np.repeat(np.arange(len(planes)), [len(rows.label) for rows in planes]), **table}

@@ -1,8 +1,10 @@
 """Plan, texture_maps and Maps, as a caller meets them."""
 
+import inspect
 import json
 import multiprocessing
 import pickle
+import pydoc
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -90,7 +92,7 @@ def test_out_takes_an_array_or_earlier_maps(fast_backend):
         ({"threads": 0}, "threads=0"),
         ({"device": [0]}, r"device=\[0\]"),
         ({"widow": 5}, "did you mean 'window'"),
-        ({"image": "brick.png"}, "image='brick.png'.*read_luma"),
+        ({"image": "brick.png"}, "brick.png: no such file"),
         ({"image": [[1, 2], [3]]}, "image="),
         ({"image": None}, "image"),
         ({"image": np.zeros((9, 9, 3))}, "to_luma"),
@@ -154,7 +156,17 @@ def test_to_xarray_names_the_bands():
     assert labelled.attrs["value_range"] == [0, 256]
 
 
-def test_a_missing_extra_is_named_with_its_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "xarray", None)
-    with pytest.raises(ImportError, match=r'xarray extra.*pip install "\.\[xarray\]"'):
-        tg.texture_maps(IMAGE).to_xarray()
+def test_a_missing_extra_is_named_with_its_command(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    np.save(tmp_path / "a.npy", IMAGE)
+    with pytest.raises(Exception, match=r'dask extra.*pip install "\.\[dask\]"'):
+        tg.batch.run(tmp_path / "a.npy", tmp_path / "out", scheduler="127.0.0.1:8786")
+
+
+def test_help_shows_the_settings_and_no_private_field():
+    assert list(inspect.signature(tg.Spec).parameters) == list(tg.Spec().to_dict())
+    assert "window: int | collections.abc.Sequence[int] | None = (7, 7)" in pydoc.render_doc(
+        tg.Spec, renderer=pydoc.plaintext
+    )
+    for kind in tg.Luma, tg.Maps, tg.Geometry:
+        assert not [name for name in inspect.signature(kind).parameters if name.startswith("_")]

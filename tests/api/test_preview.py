@@ -5,30 +5,25 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
+from stored_maps import random_maps
 
 import texturegpu as tg
-from texturegpu import preview
-from texturegpu.batch.store_maps import save_stored_preview
-from texturegpu.batch.streaming import Stream
-from texturegpu.io.formats import open_source
-from texturegpu.io.store.reading import is_own_output
-from texturegpu.maps import header_of, save_maps
+from texturegpu.arrays import Planes
 from texturegpu.quantize import Quantizer
-from texturegpu.spec.bands import band_names
+from texturegpu.writers import preview
+from texturegpu.writers.stored import is_own_output
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def made_up_maps(shape=(20, 30), **settings):
     spec = tg.Spec(**{"features": "contrast,orientation", **settings})
-    names = list(band_names(spec, 32))
-    array = np.random.default_rng(0).random((len(names), *shape), np.float32)
-    return tg.Maps(array, names, spec, (Quantizer(32, 0, 256),))
+    return random_maps(spec, Quantizer(32, 0, 256), shape)
 
 
 def save_preview(path, maps, image=None):
-    thinned = None if image is None else preview.thinned_image([(image, None)], image.shape)
-    preview.save_preview(path, maps.array, header_of(maps), thinned)
+    thinned = None if image is None else preview.thinned_image([Planes(image)], image.shape)
+    preview.save_preview(path, maps.array, maps.header, thinned)
 
 
 def pictures(figure):
@@ -70,7 +65,7 @@ def test_of_many_bands_some_are_shown_and_the_sheet_says_so():
 
 def test_a_title_stays_text():
     maps = made_up_maps()
-    figure = preview.contact_sheet(maps.array, header_of(maps), title="$\\nosuch{$ é\x1b[2J 石\udc80.png")
+    figure = preview.contact_sheet(maps.array, maps.header, title="$\\nosuch{$ é\x1b[2J 石\udc80.png")
     figure.canvas.draw()
     assert figure.texts[0].get_text() == "$\\nosuch{$ é\\x1b[2J \\u77f3\\udc80.png"
 
@@ -82,11 +77,8 @@ def test_threads_draw_the_same_sheet(tmp_path):
     assert len({path.read_bytes() for path in paths}) == 1
 
 
-def test_stored_maps_give_the_sheet_of_those_in_memory(tmp_path):
-    maps = made_up_maps((1101, 1000), features="contrast")
-    np.save(tmp_path / "image.npy", maps.array[0])
-    save_preview(tmp_path / "whole.png", maps, maps.array[0])
-    with open_source(tmp_path / "image.npy") as source:
-        stream = Stream(next(iter(source)), budget=10**7)
-        save_stored_preview(save_maps(maps, tmp_path / "streamed.tif"), stream)
-    assert (tmp_path / "streamed.png").read_bytes() == (tmp_path / "whole.png").read_bytes()
+def test_an_image_in_tiles_gives_the_sheet_of_a_whole_one(tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).random((1101, 1000), np.float32))
+    for name, memory in ("whole", "2GB"), ("tiled", "10MB"):
+        tg.batch.run(tmp_path / "a.npy", tmp_path / name, features="contrast", preview=True, max_memory=memory)
+    assert (tmp_path / "tiled/a.texture.png").read_bytes() == (tmp_path / "whole/a.texture.png").read_bytes()

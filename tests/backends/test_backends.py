@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 from assertions import assert_same_bits
 from cases import CASES, holes, noise, real
+from engines import maps_with_levels, subject_of
 from tiers import tiered
 
 import texturegpu as tg
 from texturegpu.engine import Engine
+from texturegpu.engine.maps import Sweep
+from texturegpu.engine.tiles import TiledImage
 from texturegpu.grid import whole
-from texturegpu.plan import maps_of
+from texturegpu.mapping import maps_of
 from texturegpu.quantize import Quantizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")
@@ -46,12 +49,12 @@ def test_the_reference_in_tiles_has_the_bits_of_the_whole(name):
 def check_tiles(case, backend):
     engine = Engine(case.spec, backend)
     maps = maps_of(engine, case.image, case.mask)
-    (quantizer,) = maps._quantizers
+    (quantizer,) = maps.header.quantizers
     tiled = np.full_like(maps.array, -7)
-    cells = whole(case.spec, case.image.shape)
+    cells, image = whole(case.spec, case.image.shape), subject_of(case.spec, case.image, case.mask).image
     for tile in cells.split(*(side * 3 // 7 for side in cells.shape)):
-        valid = None if case.mask is None else case.mask[tile.source]
-        tiled[(slice(None), *tile.cells)] = engine.tile(case.image[tile.source], valid, tile, quantizer)
+        sweep = Sweep(engine, TiledImage(image, tile.source), lambda text: None, (quantizer,), tile)
+        tiled[:, *tile.cells] = sweep.maps(sweep.header(()))
     assert_same_bits(tiled, maps.array)
 
 
@@ -94,7 +97,7 @@ def test_the_planes_of_a_batch_are_independent(backend):
 
 def test_a_given_quantizer_is_used_in_place_of_a_fitted_one(backend):
     image = np.full((3, 5), 30.0)
-    assert (maps_of(Engine(tg.Spec(), backend), image, quantizer=Quantizer(32, 0, 64))["mean"] == 15).all()
+    assert (maps_with_levels(Engine(tg.Spec(), backend), image, Quantizer(32, 0, 64))["mean"] == 15).all()
 
 
 def test_cpu_runs_where_nothing_can_be_cached(tmp_path):

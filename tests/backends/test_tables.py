@@ -7,7 +7,7 @@ from table_cases import FAMILIES, TABLE_CASES, TableCase, shapes
 from tiers import tiered
 
 import texturegpu as tg
-from texturegpu.spec.regions import RegionSpec
+from texturegpu.spec import for_image
 
 
 @pytest.mark.parametrize("case", TABLE_CASES, ids=lambda case: case.name)
@@ -17,7 +17,7 @@ def test_agrees_with_the_reference(fast_backend, case):
 
 @tiered("case", TABLE_CASES, usually="masked")
 def test_the_card_s_kernels_agree_with_the_reference_on_the_cpu(shim, case):
-    spec = RegionSpec.of(case.labels.ndim, case.settings)
+    spec = for_image(tg.Spec(window=None, **case.settings), case.labels.ndim)
     case.check(shim.run(spec, (case.image, case.labels), case.mask, method="table").result)
 
 

@@ -125,7 +125,7 @@ def test_run_and_stats_take_a_range_and_nodata_and_resuming_notices():
     counted = np.isin(noise(5, top=10), [1, 3])
     np.testing.assert_array_equal(tg.read_maps("out/f.texture.tif").array, tg.texture_maps(image, mask=counted).array)
     assert "1 skipped" in call("run", "f.tif", "--out", "out", *flags)
-    assert "another input" in call("run", "f.tif", "--out", "out", *flags[:2], status=1)
+    assert "another Spec" in call("run", "f.tif", "--out", "out", *flags[:2], status=1)
     call("stats", "f.tif", "--out", "t.csv", "--features", "histogram_max", *flags)
     assert int(read_rows()[0]["count"]) == counted.sum()
 
@@ -259,7 +259,7 @@ def test_a_file_of_cases_that_cannot_be_used(tmp_path, text, cause):
         ("regions a.png --labels labels.png --out labels.png", "would replace"),
         ("regions a.png --labels labels.png --out t.csv --label-field id", "no file of polygons"),
         ("regions a.png --labels labels.png --out t.csv --aggregate 4d", "aggregate='4d'"),
-        ("regions a.png --labels labels.png --out t.csv --valid-range 9:1", "valid_range='9:1'"),
+        ("regions a.png --labels labels.png --out t.csv --valid-range 9:1", "valid_range=(9, 1)"),
         ("regions a.png --labels labels.png --out t.csv --band 1,,2", "band=''"),
         ("regions a.png --labels labels.png --out t.csv --features difference_histogram --bin-width 99", "--levels"),
         ("run a.png --out out --config radiomics", "`texturegpu regions`, for its value in each region"),

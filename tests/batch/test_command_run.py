@@ -16,11 +16,10 @@ import texturegpu as tg
 from texturegpu.backends.cuda import card
 from texturegpu.batch import identity
 from texturegpu.batch.discovery import find_inputs
-from texturegpu.batch.engines import EngineChoice
-from texturegpu.batch.frames import Reader
 from texturegpu.batch.pipeline import Task, process
-from texturegpu.batch.streaming import Stream
-from texturegpu.io.options import ReadOptions
+from texturegpu.batch.setup import Setup
+from texturegpu.inputs.selection import select
+from texturegpu.readers.options import ReadOptions
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX file names, links and pipes")
 
@@ -167,7 +166,7 @@ def test_second_run_skips_without_an_engine(source, out, monkeypatch):
     call("run", source, "--out", out)
     made = (out / "a.texture.tif").stat().st_mtime_ns
     os.utime(source / "a.png", (0, 0))
-    monkeypatch.delattr(EngineChoice, "turn")
+    monkeypatch.delattr(Setup, "engine_for")
     assert call("run", source, "--out", out, backend="auto").startswith("nothing computed: 0 done, 1 skipped, 0 failed")
     assert (out / "a.texture.tif").stat().st_mtime_ns == made
 
@@ -184,9 +183,14 @@ def stamps(monkeypatch, tmp_path):
 
 @pytest.fixture
 def frames_read(monkeypatch):
-    labels, read = [], Stream.read
-    monkeypatch.setattr(Stream, "read", lambda stream: labels.append(stream.plane.name) or read(stream))
-    return labels
+    names, watch = [], identity.Digest._add
+
+    def note(digest, *strip):
+        names.append(digest._tiled.image.metadata.name)
+        watch(digest, *strip)
+
+    monkeypatch.setattr(identity.Digest, "_add", note)
+    return names
 
 
 def test_second_run_reads_only_files_that_may_have_changed(source, out, stamps, frames_read):
@@ -381,14 +385,14 @@ def test_frames_in_hand_are_bounded(source):
     begun, overlapping = [], threading.Event()
 
     class Stuck(Task):
-        def do(self, frame, stream, outcome):
-            begun.append(frame.plane.index)
+        def do(self, work, tiled, outcome):
+            begun.append(outcome.frame)
             if len(begun) == 3:
                 overlapping.set()
-            if frame.plane.index == 0:
+            if outcome.frame == 0:
                 outcome.value = overlapping.wait(60), threading.Event().wait(0.2), len(begun)
 
-    task = Stuck(Reader(ReadOptions()), EngineChoice(tg.Spec()), memory=2 * 10**6)
+    task = Stuck(Setup(tg.Spec(), select(), memory=2 * 10**6))
     outcomes = list(process(task, find_inputs([source], ReadOptions())))
     assert [outcome.frame for outcome in outcomes] == list(range(200))
     overlapped, _, most_begun = outcomes[0].value

@@ -10,7 +10,7 @@ from skimage.feature import graycomatrix, graycoprops
 from tables import read_rows
 
 import texturegpu as tg
-from texturegpu.io.plane import Plane
+from texturegpu.image import Image
 
 SCENE = np.stack([noise(band, (40, 50), 1000 * band, np.uint16) for band in (1, 2, 3, 4)])
 FEATURES = "contrast,entropy"
@@ -84,8 +84,8 @@ def test_overwrite_says_when_it_replaces_other_bands():
 
 
 def test_a_repeated_flag_of_one_value_is_warned_of():
-    said = run("s.tif", "--band=2", "--band=3", "--nodata=1", "--nodata", "2", "--overwrite", "--overwrite")
-    assert said.count("takes one value") == said.count("--nodata takes one value") == 1
+    said = run("s.tif", "--band=2", "--band=3", "--levels=8", "--levels", "9", "--overwrite", "--overwrite")
+    assert said.count("takes one value") == said.count("--levels takes one value") == 1
 
 
 @pytest.mark.parametrize("nothing", [np.uint16(0), np.float32("nan")])
@@ -104,7 +104,7 @@ def test_a_name_that_two_bands_have(tmp_path):
 def test_a_scene_too_large_for_the_disk_is_not_read(monkeypatch):
     areas, usage = [], shutil.disk_usage(".")._replace(free=0)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
-    monkeypatch.setattr(Plane, "read_patch", lambda plane, *area: areas.append(area))
+    monkeypatch.setattr(Image, "read", lambda image, *area: areas.append(area))
     assert "no space left" in run("s.tif", "--band=2,3", status=1)
     assert not areas
 
@@ -146,13 +146,13 @@ def test_each_band_of_a_batch_has_its_own_percentiles():
 def test_bounds_give_the_bits_of_that_part_and_read_no_more(monkeypatch, step, cells):
     flags, areas = ["s.tif", "--band=2,3", "--value-range=0:3000", f"--step={step}"], []
     run(*flags)
-    read = Plane.read_patch
-    monkeypatch.setattr(Plane, "read_patch", lambda plane, *area: areas.append(area) or read(plane, *area))
+    read = Image.read
+    monkeypatch.setattr(Image, "read", lambda image, box, *others: areas.append(box) or read(image, box, *others))
     run(*flags, f"--bounds={LEFT + 56},{TOP - 254},{LEFT + 304},{TOP - 96}", out="part")
     np.testing.assert_array_equal(stored("part/s.texture.tif"), stored()[cells])
     with rasterio.open("part/s.texture.tif") as part, rasterio.open("out/s.texture.tif") as whole:
         assert part.xy(0, 0) == whole.xy(cells[1].start, cells[2].start)
-    assert all(rows.start >= 7 and rows.stop <= 28 and across.stop <= 33 for rows, across in areas)
+    assert areas and all(rows.start >= 7 and rows.stop <= 28 and across.stop <= 33 for rows, across in areas)
 
 
 def test_bounds_that_cannot_be_met():

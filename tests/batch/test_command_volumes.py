@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import nibabel
 import nrrd
@@ -28,7 +29,7 @@ from volumes import (
 
 import texturegpu as tg
 from texturegpu.batch import store_maps
-from texturegpu.engine import Engine
+from texturegpu.engine import maps as sweeps
 
 CUBE = "--window", "5x5x5"
 
@@ -73,7 +74,7 @@ def test_maps_overlay_their_input(tmp_path, flags, settings, affine):
     np.testing.assert_array_equal(values, expected.array)
     np.testing.assert_allclose([*header["space directions"][:3], header["space origin"]], affine[:3].T)
     assert (header["space"], header["band_names"].split()) == ("left-posterior-superior", expected.names)
-    assert json.loads(header["texturegpu"])["format_version"] == 3
+    assert json.loads(header["texturegpu"])["format_version"] == 5
 
     with tifffile.TiffFile(stored["ome.tif"]) as tiff:
         assert (tiff.series[0].kind, tiff.series[0].axes) == ("ome", "CZYX")
@@ -90,7 +91,8 @@ def test_maps_overlay_their_input(tmp_path, flags, settings, affine):
     for path in stored.values():
         maps = tg.read_maps(path)
         np.testing.assert_array_equal(maps.array, expected.array)
-        assert (maps.names, maps.spec, maps.value_range) == (expected.names, expected.spec, expected.value_range)
+        assert (maps.names, maps.value_range) == (expected.names, expected.value_range)
+        assert maps.spec == replace(expected.spec, spacing=(3, 0.8, 0.9) if "--spacing" in flags else None)
         assert maps.save(tmp_path / "again.nii").exists()
         np.testing.assert_allclose(nibabel.load(tmp_path / "again.nii").affine, TO_RAS @ affine, atol=1e-5)
 
@@ -98,7 +100,7 @@ def test_maps_overlay_their_input(tmp_path, flags, settings, affine):
 def test_one_band_of_a_mirrored_grid_is_a_plain_volume(tmp_path):
     affine = moved((5, 0, 0), (-1, 1, 1))
     maps = maps_of(tg.read_volume(write_nifti(tmp_path / "a.nii", affine=affine)))
-    one = tg.Maps(maps.array[:1], maps.names[:1], maps.spec, maps._quantizers, maps._georeference)
+    one = tg.Maps(maps.array[:1], replace(maps.header, names=maps.header.names[:1]))
     stored = nibabel.load(one.save(tmp_path / "b.nii"))
     assert stored.shape == nrrd.read(str(one.save(tmp_path / "b.nrrd")))[0].shape == (11, 9, 6)
     np.testing.assert_allclose(stored.get_qform(), TO_RAS @ affine, atol=1e-5)
@@ -158,7 +160,9 @@ def test_dicom_files_by_name_and_among_others(tmp_path):
 
 def test_without_the_extra_a_series_fails_once(tmp_path, monkeypatch):
     write_dicom(tmp_path / "ct"), write_ome(tmp_path / "a.ome.tif")
-    monkeypatch.setitem(sys.modules, "SimpleITK", None)
+    monkeypatch.setitem(sys.modules, "pydicom", None)
+    for name in "dicom", "dicom_file":
+        monkeypatch.delitem(sys.modules, f"texturegpu.readers.{name}", raising=False)
     said = call("run", tmp_path, "--out", tmp_path / "out", *CUBE, "--spacing", 1, status=1)
     assert "ct: DICOM needs the medical extra" in said and "1 done, 0 skipped, 1 failed" in said
 
@@ -195,15 +199,15 @@ def test_tiles_give_the_same_maps_as_the_whole(tmp_path, flags):
 
 @pytest.mark.parametrize("name", ["nifti", "nrrd", "tif"])
 def test_a_fault_after_some_tiles_leaves_no_file(tmp_path, monkeypatch, name):
-    tiles, compute = [], Engine.tile
+    tiles, compute = [], sweeps.compute_maps
 
-    def fail_later(*given):
+    def fail_later(*given, **others):
         tiles.append(given)
         if len(tiles) > 2:
             raise MemoryError
-        return compute(*given)
+        return compute(*given, **others)
 
-    monkeypatch.setattr(Engine, "tile", fail_later)
+    monkeypatch.setattr(sweeps, "compute_maps", fail_later)
     image = write_ome(tmp_path / "a.tif", noise(1, (14, 30, 40)))
     call("run", image, *CUBE, "--format", name, "--max-memory", "1MB", "--out", tmp_path / "out", status=1)
     assert (len(tiles), files_in(tmp_path / "out")) == (3, [])

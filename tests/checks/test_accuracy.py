@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from cases import noise
+from engines import maps_with_levels
 
 import texturegpu as tg
 from texturegpu.checks.verify import check_maps, expect
 from texturegpu.engine import Engine
-from texturegpu.plan import maps_of
 from texturegpu.quantize import Quantizer
 
 Y, X = np.indices((5, 8))
@@ -61,8 +61,8 @@ def test_the_report_says_where():
 
 def test_a_wrong_range_is_caught():
     image = noise((6, 7), 0, 1000, np.uint16)
-    maps = maps_of(Engine(tg.Spec(), "reference"), image, quantizer=Quantizer(32, 0, 2000))
-    assert not check_maps(maps, image).passed
+    maps = maps_with_levels(Engine(tg.Spec(), "reference"), image, Quantizer(32, 0, 2000))
+    assert not expect(tg.Spec(), image).check(maps.array).passed
 
 
 def test_samples_take_in_the_corners_and_each_edge():

@@ -30,7 +30,7 @@ def verdicts(result):
 
 @pytest.fixture(params=["whole", "in tiles"])
 def any_size(request, monkeypatch):
-    monkeypatch.setattr(inputs, "needs_streaming", lambda *_: request.param == "in tiles")
+    monkeypatch.setattr(inputs, "needs_tiles", lambda *_: request.param == "in tiles")
 
 
 @pytest.fixture

@@ -5,14 +5,17 @@ import random
 import subprocess
 import sys
 from dataclasses import fields
+from functools import partial
 
 import pytest
 from command_line import COMMAND
 
 import texturegpu as tg
-from texturegpu.cli.flags import SpecFlags
-from texturegpu.cli.values import parse_bytes, parse_frames, parse_shard
-from texturegpu.spec.config import presets
+from texturegpu.batch.options import parse_bytes, parse_shard
+from texturegpu.cli.flags import MAP_FLAGS, TABLE_FLAGS, with_flags
+from texturegpu.inputs.selection import select
+from texturegpu.spec.config import presets, read_protocol
+from texturegpu.spec.text import LIST_SETTINGS, parse_setting
 
 CONFIG = """# Für Ziegel
 features = ["contrast", "max_probability"]
@@ -36,11 +39,23 @@ symmetric = "No"
 """
 
 
+def spec_of_flags(**flags):
+    """Return the Spec of flags as the parser hands them over: text, and a list of it where a flag can be repeated."""
+    keywords = {}
+    with_flags(*MAP_FLAGS)(lambda **given: keywords.update(given))(**{each.name: None for each in MAP_FLAGS} | flags)
+    config = keywords.pop("config", None)
+    return read_protocol(config, {name: parse_setting(name, text) for name, text in keywords.items()}).spec
+
+
+def parse_frames(text):
+    return select(frames=text).options.frames
+
+
 @pytest.fixture
 def spec_of(tmp_path):
     def spec_of(saved, **flags):
         (tmp_path / "mine.toml").write_bytes(saved.encode() if isinstance(saved, str) else saved)
-        return SpecFlags(config=str(tmp_path / "mine.toml"), **flags).spec()
+        return spec_of_flags(config=str(tmp_path / "mine.toml"), **flags)
 
     return spec_of
 
@@ -112,7 +127,7 @@ def test_flags_win(spec_of, config, flags, meant):
     ],
 )
 def test_text_forms(flags, meant):
-    assert SpecFlags(**flags).spec() == tg.Spec(**meant)
+    assert spec_of_flags(**flags) == tg.Spec(**meant)
 
 
 @pytest.mark.parametrize(
@@ -121,23 +136,23 @@ def test_text_forms(flags, meant):
 )
 def test_wrong_text_is_refused(flags):
     with pytest.raises(ValueError, match=f"^{next(iter(flags))}="):
-        SpecFlags(**flags).spec()
+        spec_of_flags(**flags)
 
 
 def test_every_setting_has_its_flag():
-    assert {each.name for each in fields(SpecFlags)} == {"config", *(each.name for each in fields(tg.Spec))}
+    assert {each.name for each in (*MAP_FLAGS, *TABLE_FLAGS)} == {"config", *(each.name for each in fields(tg.Spec))}
 
 
 def test_presets_by_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "pantex").mkdir()  # such as the output folder of an earlier run
-    assert SpecFlags(config="pantex").spec().combine == "min"
-    assert SpecFlags(config="Directional_Max.toml").spec().combine == "max"
-    assert all(SpecFlags(config=name).spec() for name in presets())
+    assert spec_of_flags(config="pantex").combine == "min"
+    assert spec_of_flags(config="Directional_Max.toml").combine == "max"
+    assert all(spec_of_flags(config=name) for name in presets())
     with pytest.raises(ValueError, match="did you mean 'pantex'"):
-        SpecFlags(config="pantext").spec()
+        spec_of_flags(config="pantext")
     (tmp_path / "pantex.toml").write_text("window = 3")
-    assert SpecFlags(config="pantex.toml").spec() == tg.Spec(window=3)
+    assert spec_of_flags(config="pantex.toml") == tg.Spec(window=3)
 
 
 def test_other_flag_values():
@@ -152,7 +167,7 @@ def test_other_flag_values():
     for empty_or_backwards in "-1:-2", "-1:0", "::-1", "3:3":
         with pytest.raises(ValueError, match="frames="):
             parse_frames(empty_or_backwards)
-    sizes = [parse_bytes("size", text, 10**6) for text in ("512MB", "512m", "1.5 GiB", "2000000")]
+    sizes = [parse_bytes(text) for text in ("512MB", "512m", "1.5 GiB", "2000000")]
     assert sizes == [512 * 10**6, 512 * 10**6, 3 * 2**29, 2 * 10**6]
     assert [list(range(7))[parse_shard(text)] for text in ("0/3", "1/3", "3/3")] == [[0, 3, 6], [1, 4], [0, 3, 6]]
 
@@ -167,19 +182,19 @@ PIECES = [
 def fuzz(seed, rounds, folder):
     """Any text gives a value or a ValueError, and any Spec that it gives survives being stored."""
     generator = random.Random(seed)
-    repeatable = {"features", "window", "windows", "distances", "angles", "offsets"}
+    repeatable = {"window", *LIST_SETTINGS}
     accepted = 0
     for _ in range(rounds):
         text = "".join(generator.choices(PIECES, k=generator.randint(0, 5)))
-        name = generator.choice([each.name for each in fields(SpecFlags)])
+        name = generator.choice([each.name for each in MAP_FLAGS])
         value = generator.choice([text, f'"{text}"', f"[{text}]", f'["{text}"]', f"[[{text}]]"])
         (folder / "fuzz.toml").write_bytes(f"{name} = {value}".encode(errors="surrogateescape"))
         for parse in (
-            SpecFlags(**{name: [text] if name in repeatable else text}).spec,
-            SpecFlags(config=str(folder / "fuzz.toml")).spec,
+            partial(spec_of_flags, **{name: [text] if name in repeatable else text}),
+            partial(spec_of_flags, config=str(folder / "fuzz.toml")),
             lambda text=text: parse_frames(text),
             lambda text=text: parse_shard(text),
-            lambda text=text: parse_bytes("size", text, 1),
+            lambda text=text: parse_bytes(text),
         ):
             try:
                 result = parse()

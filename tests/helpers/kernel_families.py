@@ -3,11 +3,11 @@
 import warnings
 
 import numpy as np
+from engines import moments_of
 from table_cases import TABLE_CASES
 
 from texturegpu.engine import Engine
-from texturegpu.luma import Luma
-from texturegpu.plan import maps_of
+from texturegpu.mapping import maps_of
 from texturegpu.spec import Spec
 
 _WITH_PEAK = ("contrast", "entropy", "max_probability")
@@ -43,7 +43,7 @@ def run_at_awkward_sizes():
         for shape in (1, 1), (3, 2), (2, 5, 129), (33, 257):
             maps_of(engine, random.integers(0, 256, (3, *shape)[3 - spec.axes :], np.uint8))
         strided = cupy.asarray(random.uniform(0, 4000, (4, 70, 131)[-spec.axes :]).astype(np.float32))[..., ::-1, ::2]
-        engine.moments(Luma(strided), random.random(strided.shape) > 0.2, warnings.warn)
+        moments_of(engine, strided, random.random(strided.shape) > 0.2, warnings.warn)
         print(name, "ran", flush=True)
     for case in [each for each in TABLE_CASES if each.name in ("masked", "one-large", "65536-levels", "3d-mean")]:
         case.table("cuda")

@@ -73,12 +73,11 @@ def test_data_arrays_are_laid_by_place_too(tmp_path, as_array):
     np.testing.assert_equal(maps.array, tg.texture_maps(IMAGE[0], mask=laid, backend="cpu").array)
 
 
-def test_a_label_that_lands_on_no_voxel_is_named(tmp_path):
+def test_a_label_that_lands_on_no_voxel_keeps_its_row(tmp_path):
     lesions = np.ones(VOXELS.shape, np.uint8)
     lesions[-1] = 7
     labels = tg.read_volume(write_nrrd(tmp_path / "l.nrrd", lesions, moved((1, 0, 0))))
     with pytest.warns(tg.TextureWarning) as said:
-        assert table(tg.read_volume(write_nifti(tmp_path / "ct.nii")), labels)["label"].tolist() == [1]
-    assert str(said[-1].message).endswith("no row: 7")
-    with pytest.raises(ValueError, match=r"labels='l\.nrrd'.*read_volume"):
-        table(VOXELS, "l.nrrd")
+        rows = table(tg.read_volume(write_nifti(tmp_path / "ct.nii")), labels)
+    assert (rows["label"].tolist(), rows["pixels"].tolist()) == ([1, 7], [VOXELS[1:].size, 0])
+    assert str(said[0].message) == "1 of its 2 regions have no valid pixel, and get NaN"

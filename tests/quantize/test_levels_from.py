@@ -6,7 +6,7 @@ from command_line import noise
 from skimage.feature import graycomatrix, graycoprops
 
 import texturegpu as tg
-from texturegpu.io.store.reading import read_header
+from texturegpu.writers.stored import read_header
 
 pytestmark = pytest.mark.filterwarnings("error::texturegpu.errors.TextureWarning")
 TRAINING = noise(0, (2, 20, 24), 1000, np.int16) * np.int16([1, 3])[:, None, None] - 50
@@ -36,7 +36,7 @@ def test_plane_by_plane(tmp_path, backend, rule):
     for maps in plan(USE, levels_from=earlier), tg.texture_maps(USE, levels_from=stored, backend=backend, **BLOCK):
         np.testing.assert_allclose(maps.array, expected(rule), rtol=1e-5)
         header = read_header(maps.save(tmp_path / "b.npy"))
-        assert (header.spec, header.quantizers, header.levels_given) == (earlier.spec, earlier._quantizers, True)
+        assert (header.spec, header.quantizers, header.levels_given) == (earlier.spec, earlier.header.quantizers, True)
 
 
 @pytest.mark.parametrize("rule", RULES)

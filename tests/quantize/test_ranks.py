@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from texturegpu import InputError, Spec
+from texturegpu.arrays import Planes
 from texturegpu.engine import Engine
-from texturegpu.plan import maps_of
-from texturegpu.quantize import Quantizer, ranks, survey
+from texturegpu.mapping import maps_of
+from texturegpu.quantize import Quantizer, Survey, ranks, value_statistics
+from texturegpu.quantize.fitting import Values, fit_levels
 
 RNG = np.random.default_rng(0)
 LARGEST = np.finfo(np.float64).max
@@ -25,6 +27,24 @@ VALUES = {
 }
 
 
+class Chunks(Values):
+    """One channel, whose chunks a function gives anew for each pass."""
+
+    def __init__(self, chunks):
+        self.chunks = chunks
+
+    def survey(self):
+        return [sum((value_statistics(Planes(*chunk)) for chunk in self.chunks()), Survey())]
+
+    def histogram(self, channel, cuts):
+        counts = (ranks.histogram(cuts, Planes(*chunk)) for chunk in self.chunks())
+        return sum(counts, ranks.BinCounts.empty(cuts))
+
+
+def fit(spec, chunks, full_scale=None):
+    return fit_levels(spec, Chunks(chunks), [full_scale])[0]
+
+
 def in_chunks(values, valid=None):
     parts = np.split(np.arange(len(values)), [0, 1, 700, 2000])
     return lambda: ((values[part], None if valid is None else valid[part]) for part in parts)
@@ -36,8 +56,7 @@ def test_ranks_are_exact(name, every):
     values, valid = VALUES[name], np.arange(3000) % 7 > 0
     expected = np.sort(values[valid & np.isfinite(values)]).astype(np.float64)
     wanted, chunks = np.arange(0, len(expected), every), in_chunks(values, valid)
-    found = ranks.select(wanted, survey(Spec(), chunks()), lambda cuts: ranks.histogram_of_chunks(cuts, chunks()))
-    np.testing.assert_array_equal(found, expected[wanted])
+    np.testing.assert_array_equal(Chunks(chunks).select(0, wanted), expected[wanted])
 
 
 @pytest.mark.parametrize(
@@ -48,22 +67,21 @@ def test_ranks_are_exact(name, every):
 @pytest.mark.parametrize("name", ["uint8", "big-endian", "float32", "constant"])
 def test_the_quantizer_is_that_of_the_plane_in_memory(name, settings):
     spec, values = Spec(step=4000, **settings), VALUES[name]  # no cells: only the levels are wanted
-    (expected,) = maps_of(Engine(spec, "reference"), values[None], warn=lambda text: None)._quantizers
-    assert ranks.fit_streaming(spec, in_chunks(values), values.dtype)[0] == expected
+    (expected,) = maps_of(Engine(spec, "reference"), values[None], warn=lambda text: None).header.quantizers
+    assert fit(spec, in_chunks(values), 256 if name == "uint8" else None) == expected
 
 
 def test_chunks_of_mixed_types_are_ranked_together():
     chunks = [(np.uint8([0, 200, 4]), None), (np.float32([np.nan, 0.5]), None), (np.int16([-7]), None)]
-    assert ranks.fit_streaming(Spec(), lambda: chunks)[0] == Quantizer(32, -7, 200)
-    assert ranks.fit_streaming(Spec(value_range="p25:p75"), lambda: chunks)[0] == Quantizer(32, 0, 4)
+    assert fit(Spec(), lambda: chunks) == Quantizer(32, -7, 200)
+    assert fit(Spec(value_range="p25:p75"), lambda: chunks) == Quantizer(32, 0, 4)
 
 
 def test_no_valid_value():
-    quantizer, found = ranks.fit_streaming(Spec(quantize="equal"), lambda: [(np.full(4, np.nan), None)])
-    assert (quantizer.levels, found.count) == (32, 0)
+    assert fit(Spec(quantize="equal"), lambda: [(np.full(4, np.nan), None)]) == Quantizer(32, 0, 0)
 
 
 def test_an_input_that_changes_between_passes_is_refused():
     sizes = iter([100, 99])
     with pytest.raises(InputError, match="changed"):
-        ranks.fit_streaming(Spec(quantize="equal"), lambda: [(np.arange(next(sizes)), None)])
+        fit(Spec(quantize="equal"), lambda: [(np.arange(next(sizes)), None)])

@@ -25,7 +25,6 @@ from texturegpu.spec.bands import band_names
         ({"window": (5, 5, 5, 5)}, r"window=\(5, 5, 5, 5\)"),
         ({"window": 7.5}, r"window=7\.5"),
         ({"window": "7"}, "window='7'"),
-        ({"window": None}, "window=None"),
         ({"window": float("nan")}, "window=nan"),
         ({"windows": []}, r"windows=\[\]"),
         ({"windows": [5, 2000]}, "windows=2000 .*2 to 1024"),

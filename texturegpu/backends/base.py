@@ -10,7 +10,8 @@ import numpy as np
 
 from texturegpu.arrays import Planes, check_memory
 from texturegpu.grid import Tile
-from texturegpu.quantize import Quantizer, Survey, survey, valid_values
+from texturegpu.quantize import Quantizer, Survey, explicit_range, value_statistics
+from texturegpu.quantize.ranks import sorted_values
 from texturegpu.spec import Spec
 from .moments import Moments, moments_of
 from .rows import Request, Rows
@@ -67,12 +68,11 @@ class Backend(ABC):
         count, height, width = planes.pixels.shape
         rows = max(_SURVEY_PIXELS // max(width, 1), 1)
         strips = [[planes[index, top : top + rows] for top in range(0, height, rows)] for index in range(count)]
-        return [survey(self.spec, ((strip.pixels, strip.valid) for strip in plane)) for plane in strips]
+        return [sum((value_statistics(s, explicit_range(self.spec)) for s in plane), Survey()) for plane in strips]
 
     def select(self, plane: Planes, ranks: np.ndarray) -> np.ndarray:
         """Return the valid values of these ranks."""
-        values = valid_values(plane.pixels, plane.valid)
-        return np.sort(values, axis=None, kind="stable" if values.itemsize == 1 else None)[ranks]
+        return sorted_values(plane)[ranks]
 
     def moments(self, maps: Any) -> list[Moments]:
         """Return the moments of each band of (bands, rows, columns) maps."""

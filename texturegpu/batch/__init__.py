@@ -1,1 +1,227 @@
-"""Many files at once: finding them, naming their outputs, and the pipeline that takes each frame through a task."""
+"""The commands `run`, `stats` and `regions`, as functions. Their flags are keywords."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from texturegpu.errors import Remark, WrongArgument
+from texturegpu.spec.settings import as_choice
+from texturegpu.writers import COMPRESSIONS, MAP_FORMATS
+from texturegpu.writers.atomic import remove_stale_files
+from texturegpu.writers.table import is_own_settings, settings_path, table_writer
+from .discovery import Input
+from .naming import frame_beyond, inputs_named_like_outputs, name_outputs, possible_suffixes
+from .options import SELECTION_KEYWORDS, read_options
+from .pipeline import Outcome
+from .report import Listener, Report
+from .session import Session, open_session
+from .store_maps import StoreMaps
+from .tables import MeasureRegions, PoolMoments, Sheet, table_settings
+
+__all__ = ["Report", "regions", "run", "stats"]
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+_WARNINGS = Listener()
+
+
+def run(
+    inputs: Paths,
+    out: PathLike,
+    *,
+    format: str | None = None,
+    compress: str | None = None,
+    preview: bool = False,
+    overwrite: bool = False,
+    listener: Listener = _WARNINGS,
+    **options: Any,
+) -> Report:
+    """Store the maps of each image, volume or frame, as `texturegpu run` does. A second call skips what is done.
+
+    Parameters
+    ----------
+    inputs : path, or several
+        Files, and folders to search.
+    out : path
+        The folder for the maps, under which the inputs' tree is mirrored.
+    format : {"tif", "cog", "npy", "nifti", "nrrd"}, optional
+        The default is tif, but a volume keeps its kind.
+    compress : {"zstd", "deflate"}, optional
+        For a TIFF.
+    preview : bool
+        Also draw each image beside its maps.
+    overwrite : bool
+        Replace maps that were made from another Spec or input.
+    listener : Listener
+        Is told of progress and given the messages, which by default become `TextureWarning`s.
+    **options
+        Any setting of `Spec`, and `config`, `levels_from`, `mask`, `label`, `band`, `frames`, `raw`, `luma`, `bounds`,
+        `backend`, `device`, `threads`, `max_memory`, `shard` and `scheduler`. Each takes its flag's text, or the
+        value that `texture_maps` takes.
+
+    Returns
+    -------
+    Report
+        The numbers `done`, `skipped` and `failed`, and the `errors`. An input that fails does not stop the others.
+
+    Raises
+    ------
+    ValueError
+        The call is wrong, or no input is found.
+    """
+    folder = Path(out)
+    if format is not None:
+        format = as_choice("format", format, tuple(MAP_FORMATS))
+    if compress is not None:
+        compress = as_choice("compress", compress, ("none", *COMPRESSIONS))
+    if compress == "none":
+        compress = None
+    if compress and format not in ("tif", "cog", None):
+        raise WrongArgument("compress", compress, "only --format tif and cog can be compressed")
+    if str(folder) == "-" or (folder.exists() and not folder.is_dir()):
+        raise WrongArgument("out", str(folder), "give a folder")
+    _refuse(options, "labels", "label_field")
+    with open_session(_paths(inputs), folder, read_options(listener.say, **options), listener) as session:
+        folder.mkdir(parents=True, exist_ok=True)
+        remove_stale_files(folder)
+        setup, suffixes = session.final_setup(), possible_suffixes(format)
+        protected = inputs_named_like_outputs([*(item.path for item in session.inputs), *setup.overlay_paths])
+        task = StoreMaps(
+            setup, folder.absolute() if session.client else folder, format, compress, preview, overwrite, protected
+        )
+        session.inputs = name_outputs(session.inputs, folder, suffixes, setup)
+        counts: dict[Input, int | None] = {}  # of each input's numbered frames; None once one has failed
+
+        def count(outcome: Outcome) -> None:
+            if outcome.error:
+                counts[outcome.input] = None
+            elif counts.get(outcome.input, 0) is not None:
+                counts[outcome.input] = outcome.frame + 1 if outcome.numbered else 0
+
+        session.work(task, count)
+        for item, frames in counts.items():
+            old = (
+                frames is not None
+                and not setup.selection.options.frames
+                and frame_beyond(item, frames, folder, suffixes)
+            )
+            if old:
+                listener.say(
+                    Remark(f"{item.title}: {old} and any after it are of frames that it no longer has", "warning")
+                )
+        if session.client:
+            remove_stale_files(folder)  # of workers that died
+    return session.tally.report()
+
+
+def stats(
+    inputs: Paths, out: PathLike, *, times: bool = False, listener: Listener = _WARNINGS, **options: Any
+) -> Report:
+    """Write the moments of each map to a CSV file, and no maps, as `texturegpu stats` does.
+
+    `times` adds a column of each frame's time, in seconds. The other arguments and the result are those of `run`.
+    """
+    table, paths = _table_path(out), _paths(inputs)
+    _refuse(options, "labels", "label_field")
+    with open_session(paths, table, read_options(listener.say, **options), listener) as session:
+        session.check_table_path(table, paths)
+        _write_table(session, PoolMoments(session.final_setup(), times), table)
+    return session.tally.report()
+
+
+def regions(
+    inputs: Paths | None,
+    out: PathLike,
+    *,
+    labels: PathLike | None = None,
+    label_field: str | None = None,
+    cases: PathLike | None = None,
+    listener: Listener = _WARNINGS,
+    **options: Any,
+) -> Report:
+    """Write a row for each region to a CSV file, and the settings beside it, as `texturegpu regions` does.
+
+    Parameters
+    ----------
+    labels : path
+        An image of labels, or polygons; or a folder with such a file for each input.
+    label_field : str, optional
+        The attribute of the polygons to write as `label`.
+    cases : path, optional
+        A CSV file with the columns Image and Mask, in place of `inputs` and `labels`.
+    inputs, out, listener, **options
+        As for `run`, less the settings of windows and `bounds`. With no mask, `label` keeps one of the regions.
+
+    Returns
+    -------
+    Report
+    """
+    table, paths = _table_path(out), _paths(inputs or [])
+    if (paths or labels) if cases else not (paths and labels):
+        raise ValueError("give INPUT and --labels, or else --cases alone")
+    _refuse(options, "bounds")
+    flags = _flags({"labels": labels, "label_field": label_field, "cases": cases} | options)
+    cases = Path(cases) if cases else None
+    checked = read_options(listener.say, True, labels=labels or cases, label_field=label_field, **options)
+    with open_session(paths, table, checked, listener, cases) as session:
+        session.check_table_path(table, paths)
+        label = checked.setup.selection.labels and checked.setup.selection.labels.label
+        if label and any(item.case and item.case.label not in (None, label) for item in session.inputs):
+            listener.say(
+                Remark(f"--label has no effect on the rows of {cases} that have a Label of their own", "warning")
+            )
+        beside = settings_path(table)
+        if beside.is_file() and not is_own_settings(beside):
+            raise WrongArgument("out", str(table), f"its settings would replace {beside}; give another name")
+        _write_table(session, MeasureRegions(session.final_setup()), table, flags)
+    return session.tally.report()
+
+
+class _NoRows(Exception):
+    """Leaves the block that writes a table, so that an earlier table stays."""
+
+
+def _write_table(session: Session, task: PoolMoments | MeasureRegions, path: Path, flags: Sequence[str] = ()) -> None:
+    has_settings = isinstance(task, MeasureRegions)
+    with suppress(_NoRows), table_writer(path, has_settings) as writer:
+        sheet = Sheet(writer, session.inputs)
+        session.work(task, sheet.add)
+        if sheet.columns is None:
+            sheet.write_header(task.columns)
+        report = session.tally.report()
+        if report.failed and not report.done:
+            raise _NoRows
+        if has_settings:
+            writer.write_settings(table_settings(task.setup, sheet.has_pages), flags)
+
+
+def _paths(inputs: Paths) -> list[Path]:
+    return [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(each) for each in inputs]
+
+
+def _table_path(out: PathLike) -> Path:
+    if Path(out).is_dir():
+        raise WrongArgument("out", str(out), "it is a folder; give a file, such as stats.csv")
+    return Path(out)
+
+
+def _refuse(options: Mapping[str, Any], *names: str) -> None:
+    for name in options.keys() & names:
+        raise WrongArgument(name, options[name], "this command has no such flag")
+
+
+def _flags(options: Mapping[str, Any]) -> list[str]:
+    """Return, as flags, those of the options that say how the inputs are read, which no config holds."""
+    flags = []
+    for name in (*SELECTION_KEYWORDS, "cases", "levels_from"):
+        value = options.get(name)
+        if isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
+        if isinstance(value, slice):
+            value = f"{value.start}:{value.stop}:{value.step}".replace("None", "")
+        if isinstance(value, str | int | os.PathLike):
+            flags.append(f"--{name.replace('_', '-')}={value}")
+    return flags

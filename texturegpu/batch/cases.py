@@ -11,7 +11,7 @@ _NEEDED, _NUMBERS = {"image", "mask"}, ("label", "label_channel")
 
 
 def read_cases(path: Path) -> list[Input]:
-    """A row that cannot be used fails alone. A file that cannot is a `ValueError` that names it."""
+    """Return the inputs. A row that cannot be used fails alone. A file that cannot is a `ValueError` that names it."""
     try:
         (_, header), *rows = _rows(path.read_text(encoding="utf-8-sig"))
         if not rows:
@@ -19,7 +19,8 @@ def read_cases(path: Path) -> list[Input]:
         while not header[-1] and not any(len(cells) >= len(header) and cells[len(header) - 1] for _, cells in rows):
             header.pop()
         keys = [name.lower() for name in header]
-        if twice := [key for key in (*_NEEDED, *_NUMBERS) if keys.count(key) > 1]:
+        twice = [key for key in (*_NEEDED, *_NUMBERS) if keys.count(key) > 1]
+        if twice:
             raise ValueError(f"it has two columns named {twice[0]}; keep one")
         names = [name or f"column_{number}" for number, name in enumerate(header, 1)]
         return [_input(path, line, keys, names, cells) for line, cells in rows]
@@ -30,7 +31,7 @@ def read_cases(path: Path) -> list[Input]:
 
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:
-    """The header and the rows under it that are not blank, each with its line."""
+    """Return the header and the rows under it that are not blank, each with its line."""
     lines = io.StringIO(text).readlines()
     for skipped, line in enumerate(lines):  # past any title
         for delimiter in ",;\t":
@@ -40,12 +41,14 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
 
 
 def _rows_from(lines: list[str], skipped: int, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader, rows = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True), []
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = []
     line = skipped + 1
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            rows += [(line, cells)] if any(cells) else []
+            if any(cells):
+                rows.append((line, cells))
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {line}: {error}") from error
@@ -53,22 +56,26 @@ def _rows_from(lines: list[str], skipped: int, delimiter: str) -> list[tuple[int
 
 
 def _input(path: Path, line: int, keys: list[str], names: list[str], cells: list[str]) -> Input:
-    cells, has_more = (cells + [""] * len(keys))[: len(keys)], any(cells[len(keys) :])
-    row = dict(zip(keys, cells, strict=True))
-    image, labels = (PurePath(row[key].replace("\\", "/")) for key in ("image", "mask"))
+    row = dict(zip(keys, cells + [""] * len(keys), strict=False))
     faults = [f"line {line} has no {key.title()}" for key in ("image", "mask") if not row[key]]
-    faults += [f"line {line} has more cells than the header; put text that holds a delimiter in quotes"] * has_more
-    numbers: list[int | None] = []
+    if any(cells[len(keys) :]):
+        faults.append(f"line {line} has more cells than the header; put text that holds a delimiter in quotes")
+    numbers: dict[str, int] = {}
     for key, least in zip(_NUMBERS, (1, 0), strict=True):
-        match = re.fullmatch(r"([0-9]{1,18})([.,]0{1,2})?", text := row.get(key, ""))
-        numbers.append(int(match[1]) if match else None)
-        if text and not (match and int(match[1]) >= least):
+        text = row.get(key, "")
+        match = re.fullmatch(r"([0-9]{1,18})([.,]0{1,2})?", text)
+        if match and int(match[1]) >= least:
+            numbers[key] = int(match[1])
+        elif text:
             faults.append(f"line {line} has the {key.capitalize()} {text!r}; give a whole number from {least} up")
-    carried = tuple(
-        (name, cell) for key, name, cell in zip(keys, names, cells, strict=True) if key not in ("image", "label")
-    )
-    case = Case(line, row["image"], path.parent / labels, numbers[0], numbers[1], carried)
+    columns = zip(keys, names, cells + [""] * len(keys), strict=False)
+    carried = tuple((name, cell) for key, name, cell in columns if key not in ("image", "label"))
+    image, labels = (PurePath(row[key].replace("\\", "/")) for key in ("image", "mask"))
+    case = Case(line, row["image"], path.parent / labels, numbers.get("label"), numbers.get("label_channel"), carried)
     relative = PurePath(image.name) if image.is_absolute() or ".." in image.parts else image  # to a folder of masks
-    # Absolute where it is "-", which is a file's name here.
-    file = path if faults else (path.parent / image).absolute() if str(image) == "-" else path.parent / image
-    return Input(file, relative, "; ".join(faults) or None, case=case)
+    if faults:
+        return Input(path, relative, "; ".join(faults), case=case)
+    file = path.parent / image
+    if str(image) == "-":  # which is a file's name here
+        file = file.absolute()
+    return Input(file, relative, case=case)

@@ -15,7 +15,7 @@ _MOST_SUBMITTED = 4096  # enough for any cluster to work on, and light for its s
 
 
 def connect(address: str) -> Any:
-    """A `distributed.Client` of the scheduler at this address."""
+    """Return a `distributed.Client` of the scheduler at this address."""
     distributed = import_extra("distributed", "dask", "--scheduler")
     for name in "distributed.client", "distributed.utils":  # they log tracebacks of the faults that we report
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -26,7 +26,7 @@ def connect(address: str) -> Any:
 
 
 def process_on(client: Any, task: Task, inputs: Iterable[Input]) -> Outcomes:
-    """As `pipeline.process`. The scheduler gives a dead worker's inputs to another, which skips what was stored."""
+    """Do what `pipeline.process` does. A dead worker's inputs go to another, which skips what was stored."""
     submitted = ((item, client.submit(_process_one, task, item, pure=False)) for item in inputs)
     waiting = deque(itertools.islice(submitted, _MOST_SUBMITTED))
     while waiting:

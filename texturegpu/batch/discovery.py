@@ -3,16 +3,17 @@
 import os
 import unicodedata
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
-from texturegpu.io.formats import STANDARD_INPUT, data_file_of, is_image, open_source
-from texturegpu.io.options import ReadOptions
-from texturegpu.io.series import find_series, is_dicom
-from texturegpu.io.signatures import UNREAD_EXTENSIONS, extension_of, stem_of
-from texturegpu.io.source import Source
-from texturegpu.io.store.reading import is_own_output
+from texturegpu.errors import Remark, Say
+from texturegpu.readers import data_file_of, is_image
+from texturegpu.readers.file import STANDARD_INPUT
+from texturegpu.readers.formats import UNREAD_EXTENSIONS, extension_of, stem_of
+from texturegpu.readers.options import ReadOptions
+from texturegpu.readers.series import find_series, is_dicom
+from texturegpu.writers.stored import is_own_output
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,6 @@ class Input:
     series_name: str = ""  # which of its folder's series it is, where there are several
     case: Case | None = None
 
-    def open(self, options: ReadOptions) -> Source:
-        return open_source(self.title if self.series else self.path, replace(options, series=self.series))
-
     @property
     def stem(self) -> str:
         """A series goes by the whole name of its folder."""
@@ -53,21 +51,20 @@ class Input:
     @property
     def title(self) -> str:
         name = "standard input" if str(self.path) == STANDARD_INPUT else str(self.path)
-        return f"{name}, series {self.series_name}" if self.series_name else name
+        if self.series_name:
+            return f"{name}, series {self.series_name}"
+        return name
 
 
 def is_folder(path: Path) -> bool:
-    """A Zarr store is an image."""
+    """Say whether a path is a folder to search. A Zarr store is an image."""
     return path.is_dir() and not is_image(path)
 
 
 def find_inputs(
-    paths: Sequence[Path],
-    options: ReadOptions,
-    leave_out: Iterable[Path] = (),
-    say: Callable[[str], None] = lambda text: None,
+    paths: Sequence[Path], options: ReadOptions, leave_out: Iterable[Path] = (), say: Say = lambda remark: None
 ) -> list[Input]:
-    """The files that were given, and the images in the folders that were, each once and in a fixed order.
+    """Return the files that were given, and the images in the folders that were, each once and in a fixed order.
 
     Stored maps and previews are never inputs. In a folder, nor is what is hidden, or in `leave_out`.
     """
@@ -78,8 +75,10 @@ def find_inputs(
         for item in _inputs_at(path, options, passed, unread):
             found.setdefault(real_path(item.path.parent) / item.path.name, item)
     if unread:
-        names = ", ".join(map(str, unread[:3])) + ", ..." * (len(unread) > 3)
-        say(f"note: passed over {len(unread)} file(s) of formats that are not read ({names}); convert them to TIFF")
+        names = ", ".join(map(str, unread[:3]))
+        if len(unread) > 3:
+            names += ", ..."
+        say(Remark(f"passed over {len(unread)} file(s) of formats that are not read ({names}); convert them to TIFF"))
     for data in filter(None, map(data_file_of, [*found, *passed])):
         found.pop(real_path(data.parent) / data.name, None)
     inputs = _with_series(found)
@@ -91,32 +90,41 @@ def find_inputs(
 
 
 def _with_series(found: dict[Path, Input]) -> list[Input]:
-    """The inputs, with the files of each DICOM series as one, in the place of the first of their folder."""
+    """Return the inputs with the files of each DICOM series as one, in the place of the first of their folder."""
     groups = defaultdict(list)
     for path, item in found.items():
-        groups[(path.parent, True) if not item.fault and is_dicom(item.path) else (path, False)].append(item)
-    return [item for (_, are_dicom), items in groups.items() for item in (_series_of(items) if are_dicom else items)]
+        is_slice = not item.fault and is_dicom(item.path)
+        groups[path.parent if is_slice else path, is_slice].append(item)
+    inputs: list[Input] = []
+    for (_, are_slices), items in groups.items():
+        inputs += _series_of(items) if are_slices else items
+    return inputs
 
 
 def _series_of(items: list[Input]) -> Iterator[Input]:
-    by_path, folder, relative = {item.path: item for item in items}, items[0].path.parent, items[0].relative.parent
-    relative = relative if relative.name else PurePath(Path(os.path.normpath(folder.absolute())).name or "series")
+    by_path = {item.path: item for item in items}
+    folder, relative = items[0].path.parent, items[0].relative.parent
+    if not relative.name:
+        relative = PurePath(Path(os.path.normpath(folder.absolute())).name or "series")
     found = find_series(by_path)
-    numbers = [number for number, files in found if len(files) > 1]
-    for place, (number, files) in enumerate((each for each in found if len(each[1]) > 1), 1):
-        part = "" if len(numbers) == 1 else str(number) if numbers.count(number) == 1 else f"{number or 0}-{place}"
-        name = f"{relative.name}_series{part}" if part else relative.name
-        yield Input(folder, relative.with_name(name), series=files, series_name=part)
+    series = [(number, files) for number, files in found if len(files) > 1]
+    numbers = [number for number, _ in series]
+    for place, (number, files) in enumerate(series, 1):
+        if len(series) == 1:
+            yield Input(folder, relative, series=files)
+        else:
+            name = str(number) if numbers.count(number) == 1 else f"{number or 0}-{place}"
+            yield Input(folder, relative.with_name(f"{relative.name}_series{name}"), series=files, series_name=name)
     yield from (replace(by_path[files[0]], series=files) for _, files in found if len(files) == 1)
 
 
 def real_path(path: Path) -> Path:
-    """As `Path.resolve`, which before Python 3.13 raises on a loop of links."""
+    """Resolve links. `Path.resolve` before Python 3.13 raises on a loop of links."""
     return Path(os.path.realpath(path))
 
 
 def comparable(name: PurePath | str) -> str:
-    """A name as the file systems of Windows and macOS compare it: without letter case or the form of its accents."""
+    """Return a name as Windows and macOS compare it: without letter case or the form of its accents."""
     return unicodedata.normalize("NFC", str(name)).casefold()
 
 
@@ -129,11 +137,13 @@ def _inputs_at(path: Path, options: ReadOptions, passed: set[Path], unread: list
         return [Input(path, PurePath(path.name), error.strerror)]
     if is_folder(path):
         return sorted(_search(path, options, passed, unread), key=lambda item: item.relative.parts)
-    return [] if path.is_file() and is_own_output(path) else [Input(path, PurePath(path.name))]
+    if path.is_file() and is_own_output(path):
+        return []
+    return [Input(path, PurePath(path.name))]
 
 
 def _search(root: Path, options: ReadOptions, leave_out: set[Path], unread: list[Path]) -> Iterator[Input]:
-    """Files that are named like rasters of other formats are added to `unread`."""
+    """Yield the images under a folder. Files that are named like rasters of other formats are added to `unread`."""
     passed = set(leave_out)
     folders = deque([root])  # links last, so that a folder that is reached both ways goes by its own name
     while folders:

@@ -6,58 +6,102 @@ them, as an extended attribute, which is no part of its bytes. Where that cannot
 """
 
 import hashlib
+import json
 import math
 import os
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from texturegpu import __version__
-from texturegpu.arrays import Patch
-from texturegpu.grid import Tile
-from texturegpu.io.options import ReadOptions
-from texturegpu.io.plane import Plane
-from texturegpu.io.volume import Volume
+from texturegpu.arrays import Planes
+from texturegpu.engine.maps import geometry_of_part
+from texturegpu.engine.tiles import TiledImage
+from texturegpu.image.geometry import Geometry
+from texturegpu.inputs import Subject
+from texturegpu.writers.header import Header
+from texturegpu.writers.version4 import old_digest_preamble
 
 _ATTRIBUTE = "user.texturegpu.stamp"
 _SETTLED_SECONDS = 3  # a newer file could change again within one tick of a coarse clock, and keep its dates
 
 
 class Digest:
-    """Of all that a frame's maps depend on besides the Spec, however the plane is cut into strips."""
+    """That of an image's pixels and their validity, however they are cut into strips."""
 
-    def __init__(self, plane: Plane | Volume, part: Tile | None = None) -> None:
-        about: tuple[object, ...] = plane.shape, plane.dtype.name, plane.full_scale, plane.georeference
-        about += (rpcs,) if (rpcs := getattr(plane.georeference, "rpcs", None)) else ()
-        about += (part.cells,) if part else ()
-        self._values, self._validity = hashlib.sha256(ascii(about).encode()), hashlib.sha256()
+    def __init__(self, tiled: TiledImage, preamble: str) -> None:
+        channels = range(tiled.image.channel_count)
+        self._tiled = tiled
+        self._values = [hashlib.sha256(preamble.encode()) for _ in channels]
+        self._validity = [hashlib.sha256() for _ in channels]
+        tiled.watchers.append(self._add)
 
-    def add(self, strip: Patch) -> Patch:
-        """Take in the next strip, and pass it on."""
-        pixels, valid = strip
-        self._values.update(np.ascontiguousarray(pixels).data)
-        bits = np.packbits(np.ones(pixels.shape[-1], bool) if valid is None else valid, axis=-1).tobytes()
-        self._validity.update(bits * (math.prod(pixels.shape[:-1]) if valid is None else 1))
-        return strip
+    def _add(self, channel: int, strip: Planes) -> None:
+        self._values[channel].update(np.ascontiguousarray(strip.pixels).data)
+        if strip.valid is None:
+            row = np.packbits(np.ones(strip.pixels.shape[-1], bool)).tobytes()
+            self._validity[channel].update(row * math.prod(strip.pixels.shape[:-1]))
+        else:
+            self._validity[channel].update(np.packbits(strip.valid, axis=-1).tobytes())
 
     def text(self) -> str:
-        both = self._values.copy()
-        both.update(self._validity.digest())
-        return both.hexdigest()
+        """Return it, after reading the image if that has not been done."""
+        self._tiled.finish_watching()
+        texts = []
+        for values, validity in zip(self._values, self._validity, strict=True):
+            both = values.copy()
+            both.update(validity.digest())
+            texts.append(both.hexdigest())
+        return texts[0] if len(texts) == 1 else hashlib.sha256(" ".join(texts).encode()).hexdigest()
 
 
-def digest_of_bands(digests: Sequence[Digest]) -> str:
-    texts = [digest.text() for digest in digests]
-    return texts[0] if len(texts) == 1 else hashlib.sha256(" ".join(texts).encode()).hexdigest()
+class InputCheck:
+    """Takes a frame's digest during its first pass, and compares the frame with what stored maps were made from."""
+
+    def __init__(self, subject: Subject, tiled: TiledImage, stored: Header | None) -> None:
+        image = subject.image
+        cells = subject.cells.cells if subject.cells else None
+        self._geometry = geometry_of_part(image, subject.cells) if subject.cells else image.geometry
+        self._axes = len(image.shape)
+        self._stored = stored
+        about = [image.shape, image.dtype.name, image.full_scales, [(run.start, run.stop) for run in cells or ()]]
+        self.digest = self._as_stored = Digest(tiled, json.dumps(about))
+        if stored and stored.old_record:
+            self._as_stored = Digest(tiled, old_digest_preamble(stored.old_record, image, cells))
+
+    def made_stored_maps(self) -> bool:
+        stored = self._stored
+        if stored is None or stored.provenance.get("sha256") != self._as_stored.text():
+            return False
+        if stored.old_record and self._geometry and self._geometry.axes > self._axes:
+            return True  # a lone slice had no place there
+        return _is_same_place(stored.geometry, self._geometry)
 
 
-def stamp_of(paths: list[Path], options: ReadOptions, *choices: object) -> str | None:
-    """What changes with these files or the way they are read; None where that is not sure."""
+def _is_same_place(first: Geometry | None, second: Geometry | None) -> bool:
+    """Compare two places, but for the last digits and the wording of a CRS, which vary with a library's version."""
+    if first == second or not (first and second):
+        return first == second
+    if first.axes != second.axes:
+        return False
+    if first.axes == 3:  # DICOM gives directions to six digits, and libraries differ in whether they normalise them
+        return first.unit == second.unit and np.allclose(
+            first.affine, second.affine, 0, 1e-5 * min(first.spacing or ())
+        )
+    for name in "matrix", "control_points", "rpcs":
+        ours, theirs = (np.array(getattr(each, name) or (), float) for each in (first, second))
+        if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-9, atol=1e-9, equal_nan=True):
+            return False
+    from texturegpu.image.gdal import is_same_crs
+
+    return is_same_crs(first.crs, second.crs)
+
+
+def stamp_of(paths: list[Path], *choices: object) -> str | None:
+    """Return what changes with these files or with the way they are read; or None where that is not sure."""
     try:
         found = [path.stat() for path in paths]
     except OSError:
@@ -66,24 +110,23 @@ def stamp_of(paths: list[Path], options: ReadOptions, *choices: object) -> str |
     if any(time.time() - each.st_ctime < _SETTLED_SECONDS for each in found):
         return None
     files = [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
-    how = replace(options, frames=None, times=None, series=())
-    return ascii((__version__, [path.absolute() for path in paths], files, how, *choices))
+    return ascii((__version__, [path.absolute() for path in paths], files, *choices))
 
 
-def put_stamp(output: Path, stamp: str | None, digest: str) -> None:
+def put_stamp(output: Path, stamp: str | None, digest: object) -> None:
     """Note on an output that the frame with this stamp has this digest."""
     if stamp and sys.platform == "linux":
         with suppress(OSError):
             os.setxattr(output, _ATTRIBUTE, _seal(stamp, digest))
 
 
-def has_stamp(output: Path, stamp: str | None, digest: str) -> bool:
-    """Whether `put_stamp` noted just this."""
+def has_stamp(output: Path, stamp: str | None, digest: object) -> bool:
+    """Say whether `put_stamp` noted just this."""
     if stamp and sys.platform == "linux":
         with suppress(OSError):
             return os.getxattr(output, _ATTRIBUTE) == _seal(stamp, digest)
     return False
 
 
-def _seal(stamp: str, digest: str) -> bytes:
+def _seal(stamp: str, digest: object) -> bytes:
     return hashlib.sha256(ascii((stamp, digest)).encode()).digest()

@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path, PurePath
-from typing import Any
 
+from texturegpu.engine.tiles import Budget
 from texturegpu.errors import InputError
-from texturegpu.io.plane import Plane
-from texturegpu.io.store.header import band_prefix
-from texturegpu.io.store.reading import read_header
-from texturegpu.io.store.writing import OME_SUFFIX, SUFFIXES
-from texturegpu.io.volume import Volume
+from texturegpu.image import Channel
+from texturegpu.inputs.selection import Selection
+from texturegpu.spec.bands import channel_prefix
+from texturegpu.writers.header import Header
+from texturegpu.writers.stored import format_named, read_header
 from .discovery import Input, comparable, real_path
-from .frames import Reader
-from .identity import Digest, digest_of_bands
-from .streaming import Stream
+from .identity import InputCheck
+from .setup import Setup
 
 MARK = ".texture"
 _LONGEST_NAME = 255 - len(f"{MARK}.json")  # bytes
@@ -28,46 +28,41 @@ _LONGEST_TAG = 40
 _STEM, _FULL_NAME, _UNDER_ITS_FOLDER, _WITH_HASH = range(4)  # the forms of a name, plainest first
 
 
-def suffix_of(plane: Plane | Volume, file_format: str | None) -> str:
-    """Unless a format is asked for, a volume's maps keep its kind."""
-    if not isinstance(plane, Volume):
-        return SUFFIXES[file_format or "tif"]
-    suffix = SUFFIXES[file_format or plane.stack.format]
-    return OME_SUFFIX if suffix == ".tif" else suffix
-
-
 def possible_suffixes(file_format: str | None) -> list[str]:
-    names = [file_format] if file_format else ["tif", "nifti", "nrrd"]
-    return [SUFFIXES[name] for name in names] + [OME_SUFFIX] * ("tif" in names)
+    suffixes: list[str] = []
+    for name, axes in product([file_format] if file_format else ["tif", "nifti", "nrrd"], (2, 3)):
+        with suppress(ValueError):  # it holds no volumes
+            suffixes.append(format_named(name)().suffix_for(axes))
+    return list(dict.fromkeys(suffixes))
 
 
 def maps_path(folder: Path, place: PurePath, frame: int | None, suffix: str) -> Path:
-    """The file of a still image's maps, or of one frame's."""
+    """Return the file of a still image's maps, or of one frame's."""
     base = folder / place if frame is None else folder / place / f"{frame:06d}"
     return base.with_name(f"{base.name}{MARK}{suffix}")
 
 
-def suffix_for_bands(bands: Sequence[int | str], suffix: str) -> str:
-    """Such as .b3.tif, for maps that stand beside those of other bands. No input's plain name ends so."""
-    tag = "-".join(re.sub(r"\W", "_", band_prefix(band)[:-1]) for band in bands)
+def suffix_for_channels(channels: Sequence[Channel], suffix: str) -> str:
+    """Return one such as .b3.tif, for maps that stand beside those of other channels. No plain name ends so."""
+    tag = "-".join(re.sub(r"\W", "_", channel_prefix(channel)[:-1]) for channel in channels)
     if len(tag) > _LONGEST_TAG or f".{tag.lower()}" in (MARK, ".ome"):
-        tag = f"bands-{hashlib.sha256(ascii(bands).encode()).hexdigest()[:8]}"
+        tag = f"bands-{hashlib.sha256(ascii(channels).encode()).hexdigest()[:8]}"
     return f".{tag}{suffix}"
 
 
-def frame_beyond(item: Input, count: int, folder: Path, file_format: str | None) -> Path | None:
-    """The maps that an earlier run stored of the frame after the input's `count` numbered ones, if there are any."""
+def frame_beyond(item: Input, count: int, folder: Path, suffixes: Sequence[str]) -> Path | None:
+    """Return the maps that an earlier run stored of the frame after the input's `count` numbered ones, if any."""
     assert item.output is not None
-    for path in (maps_path(folder, item.output, count, suffix) for suffix in possible_suffixes(file_format)):
+    for path in (maps_path(folder, item.output, count, suffix) for suffix in suffixes):
         with suppress(OSError, InputError):
             if path.is_file() and read_header(path).provenance.get("input") == item.relative.name:
                 return path
     return None
 
 
-def name_outputs(inputs: Sequence[Input], folder: Path, file_format: str | None, reader: Reader) -> list[Input]:
-    """The inputs, each with its `output`. Inputs that would collide move on to longer forms of their names."""
-    claims = [_Claim(item, folder, possible_suffixes(file_format), reader) for item in inputs if not item.fault]
+def name_outputs(inputs: Sequence[Input], folder: Path, suffixes: Sequence[str], setup: Setup) -> list[Input]:
+    """Give each input its `output`. Inputs that would collide move on to longer forms of their names."""
+    claims = [_Claim(item, folder, suffixes, setup) for item in inputs if not item.fault]
     numbered = {comparable(item.relative.parent) for item in inputs if re.fullmatch("[0-9]{6,}", item.relative.stem)}
     _settle(claims, numbered)
     for claim in claims:  # an earlier run may have had rivals that are gone now
@@ -81,10 +76,10 @@ def name_outputs(inputs: Sequence[Input], folder: Path, file_format: str | None,
 class _Claim:
     input: Input
     folder: Path
-    suffixes: list[str]
-    reader: Reader
+    suffixes: Sequence[str]
+    setup: Setup
     form: int = _STEM
-    _found: dict[int, dict[bool, Any]] = field(default_factory=dict)
+    _found: dict[int, dict[bool, Header]] = field(default_factory=dict)
 
     def place(self, form: int) -> PurePath:
         relative = self.input.relative
@@ -118,67 +113,68 @@ class _Claim:
         if self.input.is_stream:
             return True, False
         try:
-            with self.reader.open(self.input) as source:
-                return source.many_frames, source.gives_volumes
+            with ExitStack() as files:
+                reader = self.setup.open(self.input, files, Selection(self.setup.selection.options)).reader
+                return reader.many_frames, reader.gives_volumes
         except (InputError, ImportError):  # which its turn in the batch will report
             return False, False
 
-    def _origins(self, form: int) -> dict[bool, Any]:
-        """What the maps that are stored at a place were made from, by whether they are numbered."""
+    def _stored(self, form: int) -> dict[bool, Header]:
+        """Return the header of any maps that are stored at a place, by whether they are numbered."""
         if form not in self._found:
-            self._found[form], place = {}, self.place(form)
+            found = self._found[form] = {}
+            place = self.place(form)
             for suffix in self.suffixes:
                 with suppress(OSError, InputError):
-                    if (still := maps_path(self.folder, place, None, suffix)).is_file():
-                        self._found[form].setdefault(False, read_header(still).provenance)
+                    still = maps_path(self.folder, place, None, suffix)
+                    if still.is_file():
+                        found.setdefault(False, read_header(still))
                 with suppress(OSError, InputError, StopIteration):
-                    any_frame = next((self.folder / place).glob(f"[0-9]*{MARK}{suffix}"))
-                    self._found[form].setdefault(True, read_header(any_frame).provenance)
+                    found.setdefault(True, read_header(next((self.folder / place).glob(f"[0-9]*{MARK}{suffix}"))))
         return self._found[form]
 
     def holds(self, form: int) -> bool:
-        """Whether an earlier run stored the maps of a file of this name there."""
-        return any(origin.get("input") == self.input.relative.name for origin in self._origins(form).values())
+        """Say whether an earlier run stored the maps of a file of this name there."""
+        return any(each.provenance.get("input") == self.input.relative.name for each in self._stored(form).values())
 
     def longest_held(self) -> int | None:
-        """The longest form beyond its present one under which an earlier run stored its maps."""
+        """Return the longest form beyond its present one under which an earlier run stored its maps."""
         return next(filter(self.holds, range(_WITH_HASH, self.form, -1)), None)
 
     def made_what_it_holds(self) -> bool:
-        """Of several files of one name, only the pixels can tell: an output names no folder."""
+        """Compare the pixels, which alone tell files of one name apart: an output names no folder."""
         if self.input.is_stream:
             return False
         with suppress(KeyError, ValueError, TypeError, ImportError), ExitStack() as files:
-            origin = self._origins(self.form)[self.numbered]
-            options = replace(self.reader.options, frames=slice(origin["frame"], origin["frame"] + 1), times=None)
-            frame = next(replace(self.reader, options=options).frames(self.input, files))
-            digests = [Digest(plane, frame.part) for plane in frame.planes]
-            for plane, digest in zip(frame.planes, digests, strict=True):
-                for strip in Stream(plane, frame.mask, part=frame.part).chunks():
-                    digest.add(strip)
-            return digest_of_bands(digests) == origin["sha256"]
+            stored = self._stored(self.form)[self.numbered]
+            frame = stored.provenance["frame"]
+            work = next(self.setup.reading(frames=slice(frame, frame + 1), times=None).frames(self.input, files))
+            return InputCheck(work.subject, work.tiled(Budget()), stored).made_stored_maps()
         return False
 
     def is_blocked(self, numbered_folders: set[str]) -> bool:
-        """Whether the name is too long or is another input's, or its folder would be a file or hold others' numbers."""
+        """Say whether the name is too long or another's, or its folder would be a file or hold others' numbers."""
         place = self.place(self.form)
         if len(os.fsencode(place.name)) > _LONGEST_NAME:
             return True
-        for is_numbered, origin in self._origins(self.form).items():
-            if origin.get("input") not in (None, self.input.relative.name) and self.numbered == is_numbered:
+        for is_numbered, stored in self._stored(self.form).items():
+            if stored.provenance.get("input") not in (None, self.input.relative.name) and self.numbered == is_numbered:
                 return True
         is_file = os.path.isfile(self.folder / place)  # noqa: PTH113  # Path.is_file raises where it may not look
         return (is_file or comparable(place) in numbered_folders) and self.numbered
 
 
 def _settle(claims: list[_Claim], numbered_folders: set[str]) -> None:
-    while moving := [claim for claim in claims if claim.is_blocked(numbered_folders)] or _losers(claims):
+    while True:
+        moving = [claim for claim in claims if claim.is_blocked(numbered_folders)] or _losers(claims)
+        if not moving:
+            return
         for claim in moving:
             claim.form += 1
 
 
 def _losers(claims: list[_Claim]) -> list[_Claim]:
-    """Those that must give up a place that several want."""
+    """Return those that must give up a place that several want."""
     wanted = defaultdict(list)
     for claim in claims:
         wanted[comparable(claim.place(claim.form))].append(claim)
@@ -200,5 +196,5 @@ def _losers(claims: list[_Claim]) -> list[_Claim]:
 
 
 def inputs_named_like_outputs(paths: Sequence[Path]) -> frozenset[str]:
-    """The inputs that an output could land on, in the form that `comparable` gives."""
+    """Return the inputs that an output could land on, in the form that `comparable` gives."""
     return frozenset(comparable(path) for path in map(real_path, paths) if f"{MARK}." in path.name.lower())

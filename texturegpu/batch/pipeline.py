@@ -13,26 +13,24 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-from texturegpu.engine.inputs import uneven_spacing
+from texturegpu.engine.budget import maps_bytes, needs_tiles, working_bytes
+from texturegpu.engine.tiles import Budget, TiledImage
 from texturegpu.errors import BackendError, Remark
-from texturegpu.io.volume import Volume
-from texturegpu.quantize import explicit_range, fixed_quantizer
-from texturegpu.spec import Spec, for_volumes
-from .budget import maps_shape, needs_streaming, read_shape, working_bytes
+from texturegpu.image import Channel, box_shape
 from .discovery import Input
-from .engines import EngineChoice
-from .frames import Frame, Reader
-from .streaming import Stream
+from .setup import Setup, Work
 
 _LEAST_THREADS, _MOST_THREADS = 3, 16  # at least one for each stage
 _SCRATCH_BYTES_A_PIXEL = 8  # for decoding or for the levels, which a frame never needs at once
 _FAULTS = (ValueError, OSError, MemoryError, ImportError, BackendError)  # of one input; anything else ends the batch
 
-FrameProgress = Callable[[Frame, float], None]  # takes a frame that is worked on in tiles, and the share that is done
+FrameProgress = Callable[
+    [str, float], None
+]  # takes the title of a frame that goes in tiles, and the share that is done
 
 
 @dataclass
@@ -42,8 +40,13 @@ class Outcome:
     input: Input
     title: str
     frame: int = 0
-    share: float = 0.0  # of the input's frames; 0 where their number is not known
+    numbered: bool = False  # as in `Work`
+    share: float = 0.0
     pixels: int = 0
+    axes: int = 2
+    channels: tuple[Channel, ...] | None = None
+    time: float | None = None  # of a video's frame
+    is_limited: bool = False  # in range, as most video is
     error: str | None = None  # starts with the input's name
     skipped: bool = False
     backend: str | None = None  # None where nothing was computed
@@ -51,10 +54,6 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)  # about its levels
     remarks: list[Remark] = field(default_factory=list)  # about its files
     value: Any = None
-    time: float | None = None  # of a video's frame
-    is_limited: bool = False  # in range, as most video is
-    numbered: bool = False  # as in `Frame`
-    band: int | str | None = None
 
 
 Outcomes = Generator[Outcome, None, None]
@@ -64,61 +63,57 @@ Outcomes = Generator[Outcome, None, None]
 class Task(ABC):
     """What to do with each frame. It can be pickled, for the workers of a cluster."""
 
-    reader: Reader
-    engine: EngineChoice
-    memory: int  # bytes, for the whole process
+    setup: Setup
+
     has_large_outcomes: ClassVar[bool] = False  # too large to pile up on a cluster
-    joins_bands: ClassVar[bool] = False  # it takes a frame's bands together, and not as a frame each
-
-    @property
-    def spec(self) -> Spec:
-        return self.engine.spec
-
-    def fitted_to(self, frame: Frame) -> Self:
-        """The task whose Spec has the frame's axes."""
-        is_volume = isinstance(frame.plane, Volume)
-        return replace(self, engine=replace(self.engine, spec=for_volumes(self.spec))) if is_volume else self
 
     @abstractmethod
-    def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
+    def do(self, work: Work, tiled: TiledImage, outcome: Outcome) -> None:
         """Work on one frame, and fill in its outcome. Several threads call this at once."""
 
-    def is_large(self, frame: Frame) -> bool:
-        """Whether the frame must be taken a tile at a time, from its stream."""
-        return needs_streaming(frame.plane, self.spec, self.memory, frame.part)
+    def setups_for(self, item: Input) -> list[Setup]:
+        """Return one for each time that the input is to be gone through."""
+        return [self.setup]
 
-    def goes_in_tiles(self, frame: Frame) -> bool:
-        """A large frame does, and so do several bands and a part of a scene, which are thus never read whole."""
-        return self.is_large(frame) or len(frame.planes) > 1 or frame.part is not None
+    def is_large(self, work: Work) -> bool:
+        """Say whether the frame must be taken a tile at a time."""
+        return needs_tiles(work.subject.image, work.area, work.spec, work.cells, self.setup.memory)
 
-    def bytes_needed(self, frame: Frame) -> int:
-        if self.is_large(frame):
-            return self.memory
-        pixel_bytes = 2 * (frame.plane.dtype.itemsize + 1) + _SCRATCH_BYTES_A_PIXEL
-        maps_bytes = 4 * math.prod(maps_shape(frame.plane, self.spec, frame.part))
-        return math.prod(read_shape(frame.plane, frame.part)) * pixel_bytes + maps_bytes
+    def bytes_needed(self, work: Work) -> int:
+        """Return the memory that a frame takes, if it is not large."""
+        image = work.subject.image
+        pixel_bytes = 2 * (image.dtype.itemsize + 1) + _SCRATCH_BYTES_A_PIXEL
+        return image.channel_count * (math.prod(box_shape(work.area)) * pixel_bytes + maps_bytes(work.spec, work.cells))
 
 
-def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambda frame, share: None) -> Outcomes:
+def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambda title, share: None) -> Outcomes:
     """Do the task on every frame of the inputs, and yield the outcomes in order. A fault fails only its own input."""
+    memory = task.setup.memory
     threads = min(max(os.cpu_count() or 1, _LEAST_THREADS), _MOST_THREADS)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="texturegpu")
-    in_hand = _WorkInHand(most_entries=4 * threads, most_bytes=working_bytes(task.memory))
+    in_hand = _WorkInHand(most_entries=4 * threads, most_bytes=working_bytes(memory))
     cancel = threading.Event()
+
+    def admit(work: Work) -> Iterator[Outcome]:
+        if task.is_large(work):
+            size, budget = memory, Budget(memory, partial(progress, work.title), cancel)
+        else:
+            size, budget = task.bytes_needed(work), None
+        yield from in_hand.make_room(size)
+        in_hand.join(pool.submit(_attempt, task, work, budget), size)
+
     try:
         for item in inputs:
-            said = set()  # a fault of the file comes again with each band
-            for reader in [task.reader] if task.joins_bands else task.reader.by_band(item):
+            said = set()  # a fault of the file comes again each time that it is opened
+            for setup in task.setups_for(item):
                 files = ExitStack()
                 try:
-                    for frame in reader.frames(item, files):
-                        fitted = task.fitted_to(frame)
-                        size = fitted.bytes_needed(frame)
-                        yield from in_hand.make_room(size)
-                        in_hand.join(pool.submit(_attempt, fitted, frame, progress, cancel), size)
+                    for work in setup.frames(item, files):
+                        yield from admit(work)
                 except _FAULTS as error:
                     yield from in_hand.make_room(0)
-                    if (cause := describe(item, item.title, error)) not in said:
+                    cause = describe(item, item.title, error)
+                    if cause not in said:
                         said.add(cause)
                         in_hand.join(Outcome(item, item.title, error=cause))
                 in_hand.join(files)
@@ -129,7 +124,7 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
 
 
 class _WorkInHand:
-    """In order: frames, faults, and files to close once the frames before them are done."""
+    """Holds frames, faults, and files to close once the frames before them are done, in their order."""
 
     def __init__(self, most_entries: int, most_bytes: int) -> None:
         self._entries: deque[tuple[Future[Outcome] | Outcome | ExitStack, int]] = deque()
@@ -157,30 +152,36 @@ class _WorkInHand:
         entry, size = self._entries.popleft()
         if isinstance(entry, ExitStack):
             entry.close()
+        elif isinstance(entry, Future):
+            yield entry.result()
         else:
-            yield entry.result() if isinstance(entry, Future) else entry
+            yield entry
         self._free_bytes += size
 
 
-def _attempt(task: Task, frame: Frame, progress: FrameProgress, cancel: threading.Event) -> Outcome:
-    plane, spec = frame.plane, task.spec
-    pixels = math.prod(read_shape(plane, frame.part)) * len(frame.planes)
-    outcome = Outcome(frame.input, frame.title, plane.index, frame.share, pixels, time=plane.time)
-    outcome.numbered, outcome.band = frame.numbered, frame.band
-    common = task.engine.levels or explicit_range(spec) or fixed_quantizer(spec, plane.dtype, plane.full_scale)
-    outcome.own_levels, outcome.is_limited = not common, bool(plane.black)
-    report = partial(progress, frame) if task.is_large(frame) else lambda share: None
+def _attempt(task: Task, work: Work, budget: Budget | None) -> Outcome:
+    image = work.subject.image
+    outcome = Outcome(
+        work.input,
+        work.title,
+        image.metadata.frame,
+        work.numbered,
+        work.share,
+        pixels=image.channel_count * math.prod(box_shape(work.area)),
+        axes=len(image.shape),
+        channels=image.channels,
+        time=image.metadata.time,
+        is_limited=bool(image.metadata.black),
+        own_levels=task.setup.fits_each(image),
+    )
     try:
-        task.do(frame, Stream(plane, frame.mask, task.memory, report, cancel, frame.part), outcome)
-        outcome.remarks += frame.remarks()
-        uneven = isinstance(plane, Volume) and outcome.backend and uneven_spacing(spec, plane.georeference.spacing)
-        if uneven and uneven not in outcome.warnings:
-            outcome.warnings.append(uneven)
+        task.do(work, work.tiled(budget), outcome)
+        outcome.remarks += work.subject.remarks()
     except _FAULTS as error:
-        outcome.error = describe(frame.input, frame.title, error)
+        outcome.error = describe(work.input, work.title, error)
     return outcome
 
 
 def describe(item: Input, title: str, error: Exception) -> str:
-    """The cause, after the title of the input or of one of its frames. A reader has put the input's there already."""
+    """Return the cause, after the title of the input or of one of its frames. A reader has named the input already."""
     return f"{title}: {(str(error) or type(error).__name__).removeprefix(f'{item.title}: ')}"

@@ -1,225 +1,210 @@
-"""The task of `texturegpu run`: store each frame's maps, unless an earlier run has."""
+"""The task of `run`: store each frame's maps, unless an earlier run has."""
 
+import math
 import os
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from texturegpu.engine.budget import working_bytes
+from texturegpu.engine.tiles import TiledImage
 from texturegpu.errors import InputError, Remark, WrongArgument
-from texturegpu.io.store.atomic import OutputExists
-from texturegpu.io.store.header import Header
-from texturegpu.io.store.reading import is_own_output, read_header, read_values
-from texturegpu.io.store.writing import OME_SUFFIX, SUFFIXES, check_disk, output_files
-from texturegpu.luma import Luma
-from texturegpu.maps import header_of, save_maps
-from texturegpu.plan import maps_of
-from texturegpu.preview import middle_slice, save_preview, stride, thinned_image
-from texturegpu.quantize import Quantizer, Survey, survey
-from texturegpu.spec import Spec
-from .budget import maps_shape, working_bytes
+from texturegpu.image import whole_box
+from texturegpu.quantize.fitting import Quantizers
+from texturegpu.spec.bands import band_names
+from texturegpu.writers.atomic import OutputExists, check_disk_space
+from texturegpu.writers.base import MapFormat
+from texturegpu.writers.header import Header
+from texturegpu.writers.preview import middle_slice, save_preview, stride, thinned_image
+from texturegpu.writers.stored import all_suffixes, format_named, is_own_output, read_header, read_values, tile_writer
+from texturegpu.writers.version4 import UNRECORDED_SETTINGS
 from .discovery import comparable, real_path
-from .frames import Frame
-from .identity import Digest, digest_of_bands, has_stamp, put_stamp
-from .naming import MARK, maps_path, suffix_for_bands, suffix_of
+from .identity import InputCheck, has_stamp, put_stamp
+from .naming import MARK, maps_path, suffix_for_channels
 from .pipeline import Outcome, Task
-from .streaming import Stream, save_streams
+from .setup import Work
+from .sweeps import SweepStarter
 
 _REMEDY = "add --overwrite to replace it, or choose another --out"
-_Given = tuple[Quantizer, ...] | None  # for each band of a frame
 
 
 @dataclass(frozen=True)
 class StoreMaps(Task):
     folder: Path
-    file_format: str | None = None
+    file_format: str | None = None  # by default, a volume's maps keep its kind
     compress: str | None = None
     preview: bool = False
     overwrite: bool = False
     protected: frozenset[str] = frozenset()  # from `inputs_named_like_outputs`
 
-    joins_bands = True
-
-    def do(self, frame: Frame, stream: Stream, outcome: Outcome) -> None:
-        path, given = self._path_for(frame, outcome), self.engine.quantizers_for(frame, outcome.warnings.append)
-        self._refuse_foreign_files(path)
-        digest = _vouched_digest(path, frame)
-        outcome.skipped = digest is not None and self._is_done(path, frame, digest, given)
+    def do(self, work: Work, tiled: TiledImage, outcome: Outcome) -> None:
+        image = work.subject.image
+        name = self.file_format or (image.metadata.maps_format if work.spec.axes == 3 else "tif")
+        form = format_named(name)(self.compress, working_bytes(self.setup.memory) // 2)
+        path = self._path_for(work, form, outcome)
+        given = self.setup.given_levels(image, outcome.warnings.append)
+        self._refuse_foreign_files(form.files(path))
+        stored = self._stored_header(path)
+        if stored and has_stamp(path, work.stamp, stored.provenance.get("sha256")):
+            outcome.skipped = self._is_done(path, stored, work, given, is_same_input=True)
         if not outcome.skipped:
-            self._read_and_store(frame, stream, path, given, outcome)
+            self._read_and_store(work, tiled, path, form, stored, given, outcome)
         if self.preview and not _preview_path(path).exists():
-            save_stored_preview(path, stream, _title(frame))
+            _save_preview(path, work, tiled)
 
-    def _path_for(self, frame: Frame, outcome: Outcome) -> Path:
-        assert frame.input.output is not None
-        suffix = suffix_of(frame.plane, self.file_format)
+    def _path_for(self, work: Work, form: MapFormat, outcome: Outcome) -> Path:
+        assert work.input.output is not None
+        image, suffix = work.subject.image, form.suffix_for(work.spec.axes)
         if self.compress and not suffix.endswith(".tif"):
             raise WrongArgument("compress", self.compress, f"its maps would be a {suffix}; add --format tif")
-        if self.spec.axes == 3 and self._is_cog:
-            raise WrongArgument("format", "cog", "it is a volume, and a cloud-optimised GeoTIFF holds planes")
-        if self.spec.axes == 3 and len(frame.planes) > 1:
+        if work.spec.axes == 3 and image.channel_count > 1:
             raise InputError("the maps of a volume hold one of its channels; run once for each --band")
-        named = partial(maps_path, self.folder, frame.input.output, frame.plane.index if frame.numbered else None)
+        named = partial(maps_path, self.folder, work.input.output, image.metadata.frame if work.numbered else None)
         plain = named(suffix)
-        if not frame.bands:
+        if not image.channels:
             return plain
-        own_suffix = suffix_for_bands(frame.bands, suffix)
+        own_suffix = suffix_for_channels(image.channels, suffix)
         beside = named(own_suffix)
-        is_beside = os.path.lexists(beside)
-        if not is_beside and _bands_in(plain, frame) in (None, frame.bands):
-            return plain
-        if not is_beside and self.overwrite:
-            outcome.warnings.append("--overwrite replaces its maps of other bands; without it, these go beside them")
-            return plain
-        said = f"{frame.input.title}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
+        if not os.path.lexists(beside):
+            if not _holds_other_channels(plain, work):
+                return plain
+            if self.overwrite:
+                outcome.warnings.append(
+                    "--overwrite replaces its maps of other bands; without it, these go beside them"
+                )
+                return plain
+        said = f"{work.input.title}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
         outcome.remarks.append(Remark(said))
         return beside
 
-    @property
-    def _is_cog(self) -> bool:
-        return self.file_format == "cog"
-
-    def _read_and_store(self, frame: Frame, stream: Stream, path: Path, given: _Given, outcome: Outcome) -> None:
-        if not (existed := path.exists()):  # now, since reading a large plane takes long
-            shape = len(frame.planes), *maps_shape(frame.plane, self.spec, frame.part, at_least=True)
-            check_disk(path, shape, self.compress, self._is_cog)
-        streams = stream.for_bands(frame.planes, frame.bands)
-        digests = [Digest(plane, frame.part) for plane in frame.planes]
-        read: Luma | list[Survey]
-        if self.goes_in_tiles(frame):
-            each_band = zip(streams, digests, given or [None] * len(streams), strict=True)
-            read = [survey(self.spec, map(digest.add, own.chunks()), levels) for own, digest, levels in each_band]
-        else:
-            read = replace(stream.read(), bands=frame.bands or None)
-            digests[0].add((read.pixels, read.valid))
-        digest = digest_of_bands(digests)
-        outcome.skipped = existed and self._is_done(path, frame, digest, given)
-        if not outcome.skipped:
-            origin = {"input": frame.input.relative.name, "frame": frame.plane.index, "sha256": digest}
-            provenance = origin | {"compress": self.compress} | ({"cog": True} if self._is_cog else {})
-            how = {
-                "compress": self.compress,
-                "provenance": provenance,
-                "overwrite": self.overwrite or existed,
-                "cog": self._is_cog,
-                "memory": working_bytes(self.memory) // 2,
-            }
-            try:
-                self._store(frame, streams, read, given, path, outcome, how)
-            except OutputExists:  # another run came first
-                if not self._is_done(path, frame, digest, given):
-                    raise
-        put_stamp(path, frame.stamp, digest)
-
-    def _store(
-        self, frame: Frame, streams: list[Stream], read: Any, given: _Given, path: Path, outcome: Outcome, how: dict
-    ) -> None:
-        """`read` is the frame's Luma, or only the survey of each band of one that goes in tiles."""
-        preview, warn = _preview_path(path), outcome.warnings.append
-        others = {preview.with_suffix(suffix) for suffix in (*SUFFIXES.values(), OME_SUFFIX)} - {path}
-        if preview.exists() and (self.preview or (is_own_output(preview) and not any(map(Path.exists, others)))):
-            preview.unlink(missing_ok=True)  # it shows other maps
-        with self.engine.turn() as engine:
-            outcome.backend = engine.backend.name
-            if not isinstance(read, Luma):
-                bands = frame.bands or None
-                save_streams(streams, engine, path, warn=warn, given=given, surveys=read, input_bands=bands, **how)
-                return
-            maps = maps_of(engine, read, quantizer=given[0] if given else None, warn=warn)
-        streams[0].check_spread(header_of(maps).quantizers[0], warn)
-        save_maps(maps, path, **how)
-        if self.preview and self.spec.axes == 2:
-            image = thinned_image([(read.pixels, read.valid)], frame.plane.shape)
-            save_preview(preview, maps.array, header_of(maps), image, _title(frame))
-
-    def _refuse_foreign_files(self, path: Path) -> None:
-        for file in filter(os.path.lexists, [*output_files(path), *([_preview_path(path)] if self.preview else [])]):
+    def _refuse_foreign_files(self, files: list[Path]) -> None:
+        if self.preview:
+            files = [*files, _preview_path(files[0])]
+        for file in filter(os.path.lexists, files):
             if comparable(real_path(file)) in self.protected:
                 raise OutputExists(f"its output would replace the input {file}; choose another --out")
             if not (self.overwrite or is_own_output(file)) and file.exists():
                 raise OutputExists(f"{file} exists, and is damaged or is not texturegpu's; {_REMEDY}")
 
-    def _is_done(self, path: Path, frame: Frame, digest: str, given: _Given) -> bool:
-        """True if these maps are stored there, and False if what is there can be replaced. Else this says why not."""
+    def _stored_header(self, path: Path) -> Header | None:
+        """Return that of the maps in the output's place; or None, if nothing is there that must be kept."""
         try:
-            stored = read_header(path)
+            return read_header(path) if path.exists() else None
         except InputError as error:
-            obstacle = str(error)
-        else:
-            if stored.spec != self.spec:
-                obstacle = f"{path} was made from another Spec ({_differences(stored.spec, self.spec)})"
-            elif stored.provenance.get("sha256") != digest:
-                source = stored.provenance.get("input", "an array")
-                changed = (
-                    "pixels, place, mask, --band or --luma"
-                    if self.spec.axes == 2
-                    else "voxels, mask, --band or --spacing"
-                )
-                flags = "--nodata or --valid-range" + " or --bounds" * (self.spec.axes == 2)
-                obstacle = f"{path} was made from another input ({source}, with other {changed}; or {flags})"
-            elif not _has_levels(stored, given):
-                kind = "equal levels" if self.spec.quantize == "equal" else "levels"
-                causes = "--levels-from differs; or under --value-range batch, every input moves them"
-                obstacle = f"{path} was made with other {kind} ({causes})"
-            else:
-                was_cog = stored.provenance.get("cog", False)
-                is_as_asked = (stored.provenance.get("compress"), was_cog) == (self.compress, self._is_cog)
-                is_as_asked &= stored.input_bands in (None, frame.bands)
-                return stored.whole and (is_as_asked if self.overwrite else was_cog or not self._is_cog)
-        if self.overwrite:
+            if self.overwrite:
+                return None
+            raise OutputExists(f"{error}; {_REMEDY}") from error
+
+    def _read_and_store(
+        self,
+        work: Work,
+        tiled: TiledImage,
+        path: Path,
+        form: MapFormat,
+        stored: Header | None,
+        given: Quantizers | None,
+        outcome: Outcome,
+    ) -> None:
+        image = work.subject.image
+        check = InputCheck(work.subject, tiled, stored)
+        starter = SweepStarter(self.setup, work, tiled)
+        if stored and self._is_done(path, stored, work, given, check.made_stored_maps()):
+            outcome.skipped = True
+            put_stamp(path, work.stamp, stored.provenance.get("sha256"))
+            return
+        fewest_bands = len(band_names(work.spec, 1 if work.spec.bin_width else work.spec.levels))
+        least_bytes = 4 * image.channel_count * fewest_bands * math.prod(work.cells.shape)
+        check_disk_space(path, int(least_bytes * form.disk_share))  # now, since reading a large image takes long
+        sweep = starter.start(given, outcome)
+        provenance = {"input": work.input.relative.name, "frame": image.metadata.frame, "sha256": check.digest.text()}
+        provenance |= {"compress": self.compress, "cog": self.file_format == "cog"}
+        batch_shape = (image.channel_count,) if image.channel_count > 1 else ()
+        header = replace(sweep.header(batch_shape), provenance=provenance)
+        self._remove_outdated_preview(path)
+        try:
+            with tile_writer(path, header, form, overwrite=self.overwrite or stored is not None) as write:
+                sweep.write(write, form.needs_whole_rows)
+        except OutputExists:  # another run came first
+            other = self._stored_header(path)
+            is_same_input = other is not None and other.provenance.get("sha256") == provenance["sha256"]
+            if not (other and self._is_done(path, other, work, given, is_same_input)):
+                raise
+        put_stamp(path, work.stamp, provenance["sha256"])
+
+    def _remove_outdated_preview(self, path: Path) -> None:
+        preview = _preview_path(path)
+        if not preview.exists():
+            return
+        others = {preview.with_suffix(suffix) for suffix in (*all_suffixes(), ".ome.tif")} - {path}
+        if self.preview or (is_own_output(preview) and not any(map(Path.exists, others))):
+            preview.unlink(missing_ok=True)
+
+    def _is_done(self, path: Path, stored: Header, work: Work, given: Quantizers | None, is_same_input: bool) -> bool:
+        """Say whether these maps are stored there. If they are not, and what is there must be kept, raise why."""
+        obstacle = _obstacle(stored, work, given, is_same_input)
+        if obstacle and not self.overwrite:
+            raise OutputExists(f"{path} was made {obstacle}; {_REMEDY}")
+        if obstacle or not stored.is_whole:
             return False
-        raise OutputExists(f"{obstacle}; {_REMEDY}")
+        is_cog = self.file_format == "cog"
+        was_cog = stored.provenance.get("cog", False)
+        if not self.overwrite:
+            return was_cog or not is_cog
+        has_channels = stored.channels in (None, work.subject.image.channels)
+        return has_channels and (stored.provenance.get("compress"), was_cog) == (self.compress, is_cog)
 
 
-def _has_levels(stored: Header, given: _Given) -> bool:
-    if given is None:
-        return not (stored.levels_given or stored.provenance.get("batch_levels"))  # as older outputs say it
-    return stored.quantizers * (len(given) // len(stored.quantizers)) == given
+def _obstacle(stored: Header, work: Work, given: Quantizers | None, is_same_input: bool) -> str | None:
+    """Say how the stored maps were made otherwise than this frame's would be, if they were."""
+    was, now = stored.spec.to_dict(), work.spec.to_dict()
+    unrecorded = UNRECORDED_SETTINGS if stored.old_record else ()
+    changes = [
+        f"{name} was {was[name]}, is {now[name]}" for name in now if was[name] != now[name] and name not in unrecorded
+    ]
+    if changes:
+        return f"from another Spec ({'; '.join(changes)})"
+    if not is_same_input:
+        causes = ", ".join(["pixels, place, mask, --band, --luma, --bounds", *unrecorded])
+        return f"from another input ({stored.provenance.get('input', 'an array')}, with other {causes})"
+    has_levels = not stored.levels_given
+    if given:
+        has_levels = stored.quantizers * len(given) == given * len(stored.quantizers)
+    if not has_levels:
+        kind = "equal levels" if work.spec.quantize == "equal" else "levels"
+        return f"with other {kind} (--levels-from differs; or under --value-range batch, every input moves them)"
+    return None
 
 
-def _bands_in(path: Path, frame: Frame) -> tuple[int | str, ...] | None:
-    """The input bands of stored maps, if those are of this input and say so."""
+def _holds_other_channels(path: Path, work: Work) -> bool:
+    """Say whether stored maps are of this input, and say that they are of other channels."""
     try:
         stored = read_header(path)
     except InputError:
-        return None
-    return stored.input_bands if stored.provenance.get("input") == frame.input.relative.name else None
+        return False
+    is_of_input = stored.provenance.get("input") == work.input.relative.name
+    return is_of_input and stored.channels not in (None, work.subject.image.channels)
 
 
-def save_stored_preview(path: Path, stream: Stream, title: str = "") -> None:
-    """The preview of the maps stored at `path` and of their input, in little memory however large they are."""
-    header, shape, cell = read_header(path), stream.shape[-2:], None
+def _save_preview(path: Path, work: Work, tiled: TiledImage) -> None:
+    """Draw the maps that are stored at a path beside their input, in little memory however large they are."""
+    subject, header = work.subject, read_header(path)
+    title, cell = str(work.input.relative), None
+    if work.numbered:
+        title += f", frame {subject.image.metadata.frame}"
     if header.spec.axes == 2:
-        image = thinned_image(stream.chunks(), shape)
+        strips = (strip for _, strip in tiled.strips(range(1)))
     else:
-        across, depths = (slice(None), slice(None)), range(stream.plane.shape[0])
-        counted = [stream.mask is None or stream.mask.read_patch(slice(z, z + 1), *across)[0].any() for z in depths]
+        slices = [(slice(z, z + 1), *whole_box(subject.image.shape[1:])) for z in range(subject.image.shape[0])]
+        counted = [subject.mask is None or subject.mask.as_mask().read(box).pixels.any() for box in slices]
         cell, z = middle_slice(np.array(counted), header.spec)
-        pixels, valid = stream.plane.read_patch(slice(z, z + 1), *across)
-        image, title = thinned_image([(pixels[0], None if valid is None else valid[0])], shape), f"{title}, slice {z}"
+        strips = (subject.unmasked.read(box)[0, 0] for box in slices[z : z + 1])
+        title += f", slice {z}"
+    picture = thinned_image(strips, tuple(run.stop - run.start for run in tiled.area[-2:]))
     maps, header = read_values(path, stride(header.shape[-2:], len(header.flat_names)), cell)
-    save_preview(_preview_path(path), maps, header, image, title)
-
-
-def _vouched_digest(path: Path, frame: Frame) -> str | None:
-    """The frame's digest, where stored maps show that its files have not changed since they were last read."""
-    try:
-        digest = str(read_header(path).provenance.get("sha256")) if frame.stamp else None
-    except InputError:
-        return None
-    return digest if digest and has_stamp(path, frame.stamp, digest) else None
-
-
-def _differences(stored: Spec, wanted: Spec) -> str:
-    now = wanted.to_dict()
-    return "; ".join(f"{name} was {was}, is {now[name]}" for name, was in stored.to_dict().items() if was != now[name])
+    save_preview(_preview_path(path), maps, header, picture, title)
 
 
 def _preview_path(maps: Path) -> Path:
-    return maps.with_name(maps.name.replace(MARK + OME_SUFFIX, f"{MARK}.tif")).with_suffix(".png")
-
-
-def _title(frame: Frame) -> str:
-    return f"{frame.input.relative}, frame {frame.plane.index}" if frame.numbered else str(frame.input.relative)
+    return maps.with_name(maps.name.replace(f"{MARK}.ome.tif", f"{MARK}.tif")).with_suffix(".png")

@@ -10,7 +10,7 @@ from texturegpu import __version__
 from texturegpu.backends.cuda import card
 from texturegpu.engine import Engine
 from texturegpu.errors import BackendError
-from texturegpu.plan import maps_of
+from texturegpu.mapping import maps_of
 from texturegpu.spec import Spec
 from .verify import Comparison, check_maps
 

@@ -2,21 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from texturegpu.arrays import Planes, to_host
-from texturegpu.backends.reference import ReferenceBackend, combine, measure
-from texturegpu.engine.inputs import as_planes
+from texturegpu.backends.reference import combine, measure
+from texturegpu.engine import spec_for
 from texturegpu.errors import WrongArgument
 from texturegpu.features import FEATURES
 from texturegpu.grid import Tile, whole
-from texturegpu.luma import Luma
+from texturegpu.image.luma import Luma
+from texturegpu.interop.checks import as_booleans, checked_luma
 from texturegpu.maps import Maps
-from texturegpu.quantize import Quantizer, fit_quantizer, fixed_quantizer, survey
-from texturegpu.spec import Spec, for_volumes
+from texturegpu.quantize import Quantizer
+from texturegpu.quantize.fitting import ArrayValues, fit_levels
+from texturegpu.spec import Spec
 from texturegpu.spec.bands import Band, common_bands
 from texturegpu.spec.settings import Shape
 
@@ -109,15 +110,14 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
     if samples is not None and samples < 1:
         raise WrongArgument("samples", samples, "give a whole number from 1 up")
     luma = image if isinstance(image, Luma) else Luma(image)
-    spec = spec if luma.spacing is None else for_volumes(spec)
-    reference = ReferenceBackend(spec)
-    planes = reference.adopt(as_planes(luma, mask, spec.axes))
-    tile = whole(spec, planes.pixels.shape[1:])
-    quantizers = [
-        fixed_quantizer(spec, luma.pixels.dtype, luma.full_scale)
-        or fit_quantizer(spec, survey(spec, [(plane.pixels, plane.valid)]), partial(reference.select, plane))
-        for plane in map(planes.__getitem__, range(len(planes.pixels)))
-    ]
+    luma = checked_luma(luma, 3 if luma.spacing else spec.axes)
+    spec = spec_for(spec, luma)
+    planes = luma.read().on_host()
+    if mask is not None:
+        planes = planes.where(np.broadcast_to(as_booleans(mask), luma.pixels.shape).reshape(planes.pixels.shape))
+    tile = whole(spec, luma.shape)
+    fitted = fit_levels(spec, ArrayValues(planes), luma.full_scales)
+    quantizers = [fitted[channel % len(fitted)] for channel in range(luma.channel_count)]
     all_bands = common_bands(spec, [each.levels for each in quantizers])
     cells = _sample_cells(len(planes.pixels), tile.shape, samples, _counted_cells(planes, spec))
     exact, tolerance = np.empty((2, len(cells), len(all_bands)))

@@ -7,13 +7,11 @@ import typer
 from typer.core import TyperCommand
 
 from texturegpu import __version__
+from .batches import regions, run, stats
 from .bench import bench
 from .console import reporting_errors, warn
 from .doctor import doctor
 from .features import features
-from .flags import expand_groups
-from .regions import regions
-from .run import run, stats
 from .verify import verify
 
 
@@ -33,7 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in run, stats, regions, verify, bench, doctor, features:
-    app.command(cls=_Command)(expand_groups(reporting_errors()(command)))
+    app.command(cls=_Command)(reporting_errors()(command))
 
 
 def _show_version(wanted: bool) -> None:

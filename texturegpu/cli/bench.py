@@ -1,12 +1,12 @@
 """`texturegpu bench`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from . import console
-from .flags import BackendFlags, SpecFlags
+from .flags import BACKEND_FLAGS, MAP_FLAGS, with_flags
 
 if TYPE_CHECKING:
     from texturegpu.checks.bench import Measurement
@@ -15,25 +15,27 @@ _SIDES = {"cuda": 4096, "cpu": 1024, "reference": 32}
 _LABELS = {"call": "NumPy in, NumPy out", "upload": "upload", "kernels": "kernels", "download": "download"}
 
 
+@with_flags(*MAP_FLAGS, *BACKEND_FLAGS)
 def bench(
-    spec_flags: SpecFlags,
-    backend_flags: BackendFlags,
     size: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, max=2**16, help="The image's side. Default: 4096 on cuda, else 1024."),
     ] = None,
     repeats: Annotated[int, typer.Option(metavar="N", min=1, help="How many warm calls to time.")] = 11,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    **flags: Any,
 ) -> None:
     """Measure this machine on a mosaic of real textures, and check the output that was timed."""
+    from texturegpu.batch.options import read_options
     from texturegpu.checks.bench import measure
     from texturegpu.plan import Plan
 
-    plan = Plan(spec_flags.spec(), backend_flags.backend, device=backend_flags.device, threads=backend_flags.threads)
+    setup = read_options(console.remark, **flags).setup
+    plan = Plan(setup.spec, setup.backend, device=setup.device, threads=setup.threads)
     side = size or _SIDES[plan.backend]
     if side < max(plan.spec.step):
         raise ValueError(f"--size {side} is not allowed: give at least the step, {max(plan.spec.step)}")
-    found = measure(plan, side, repeats, backend_flags.device)
+    found = measure(plan, side, repeats, setup.device)
     if as_json:
         typer.echo(json.dumps({"spec": plan.spec.to_dict(), **found.as_dict()}, indent=2))
     else:

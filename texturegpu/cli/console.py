@@ -17,19 +17,20 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 FAILED, WRONG_CALL = 1, 2
+_STYLES = {"warning": "yellow", "error": "red"}
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, direction marks, undecodable bytes, line breaks
 
 
 @cache
 def console(*, stderr: bool = True) -> "Console":
-    """A rich console that reads no markup in strings. Messages go to standard error, results to standard output."""
+    """Return a console that reads no markup in strings. Messages go to standard error, results to standard output."""
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def plain(text: object, *, keep: str = "") -> str:
-    """The text with its escape codes and other unprintable characters, but for those in `keep`, spelled out."""
+    """Spell out escape codes and other unprintable characters, but for those in `keep`."""
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE and char not in keep else char
         for char in str(text)
@@ -46,7 +47,8 @@ def warn(message: object) -> None:
 
 
 def remark(found: Remark) -> None:
-    say(f"{found.kind}: {plain(found.text)}", "yellow" if found.kind == "warning" else None)
+    text = plain(found.text)
+    say(f"{found.kind}: {text}" if found.kind else text, _STYLES.get(found.kind))
 
 
 def error(message: object) -> None:

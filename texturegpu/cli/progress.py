@@ -6,8 +6,9 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from texturegpu.batch.discovery import Input
-from texturegpu.batch.frames import Frame
 from texturegpu.batch.pipeline import Outcome
+from texturegpu.batch.report import Listener
+from texturegpu.errors import Remark
 from . import console
 
 if TYPE_CHECKING:
@@ -36,37 +37,36 @@ class _Meter:
             self._bars.remove_task(self._bar)
 
 
-class BatchProgress:
-    """The progress of a batch, and of the one large image that it may be working on."""
+class ConsoleListener(Listener):
+    """Prints a batch's messages, its progress, and that of the one large image that it may be working on."""
 
-    def __init__(self, bars: "Progress | None", activity: str, inputs: Sequence[Input]) -> None:
-        self._bars = bars
-        self._batch = _Meter(bars, activity, _QUIET_SECONDS)
-        self._image: _Meter | None = None
+    def say(self, remark: Remark) -> None:
+        console.remark(remark)
+
+    @contextmanager
+    def activity(self, name: str, inputs: Sequence[Input]) -> Iterator[None]:
+        self._bars = _bars() if console.console().is_interactive else None
         self._places = {item: place for place, item in enumerate(inputs)}
         self._position = 0.0  # in inputs
         self._images = 0
+        self._image: _Meter | None = None
+        with self._bars or nullcontext():
+            self._batch = _Meter(self._bars, name, _QUIET_SECONDS)
+            yield
 
     def advance(self, outcome: Outcome) -> None:
         self._position = max(self._position, self._places[outcome.input]) + outcome.share
         self._images += 1
-        self._batch.show(self._position / len(self._places), f"({self._images:,} image{'s' * (self._images > 1)})")
+        unit = "image" if self._images == 1 else "images"
+        self._batch.show(self._position / len(self._places), f"({self._images:,} {unit})")
         if self._image:  # a large frame is alone in the pipeline, so this is its outcome
             self._image.remove()
             self._image = None
 
-    def within(self, frame: Frame, share: float) -> None:
-        """Called from the thread that works on a large frame, of which there is one at a time."""
+    def advance_within(self, title: str, share: float) -> None:
         if self._image is None:
-            self._image = _Meter(self._bars, frame.title)
+            self._image = _Meter(self._bars, title)
         self._image.show(share)
-
-
-@contextmanager
-def show_progress(activity: str, inputs: Sequence[Input]) -> Iterator[BatchProgress]:
-    bars = _bars() if console.console().is_interactive else None
-    with bars or nullcontext():
-        yield BatchProgress(bars, activity, inputs)
 
 
 def _bars() -> "Progress":

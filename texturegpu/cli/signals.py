@@ -24,9 +24,9 @@ def exit_on_signals() -> None:
 
 
 def _start_watchdog() -> None:
-    """A handler waits for the interpreter, which a library can hold for ever: BLAS does, under `ulimit -v`.
+    """Start a child that ends this process where a library holds the interpreter, as BLAS does under `ulimit -v`.
 
-    So a small child learns of each signal through a pipe, and kills this process if it has not ended soon after.
+    It learns of each signal through a pipe, and kills this process if it has not ended soon after.
     """
     parent, (signals, wake_up) = os.getpid(), os.pipe()
     if os.fork():
@@ -39,9 +39,7 @@ def _start_watchdog() -> None:
             signal.signal(number, signal.SIG_IGN)
         os.closerange(0, signals)  # so that nobody waits for our copy of a pipe
         os.closerange(signals + 1, 256)
-        while (came := os.read(signals, 1)) and came[0] not in _SIGNALS:
-            pass
-        if came:
+        if any(came[0] in _SIGNALS for came in iter(lambda: os.read(signals, 1), b"")):
             time.sleep(_GRACE_SECONDS)
             if os.getppid() == parent:
                 os.kill(parent, signal.SIGKILL)

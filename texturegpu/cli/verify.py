@@ -1,38 +1,40 @@
 """`texturegpu verify`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from . import console
-from .flags import BackendFlags, InputFlags, SpecFlags
+from .flags import BACKEND_FLAGS, INPUT_FLAGS, MAP_FLAGS, with_flags
 
 if TYPE_CHECKING:
     from texturegpu.checks.verify import Comparison
     from texturegpu.engine import Engine
 
 
+@with_flags(*MAP_FLAGS, *INPUT_FLAGS, *BACKEND_FLAGS)
 def verify(
-    spec_flags: SpecFlags,
-    input_flags: InputFlags,
-    backend_flags: BackendFlags,
     path: Annotated[
         Path | None, typer.Argument(metavar="[INPUT]", help="A file or a folder. Default: a built-in mosaic.")
     ] = None,
     samples: Annotated[int, typer.Option(metavar="N", min=1, help="The windows to compare in each image.")] = 300,
+    **flags: Any,
 ) -> None:
     """Compare a back end with the reference on sampled windows, corners and edges included.
 
     Of a video or a stack it checks the first frame, or those that --frames selects. Exits 1 past the tolerance.
     """
+    from texturegpu.batch.options import read_options
     from texturegpu.checks.inputs import check_inputs
+    from texturegpu.engine import Engine
 
-    if path is None and input_flags != InputFlags():
+    if path is None and any(each.name in flags for each in INPUT_FLAGS):
         raise ValueError("--mask, --band, --frames and the like say how to read an INPUT, and none was given")
-    engine = backend_flags.engine(spec_flags.spec())
+    setup = read_options(console.remark, **flags).setup
+    engine = Engine(setup.spec, setup.backend, setup.device, setup.threads)
     checked, unread = [], False
-    for name, result in check_inputs(engine, path, input_flags.reader(engine.spec), samples):
+    for name, result in check_inputs(engine, path, setup, samples):
         if isinstance(result, str):
             console.error(result)
             unread = True

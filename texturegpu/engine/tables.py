@@ -1,107 +1,181 @@
-"""A region table on one back end: check the arrays, fit the levels that regions share, gather the rows."""
+"""The one way from an image and its regions to rows. A large image goes in groups of regions that fit in memory."""
 
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import Planes, moved_beside
-from texturegpu.backends import open_backend
-from texturegpu.backends.base import Backend
+from texturegpu.arrays import Planes, check_memory, moved_beside
 from texturegpu.backends.rows import Request, Rows
-from texturegpu.errors import WrongArgument
+from texturegpu.errors import Warn, sides
 from texturegpu.features import by_family
-from texturegpu.luma import Luma
-from texturegpu.quantize import Quantizer, Survey, fit_quantizer, fixed_quantizer, poor_fit
+from texturegpu.image import Box, Image
+from texturegpu.image.regions import BoundingBoxes, Regions
+from texturegpu.quantize import Quantizer, Survey
+from texturegpu.quantize.fitting import Quantizers, fit_levels, fixed_quantizer
+from texturegpu.quantize.warnings import quantization_warning, scale_hint
+from texturegpu.spec import Spec
 from texturegpu.spec.bands import common_bands
-from texturegpu.spec.regions import RegionSpec
-from .inputs import as_planes
+from . import Engine, spacing_warning
+from .budget import table_pixels
+from .tiles import TiledImage
+from .values import BackendValues, TiledValues
 
 Table = dict[str, np.ndarray]
+
 COLUMNS = "label", "pixels", "levels", "lo", "hi"  # before the features
+_LEAST_BYTES_IN_A_BOX, _LEAST_BYTES_LABELLED = 32, 64  # for each pixel
+_REMEDY = "give each of its parts a label of its own"
 _IN_ONE_SLICE = (
     "the labels lie in one slice, and their run lengths also count the directions across slices, which pyradiomics "
     "drops; for its values, give aggregate='2.5d' (--aggregate)"
 )
 _LONE_PIXELS = "ngtdm leaves out pixels that have no neighbour in their region, which pyradiomics counts"
-_recent_backend = lru_cache(maxsize=8)(open_backend)
 
 
-class TableEngine:
-    """What `region_table` and the command run on."""
+def measure_regions(
+    engine: Engine, tiled: TiledImage, regions: Regions, warn: Warn, given: Quantizers | None = None
+) -> list[Rows]:
+    """Return the rows of each channel, in rising order of label."""
+    spec, image = engine.spec, tiled.image
+    shared = given or _shared_levels(engine, tiled)
+    channels = range(image.channel_count)
+    requests = [request_for(spec, shared[channel % len(shared)]) for channel in channels]
+    groups: list[tuple[Box, np.ndarray | None]] = [(tiled.area, None)]
+    if tiled.budget:
+        boxes = regions.bounding_boxes()
+        groups = list(_groups(boxes, image, table_pixels(tiled.budget.memory)))
 
-    def __init__(self, spec: RegionSpec, backend: str | Backend = "auto", device: int | None = None) -> None:
-        self.spec = spec
-        opening: Any = _recent_backend if isinstance(backend, str) and isinstance(device, int | None) else open_backend
-        self.backend = backend if isinstance(backend, Backend) else opening(spec.counting, backend, device, 1)
+    parts: list[list[Rows]] = [[] for _ in channels]
+    warnings = [spacing_warning(spec, image)]
+    with closing(tiled.read_each([(box, channels) for box, _ in groups], in_order=False)) as reads:
+        for (box, chosen), planes in zip(groups, reads, strict=True):
+            for labels in regions.layers(box, chosen):
+                if chosen is not None:
+                    needed = int(np.count_nonzero(labels)) * _LEAST_BYTES_LABELLED
+                    check_memory(needed, f"the pixels of region {chosen[0]}", _REMEDY)
+                with engine.session(planes.pixels):
+                    labels = moved_beside(planes.pixels, labels).reshape(-1, *labels.shape[-2:])
+                    warnings.append(_thin_region_warning(spec, labels))
+                    for channel, request in enumerate(requests):
+                        parts[channel].append(engine.backend.rows(request, _volume(planes, channel), labels))
 
-    def table(
-        self, luma: Luma, labels: Any, mask: Any, warn: Callable[[str], None], quantizer: Quantizer | None = None
-    ) -> Table:
-        """Of NumPy or CuPy arrays. `quantizer` is for a part of an image whose levels have been fitted."""
-        spec, pixels = self.spec.counting, luma.pixels
-        labels = _checked(labels, pixels.shape, spec.axes)
-        given = quantizer or fixed_quantizer(spec, pixels.dtype, luma.full_scale)
-        with self.backend.session(pixels):
-            planes, parts, misfits = as_planes(luma, mask, spec.axes), [], []
-            labels = moved_beside(pixels, labels).reshape(-1, *labels.shape[-2:])
-            if self._follows_pyradiomics("glrlm") and self.spec.neighbour_axes == 3 and _lie_in_one_slice(labels):
-                warn(_IN_ONE_SLICE)
-            for index in range(len(planes.pixels)):
-                volume = planes[index] if spec.axes == 3 else planes[index : index + 1]
-                shared = given or (self._fit(volume) if self.spec.levels_per == "image" else None)
-                request = Request(spec, shared, self.spec.neighbour_axes, self.spec.by_slice)
-                parts.append(rows := self.backend.rows(request, volume, labels))
-                if shared and rows.survey and (reason := poor_fit(shared, rows.survey, luma._scaling, "regions")):
-                    misfits.append(reason)
-        if misfits:
-            warn(misfits[0])
-        if self._follows_pyradiomics("ngtdm") and any(rows.has_lone_pixels for rows in parts):
-            warn(_LONE_PIXELS)
-        if not parts:
-            parts = [Rows.empty(Request(spec, given, 2, by_slice=False), np.empty(0, labels.dtype))]
-        return self._columns(parts, is_batch=pixels.ndim > spec.axes)
-
-    def _follows_pyradiomics(self, family: str) -> bool:
-        spec = self.spec.counting
-        return spec.convention == "pyradiomics" and any(each.name == family for each in by_family(spec.features))
-
-    def _fit(self, volume: Planes) -> Quantizer:
-        """To all the valid pixels, so that the labels do not matter."""
-        volume = self.backend.adopt(volume)
-        found = sum(self.backend.survey(volume), Survey())
-        return fit_quantizer(self.spec.counting, found, lambda ranks: self.backend.select(volume, ranks))
-
-    def _columns(self, parts: list[Rows], is_batch: bool) -> Table:
-        fallback = 1 if self.spec.counting.bin_width else self.spec.counting.levels
-        counts = [int(rows.levels.max(initial=0)) or fallback for rows in parts]
-        names = [band.name for band in common_bands(self.spec.counting, counts)]
-        *leading, features = (
-            np.concatenate(column, axis=-1) if len(parts) > 1 else column[0]
-            for column in zip(*(rows.columns for rows in parts), strict=True)
-        )
-        table = dict(zip([*COLUMNS, *names], [*leading, *features], strict=True))
-        table["label"] = table["label"].astype(np.uint64 if table["label"].dtype == np.uint64 else np.int64)
-        planes: Mapping[str, np.ndarray] = {"plane": np.repeat(np.arange(len(parts)), [len(r.label) for r in parts])}
-        return {**(planes if is_batch else {}), **table}
+    expected = regions.expected_labels()
+    rows = [_joined(request, own, expected) for request, own in zip(requests, parts, strict=True)]
+    warnings += _row_warnings(image, requests, rows)
+    for warning in dict.fromkeys(filter(None, warnings)):
+        warn(warning)
+    return rows
 
 
-def _lie_in_one_slice(labels: Any) -> bool:
-    return int((labels > 0).any((1, 2)).sum()) == 1
+def request_for(spec: Spec, quantizer: Quantizer | None) -> Request:
+    return Request(spec, quantizer, 3 if spec.spans_slices else 2, by_slice=spec.axes == 3 and spec.aggregate == "2d")
 
 
-def _checked(labels: Any, image_shape: tuple[int, ...], axes: int) -> Any:
-    if labels.shape != image_shape[-axes:]:
-        allowed = f"give the shape of the last axes of the image, {image_shape}"
-        raise ValueError(f"labels of shape {labels.shape} are not allowed: {allowed}")
-    if isinstance(labels, np.ma.MaskedArray):
-        labels = np.asarray(labels.filled(0))
-    kind, allowed = labels.dtype.kind, "give whole numbers or booleans, with 0 for no region"
-    if kind not in "biuf":
-        raise WrongArgument("labels", labels.dtype, allowed)
-    if kind == "f" and (is_wrong := ~((labels == np.floor(labels)) & (abs(labels) <= np.float64(2**53)))).any():
-        raise WrongArgument("labels", float(labels[is_wrong][0]), allowed)
-    if kind == "b":
-        return labels.view(np.uint8) != 0  # Pillow stores True as 255
-    return labels.astype(np.int64 if kind == "f" else labels.dtype.newbyteorder("="), copy=False)
+def as_table(spec: Spec, planes: Sequence[Rows]) -> Table:
+    """Return the columns of these planes' rows, one plane after another."""
+    planes = planes or [Rows.empty(request_for(spec, None), np.empty(0, np.int64))]
+    names = [band.name for band in common_bands(spec, [_most_levels(spec, rows) for rows in planes])]
+    *leading, features = _concatenated(planes)
+    table = dict(zip([*COLUMNS, *names], [*leading, *features], strict=True))
+    table["label"] = _widened(table["label"])
+    return table
+
+
+def _shared_levels(engine: Engine, tiled: TiledImage) -> Sequence[Quantizer | None]:
+    """Return the levels that all of a channel's regions share, or None where each region gets its own."""
+    spec, full_scales = engine.spec, tiled.image.full_scales
+    fixed = [fixed_quantizer(spec, full_scale) for full_scale in full_scales]
+    if all(fixed) or spec.levels_per != "image":
+        return fixed
+    if tiled.budget:
+        return fit_levels(spec, TiledValues(tiled, spec), full_scales)
+    with engine.session(tiled.planes.pixels):
+        return fit_levels(spec, BackendValues(engine.backend, engine.backend.adopt(tiled.planes)), full_scales)
+
+
+def _groups(boxes: BoundingBoxes, image: Image, most_pixels: int) -> Iterator[tuple[Box, np.ndarray]]:
+    """Yield boxes, each with the labels that it holds whole. They are halved until they fit, or hold one region."""
+    block_shape = image.block_shape or (*[1] * (len(image.shape) - 1), image.shape[-1])
+    on_image = np.flatnonzero((boxes.starts < boxes.stops).all(1))
+    waiting = [on_image] if len(on_image) else []
+    while waiting:
+        members = waiting.pop()
+        starts, stops = boxes.starts[members], boxes.stops[members]
+        lengths = (stops.max(0) - starts.min(0)).tolist()
+        if math.prod(lengths) <= most_pixels or len(members) == 1:
+            what = f"the {sides(lengths)} pixels around region {boxes.labels[members[0]]}"
+            check_memory(math.prod(lengths) * _LEAST_BYTES_IN_A_BOX, what, _REMEDY)
+            yield tuple(map(slice, starts.min(0).tolist(), stops.max(0).tolist())), boxes.labels[members]
+            continue
+        # Along this axis, the least is read twice: the regions that a cut meets, and the file's blocks.
+        usual_size = np.median(stops - starts, 0)
+        axis = np.argmax(np.ptp(starts + stops, 0) / (usual_size + np.minimum(block_shape, 8 * usual_size)))
+        waiting += np.array_split(members[np.argsort((starts + stops)[:, axis], kind="stable")], 2)[::-1]
+
+
+def _volume(planes: Planes, channel: int) -> Planes:
+    """Return one channel with three axes, as the back ends take it."""
+    return planes[channel] if planes.pixels.ndim == 4 else planes[channel : channel + 1]
+
+
+def _joined(request: Request, parts: list[Rows], expected: np.ndarray) -> Rows:
+    """Return the rows of all the groups and layers as one, with empty ones for the expected labels that they lack."""
+    if len(parts) == 1 and not len(expected):
+        return parts[0]
+    filled = [rows for rows in parts if rows.pixels.any()]
+    band_count = len(common_bands(request.spec, [_most_levels(request.spec, rows) for rows in filled]))
+    measured = np.concatenate([np.empty(0, np.uint64), *(rows.label.astype(np.uint64) for rows in filled)])
+    all_labels = [expected.astype(np.uint64), *(rows.label.astype(np.uint64) for rows in parts)]
+    empty = np.setdiff1d(np.concatenate(all_labels), measured)
+    labels = np.append(measured, empty)
+    if not any(each.dtype == np.uint64 for each in (expected, *(rows.label for rows in parts))):
+        labels = labels.astype(np.int64)
+    _, *columns = _concatenated([*filled, Rows.empty(request, empty, band_count if filled else None)])
+    order = np.argsort(labels)
+    survey = sum((rows.survey for rows in parts if rows.survey), Survey())
+    has_lone_pixels = any(rows.has_lone_pixels for rows in parts)
+    return Rows._make([*(column[..., order] for column in (labels, *columns)), survey, has_lone_pixels])
+
+
+def _concatenated(parts: Sequence[Rows]) -> Sequence[np.ndarray]:
+    if len(parts) == 1:
+        return parts[0].columns
+    return [np.concatenate(column, axis=-1) for column in zip(*(rows.columns for rows in parts), strict=True)]
+
+
+def _most_levels(spec: Spec, rows: Rows) -> int:
+    return int(rows.levels.max(initial=0)) or (1 if spec.bin_width else spec.levels)
+
+
+def _widened(labels: np.ndarray) -> np.ndarray:
+    return labels if labels.dtype == np.uint64 else labels.astype(np.int64)
+
+
+def _follows_pyradiomics(spec: Spec, family_name: str) -> bool:
+    return spec.convention == "pyradiomics" and any(family.name == family_name for family in by_family(spec.features))
+
+
+def _thin_region_warning(spec: Spec, labels: Any) -> str | None:
+    if spec.spans_slices and _follows_pyradiomics(spec, "glrlm") and int((labels > 0).any((1, 2)).sum()) == 1:
+        return _IN_ONE_SLICE
+    return None
+
+
+def _row_warnings(image: Image, requests: Sequence[Request], planes: Sequence[Rows]) -> Iterator[str]:
+    """Yield each kind of warning for the first channel that it holds for."""
+    for channel, (request, rows) in enumerate(zip(requests, planes, strict=True)):
+        if request.quantizer and rows.survey:
+            reason = quantization_warning(request.quantizer, rows.survey, scale_hint(image, channel), "regions")
+            if reason:
+                yield reason
+                break
+    if any(rows.has_lone_pixels for rows in planes) and _follows_pyradiomics(requests[0].spec, "ngtdm"):
+        yield _LONE_PIXELS
+    for rows in planes:
+        empty = np.count_nonzero(rows.pixels == 0)
+        if empty:
+            yield f"{empty} of its {len(rows.label)} regions have no valid pixel, and get NaN"
+            break

@@ -1,6 +1,5 @@
 """Any array as a NumPy or CuPy one, which shares its memory where it can."""
 
-import os
 import sys
 from dataclasses import replace
 from types import ModuleType
@@ -11,14 +10,14 @@ import numpy as np
 from texturegpu.arrays import to_host
 from texturegpu.backends.cuda import card
 from texturegpu.errors import WrongArgument
-from texturegpu.luma import Luma
+from texturegpu.image.luma import Luma
 from . import tensors
 
 _DLPACK_ON_CARD = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
-    """`isinstance` that imports nothing: a library that is not loaded has made no arrays."""
+    """Check a type without importing it: a library that is not loaded has made no arrays."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
@@ -30,19 +29,15 @@ def is_data_array(value: Any) -> bool:
     return is_instance(value, "xarray", "DataArray")
 
 
-def as_luma(image: Any, may_stay_lazy: bool = False, name: str = "image") -> Luma:
-    if isinstance(image, Luma):
-        return replace(image, pixels=_as_array(name, image.pixels), valid=as_mask(image.valid))
-    return Luma(image if may_stay_lazy and is_lazy(image) else _as_array(name, image))
-
-
-def as_mask(mask: Any, may_stay_lazy: bool = False) -> Any:
-    mask = mask.data if is_data_array(mask) else mask
-    return mask if mask is None or (may_stay_lazy and is_lazy(mask)) else _as_array("mask", mask)
+def as_luma(image: Any, may_stay_lazy: bool = False) -> Luma:
+    if not isinstance(image, Luma):
+        return Luma(as_array("image", image, may_stay_lazy))
+    valid = None if image.valid is None else as_array("mask", image.valid)
+    return replace(image, pixels=as_array("image", image.pixels), valid=valid)
 
 
 def as_out(out: Any) -> Any:
-    """A view through which the caller's `out` is written, or None."""
+    """Return a view through which the caller's `out` is written, or None."""
     if out is None or (isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray)):
         return out
     if is_data_array(out):
@@ -51,21 +46,22 @@ def as_out(out: Any) -> Any:
         return tensors.as_out(out)
     if isinstance(out, np.ma.MaskedArray) or not (hasattr(out, "__dlpack__") or _is_on_card(out)):
         raise WrongArgument("out", type(out), "give a float32 array that can be written in place, or an earlier Maps")
-    return _as_array("out", out)
+    return as_array("out", out)
 
 
 def as_numpy(array: Any) -> np.ndarray:
-    """The values of maps of any kind, in host memory."""
-    return to_host(_as_array("array", array))
+    """Return the values of maps of any kind, in host memory."""
+    return to_host(as_array("array", array))
 
 
-def _as_array(name: str, value: Any) -> Any:
+def as_array(name: str, value: Any, may_stay_lazy: bool = False) -> Any:
+    """Return the argument of this name as a NumPy or CuPy array."""
     if type(value) is np.ndarray or is_instance(value, "cupy", "ndarray") or isinstance(value, np.ma.MaskedArray):
         return value
-    if isinstance(value, str | os.PathLike):
-        raise WrongArgument(name, value, "give an array; texturegpu.read_luma or read_volume reads a file")
-    if is_data_array(value) or is_lazy(value):
-        return _as_array(name, value.compute() if is_lazy(value) else value.data)
+    if is_data_array(value):
+        return as_array(name, value.data, may_stay_lazy)
+    if is_lazy(value):
+        return value if may_stay_lazy else as_array(name, value.compute())
     try:
         return _convert(value)
     except (TypeError, ValueError, BufferError) as error:
@@ -79,7 +75,9 @@ def _convert(value: Any) -> Any:
         return np.ma.asarray(value)  # a list of masked arrays keeps their masks
     if _is_on_card(value):
         # Both protocols make CuPy wait for the stream that is still writing the array.
-        return _cupy().from_dlpack(value) if hasattr(value, "__dlpack__") else _cupy().asarray(value)
+        if hasattr(value, "__dlpack__"):
+            return _cupy().from_dlpack(value)
+        return _cupy().asarray(value)
     if hasattr(value, "__dlpack__") and not (isinstance(value, np.ndarray) or hasattr(value, "__array__")):
         return np.from_dlpack(value)
     return np.asarray(value)

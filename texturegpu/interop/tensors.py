@@ -16,7 +16,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def as_array(tensor: Any) -> Any:
-    """The tensor's values, outside autograd, as a NumPy or CuPy array."""
+    """Return the tensor's values, outside autograd, as a NumPy or CuPy array."""
     import torch
 
     tensor = tensor.detach().to_dense().resolve_neg()
@@ -31,7 +31,7 @@ def as_array(tensor: Any) -> Any:
 
 
 def as_out(tensor: Any) -> Any:
-    """As `as_array`, but never a copy."""
+    """Return a view of the tensor, and never a copy."""
     import torch
 
     shared = tensor.layout == torch.strided and (tensor.is_cpu or _cupy_can_share(tensor)) and not tensor.is_neg()
@@ -44,14 +44,18 @@ def as_out(tensor: Any) -> Any:
 
 
 def as_given(array: Any, image: Any, out: Any) -> Any:
-    """The maps as a tensor, if the image is one, on its device; or `out`, if that tensor holds them."""
-    if is_tensor(out) or not is_tensor(image):
-        return out if is_tensor(out) else array
+    """Return the maps as a tensor, if the image is one, on its device; or `out`, if that tensor holds them."""
+    if is_tensor(out):
+        return out
+    if not is_tensor(image):
+        return array
     import torch
 
     if array.size == 0:
         return torch.empty(array.shape, dtype=torch.float32, device=image.device)
-    return torch.from_numpy(array).to(image.device) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+    if isinstance(array, np.ndarray):
+        return torch.from_numpy(array).to(image.device)
+    return torch.from_dlpack(array)
 
 
 def on_stream_of(image: Any) -> AbstractContextManager[Any]:
@@ -59,7 +63,9 @@ def on_stream_of(image: Any) -> AbstractContextManager[Any]:
 
     The work then queues behind the caller's, and the result's memory is reused only in that stream's order.
     """
-    return _on_stream_of(image) if is_tensor(image) and _cupy_can_share(image) else nullcontext()
+    if is_tensor(image) and _cupy_can_share(image):
+        return _on_stream_of(image)
+    return nullcontext()
 
 
 @contextmanager

@@ -5,18 +5,14 @@ the least and greatest value of one bin. The bins are equal steps of float64's b
 outliers cost nothing and chunks can be of any real type. Two passes are usual.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from texturegpu.arrays import Patch
+from texturegpu.arrays import Planes
 from texturegpu.errors import InputError
-from texturegpu.quantize import Quantizer, Survey, fit_quantizer, fixed_quantizer, survey, valid_values
-from texturegpu.spec import Spec
-
-Chunks = Callable[[], Iterable[Patch]]  # each call starts another pass over the same values
+from texturegpu.quantize import Survey, valid_values
 
 _BINS = 2**18  # in one pass
 _LEAST_BINS_EACH = 16  # for an interval, where there are very many
@@ -31,16 +27,26 @@ class BinCounts:
     least: np.ndarray
     greatest: np.ndarray
 
+    @classmethod
+    def empty(cls, cuts: np.ndarray) -> "BinCounts":
+        size = len(cuts) + 1
+        return cls(np.zeros(size, np.int64), np.full(size, np.inf), np.full(size, -np.inf))
+
     def __add__(self, other: "BinCounts") -> "BinCounts":
         least, greatest = np.minimum(self.least, other.least), np.maximum(self.greatest, other.greatest)
         return BinCounts(self.counts + other.counts, least, greatest)
 
 
-def histogram(cuts: np.ndarray, pixels: np.ndarray, valid: np.ndarray | None = None) -> BinCounts:
-    """One chunk's valid values, in the bins that end at each of the rising `cuts` (inclusive), and one beyond."""
-    values = valid_values(pixels, valid)
+def sorted_values(planes: Planes) -> np.ndarray:
+    values = valid_values(planes)
+    return np.sort(values, axis=None, kind="stable" if values.itemsize == 1 else None)  # a radix sort, for bytes
+
+
+def histogram(cuts: np.ndarray, planes: Planes) -> BinCounts:
+    """Count the valid values in the bins that end at each of the rising `cuts` (inclusive), and one beyond."""
+    values = sorted_values(planes)
     ordered = np.empty(values.size + 1)  # the spare place gives empty bins something to index
-    ordered[:-1] = np.sort(values, axis=None, kind="stable" if values.itemsize == 1 else None)
+    ordered[:-1] = values
     ordered[-1] = np.inf
     stops = np.searchsorted(ordered, np.append(cuts, np.finfo(np.float64).max), side="right")
     counts = np.diff(stops, prepend=0)
@@ -48,19 +54,14 @@ def histogram(cuts: np.ndarray, pixels: np.ndarray, valid: np.ndarray | None = N
     return BinCounts(counts, least, np.where(counts, ordered[stops - 1], -np.inf))
 
 
-def histogram_of_chunks(cuts: np.ndarray, chunks: Iterable[Patch]) -> BinCounts:
-    size = len(cuts) + 1
-    nothing = BinCounts(np.zeros(size, np.int64), np.full(size, np.inf), np.full(size, -np.inf))
-    return sum((histogram(cuts, *chunk) for chunk in chunks), nothing)
-
-
 def select(ranks: np.ndarray, found: Survey, histogram_of_all: Callable[[np.ndarray], BinCounts]) -> np.ndarray:
-    """The valid values of these ranks, counted from 0, as float64.
+    """Return the valid values of these ranks, counted from 0, as float64.
 
     `found` is the survey of all the chunks, and `histogram_of_all(cuts)` the sum of their `histogram`s.
     """
     lows, highs = np.full(len(ranks), found.least), np.full(len(ranks), found.greatest)
-    while (unsettled := lows < highs).any():
+    while (lows < highs).any():
+        unsettled = lows < highs
         bins = histogram_of_all(_cuts(lows[unsettled], highs[unsettled], min(_BINS, found.count)))
         if bins.counts.sum() != found.count:
             raise InputError("the input changed while its levels were being found")
@@ -69,26 +70,8 @@ def select(ranks: np.ndarray, found: Survey, histogram_of_all: Callable[[np.ndar
     return lows
 
 
-def fit_streaming(
-    spec: Spec,
-    chunks: Chunks,
-    dtype: np.dtype | None = None,
-    full_scale: int | None = None,
-    found: Survey | None = None,
-) -> tuple[Quantizer, Survey]:
-    """The quantizer that one plane of all these values would get, and their survey for `poor_fit`.
-
-    `dtype` and `full_scale` settle the range "auto". Without them, as for chunks of mixed types, it is "minmax".
-    A survey that is at hand, as `found`, saves a pass.
-    """
-    found = found or survey(spec, chunks())
-    fixed = fixed_quantizer(spec, np.dtype(dtype), full_scale)
-    ranked = partial(select, found=found, histogram_of_all=lambda cuts: histogram_of_chunks(cuts, chunks()))
-    return fixed or fit_quantizer(spec, found, ranked), found
-
-
 def _cuts(lows: np.ndarray, highs: np.ndarray, bins: int) -> np.ndarray:
-    """Rising values that divide these intervals, which are equal or apart, into about `bins` in all."""
+    """Return rising values that divide these intervals, which are equal or apart, into about `bins` in all."""
     lows, first = np.unique(lows, return_index=True)
     starts, widths = _keys(lows)[:, None], (_keys(highs[first]) - _keys(lows))[:, None]
     each = max(bins // len(lows), _LEAST_BINS_EACH)
@@ -97,7 +80,7 @@ def _cuts(lows: np.ndarray, highs: np.ndarray, bins: int) -> np.ndarray:
 
 
 def _keys(values: np.ndarray) -> np.ndarray:
-    """Whole numbers in the order of these floats, with neighbours 1 apart."""
+    """Return whole numbers in the order of these floats, with neighbours 1 apart."""
     magnitudes = np.abs(values).view(np.uint64)
     return np.where(values < 0, _SIGN - magnitudes, _SIGN + magnitudes)
 

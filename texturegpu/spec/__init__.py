@@ -1,14 +1,14 @@
-"""What to compute: frozen, validated and hashable. Nothing here says how."""
+"""The whole protocol, from preprocessing to features: frozen, validated and hashable. Nothing here says how."""
 
+import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, lru_cache
+from typing import Any, Self, get_args
 
 from texturegpu.errors import WrongArgument, suggestion, warn
 from texturegpu.features import by_family, level_limit
-from texturegpu.features.directional import DIRECTIONAL
 from texturegpu.features.family import ANGLES, Offsets, offsets_at
 from texturegpu.features.glcm import DEFAULT_FEATURES
 from . import settings as normal
@@ -17,12 +17,17 @@ from .settings import MAX_OFFSETS, Setting, Shape
 
 MAX_BANDS = 2**17
 MAX_PAIRS = 2**28  # in one matrix
+WINDOW_SETTINGS = "window", "windows", "step", "border", "fill_value"  # for maps alone
+REGION_SETTINGS = "aggregate", "levels_per"  # for tables alone
+
 Size = int | Sequence[int]
+Numbers = float | Sequence[float]
+Range = tuple[float, float]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Spec:
-    """The features to compute, and the windows, levels and directions to compute them on.
+    """All that decides the numbers: preprocessing, levels, directions, windows and features.
 
     Values are stored in a normal form: names in lower case, sequences as tuples, sizes with a number for each axis.
 
@@ -31,8 +36,9 @@ class Spec:
     features : str or sequence of str
         Feature names, in any letter case. ``"all"`` stands for the 28 co-occurrence features, and a family's name,
         such as ``"glrlm"``, for all of its own.
-    window : int or sequence of int
-        Side, or (height, width), from 2 to 1024. (depth, height, width) makes the last three axes one volume.
+    window : int, sequence of int, or None
+        Side, or (height, width), from 2 to 1024. (depth, height, width) makes the last three axes one volume. The
+        Spec of a region table has None.
     windows : sequence of windows, optional
         Several windows, in place of `window`.
     levels : int
@@ -61,6 +67,17 @@ class Spec:
     convention : {"skimage", "ibsi", "pyradiomics"}
         Natural logarithms and levels from 0; or base 2 and levels from 1; or that, with bins of a width that start at
         a multiple of it, and kurtosis that is not the excess.
+    aggregate : {"3d", "2.5d", "2d"}, optional
+        In the table of a volume: count across slices, which is the default; count in each slice and pool the counts;
+        or take the features of each slice.
+    levels_per : {"region", "image"}, optional
+        In a table, what the levels are fitted to where they depend on the data. The default is each region.
+    nodata : float or sequence of float, optional
+        Stored values that do not count, besides a file's own nodata.
+    spacing : float or (float, float, float), optional
+        Resample a volume to this (z, y, x) spacing, in its own units, about its centre.
+    valid_range : (float, float), optional
+        Only these values count, after any resampling. Both ends are valid, and either can be None.
 
     Raises
     ------
@@ -79,10 +96,10 @@ class Spec:
     """
 
     features: Setting[str | Iterable[str], tuple[str, ...]] = Setting(DEFAULT_FEATURES, normal.as_features)
-    window: Setting[Size, Shape] = Setting((7, 7), normal.as_window)
+    window: Setting[Size | None, Shape | None] = Setting((7, 7), normal.as_window_or_none)
     windows: Setting[Iterable[Size] | None, tuple[Shape, ...] | None] = Setting(None, normal.as_windows)
     levels: Setting[int, int] = Setting(32, normal.as_levels)
-    value_range: Setting[str | Sequence[float], str | tuple[float, float]] = Setting("auto", normal.as_value_range)
+    value_range: Setting[str | Sequence[float], str | Range] = Setting("auto", normal.as_value_range)
     quantize: Setting[str, str] = Setting("linear", normal.as_choice)
     bin_width: Setting[float | None, float | None] = Setting(None, normal.as_bin_width)
     distances: Setting[int | Iterable[int], tuple[int, ...]] = Setting((1,), normal.as_distances)
@@ -94,6 +111,11 @@ class Spec:
     fill_value: Setting[float | str, float] = Setting(math.nan, normal.as_fill_value)
     step: Setting[Size, Shape] = Setting((1, 1), normal.as_step)
     convention: Setting[str, str] = Setting("skimage", normal.as_choice)
+    aggregate: Setting[str | None, str | None] = Setting(None, normal.as_choice)
+    levels_per: Setting[str | None, str | None] = Setting(None, normal.as_choice)
+    nodata: Setting[Numbers | None, tuple[float, ...] | None] = Setting(None, normal.as_nodata)
+    spacing: Setting[Numbers | None, tuple[float, ...] | None] = Setting(None, normal.as_spacing)
+    valid_range: Setting[Sequence[float | None] | None, Range | None] = Setting(None, normal.as_valid_range)
 
     def __new__(cls, **settings: Any) -> Self:
         spec = super().__new__(cls)
@@ -102,7 +124,8 @@ class Spec:
         return spec
 
     def __post_init__(self) -> None:
-        self._settle_axes()
+        if len(self.step) == 1 or max(self.step) == 1:
+            vars(self)["step"] = self.step[:1] * self.axes
         if self.bin_width is not None and self.quantize == "equal":
             raise WrongArgument("bin_width", self.bin_width, "it cannot go with quantize='equal'")
         most_levels, feature = level_limit(self.features)
@@ -111,72 +134,82 @@ class Spec:
         if len(self.all_offsets) > MAX_OFFSETS:
             allowed = f"they give {len(self.all_offsets)} offsets, and {MAX_OFFSETS} is the most"
             raise WrongArgument("distances", self.distances, allowed)
-        band_count = 0
-        for family, features in by_family(self.features).items():
-            offsets = family.offsets(self.all_offsets, self.distances)
-            self._check_fit("offsets" if offsets is self.offsets else "distances", offsets)
-            bins = family.bins(self.levels if self.bin_width is None else most_levels)
-            band_count += len(features) * len(bins) * (len(offsets) if family.combine(self.combine) == "none" else 1)
-        if band_count * len(self.all_windows) > MAX_BANDS:
-            raise WrongArgument("windows", self.windows, f"they would give over {MAX_BANDS} bands, which is the most")
+        if self.all_windows:
+            self._check_axes()
+            self._check_bands(most_levels if self.bin_width else self.levels)
         for idle in idle_settings(self, vars(self).pop("_given")):
             warn(str(idle))
 
-    def _settle_axes(self) -> None:
-        if len(self.step) == 1 or max(self.step) == 1:
-            vars(self)["step"] = self.step[:1] * self.axes
+    def _check_axes(self) -> None:
         for name, parts in ("step", self.step), ("offsets", self.all_offsets[0]):
             if len(parts) != self.axes:
                 allowed = f"give a number for each side of the window {self.all_windows[0]}"
                 raise WrongArgument(name, getattr(self, name), allowed)
-        if self.axes == 3 and self.angles != ANGLES and not self.offsets:
-            raise WrongArgument("angles", self.angles, "in a volume, give other directions as offsets (dz, dy, dx)")
-        pooled = max(len(self.all_offsets) * (self.combine == "merged"), len(ANGLES))
-        if (most := MAX_PAIRS // pooled) < max(map(math.prod, self.all_windows)):
+        if self.axes == 3:
+            _check_angles_in_volume(self)
+        pooled_offsets = len(self.all_offsets) if self.combine == "merged" else 1
+        most_voxels = MAX_PAIRS // max(pooled_offsets, len(ANGLES))
+        if max(map(math.prod, self.all_windows)) > most_voxels:
             name = "windows" if self.windows else "window"
-            raise WrongArgument(name, getattr(self, name), f"a window holds at most {most:,} voxels here")
+            raise WrongArgument(name, getattr(self, name), f"a window holds at most {most_voxels:,} voxels here")
+
+    def _check_bands(self, levels: int) -> None:
+        band_count = 0
+        for family, features in by_family(self.features).items():
+            offsets = family.offsets(self.all_offsets, self.distances)
+            self._check_fit("offsets" if offsets is self.offsets else "distances", offsets)
+            bands_each = len(family.bins(levels))
+            if family.combine(self.combine) == "none":
+                bands_each *= len(offsets)
+            band_count += len(features) * bands_each
+        if band_count * len(self.all_windows) > MAX_BANDS:
+            raise WrongArgument("windows", self.windows, f"they would give over {MAX_BANDS} bands, which is the most")
 
     def _check_fit(self, name: str, offsets: Offsets) -> None:
         smallest = tuple(map(min, zip(*self.all_windows, strict=True)))
         for offset in offsets:
-            if any(abs(part) >= side for part, side in zip(offset, smallest, strict=True)):
-                allowed = f"the offset {offset} fits no pair in the window; keep its parts under {smallest}"
-                if name == "distances" and self.windows and smallest[0] == 1 < max(self.windows)[0]:
-                    name, allowed = "windows", "give windows that are all one slice deep or all deeper, or give offsets"
-                raise WrongArgument(name, getattr(self, name), allowed)
+            if all(abs(part) < side for part, side in zip(offset, smallest, strict=True)):
+                continue
+            if name == "distances" and smallest[0] == 1 and self.spans_slices:
+                allowed = "give windows that are all one slice deep or all deeper, or give offsets"
+                raise WrongArgument("windows", self.windows, allowed)
+            allowed = f"the offset {offset} fits no pair in the window; keep its parts under {smallest}"
+            raise WrongArgument(name, getattr(self, name), allowed)
 
-    @property
+    @cached_property
     def all_windows(self) -> tuple[Shape, ...]:
-        """The sides of each window in use."""
+        """The sides of each window in use. A table has none."""
+        if self.window is None:
+            return self.windows or ()
         return self.windows or (self.window,)
 
-    @property
+    @cached_property
     def axes(self) -> int:
         """2 for planes, and 3 for volumes."""
-        return len(self.all_windows[0])
+        return len((self.all_windows or self.offsets or [(0, 0)])[0])
+
+    @cached_property
+    def spans_slices(self) -> bool:
+        """Whether pixels have neighbours in other slices."""
+        if self.all_windows:
+            return self.axes == 3 and max(self.all_windows)[0] > 1
+        return self.axes == 3 and self.aggregate in (None, "3d")
 
     @cached_property
     def all_offsets(self) -> Offsets:
         """The ([dz,] dy, dx) of each offset in use, in band order."""
-        is_deep = self.axes == 3 and max(self.all_windows)[0] > 1
-        return self.offsets or offsets_at(self.distances, self.angles, self.axes, is_deep)
-
-    @property
-    def directional_offsets(self) -> Offsets:
-        """The offsets behind `orientation` and `anisotropy`."""
-        return DIRECTIONAL.offsets(self.all_offsets, self.distances)
+        return self.offsets or offsets_at(self.distances, self.angles, self.axes, self.spans_slices)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every setting, ready for strict JSON."""
-        settings = {field.name: getattr(self, field.name) for field in fields(self)}
-        return settings if math.isfinite(self.fill_value) else {**settings, "fill_value": str(self.fill_value)}
+        """Return every setting, ready for strict JSON."""
+        return {name: for_json(getattr(self, name)) for name in SETTING_NAMES}
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Spec":
-        """The inverse of `to_dict`. An unknown name is refused with the nearest known one."""
+        """Return the Spec that `to_dict` describes. An unknown name is refused with the nearest known one."""
         for name, value in settings.items():
             if name not in SETTING_NAMES:
-                hint = "read_volume takes it. " if name == "spacing" else suggestion(str(name), SETTING_NAMES)
+                hint = suggestion(str(name), SETTING_NAMES)
                 raise WrongArgument(name, value, f"no such setting; {hint}The settings: {', '.join(SETTING_NAMES)}")
         return cls(**settings)
 
@@ -189,7 +222,7 @@ class Spec:
         return hash(self._identity)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # a hash holds in one process only
+        return {name: getattr(self, name) for name in SETTING_NAMES}  # a hash holds in one process only
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and self._identity == other._identity
@@ -198,19 +231,67 @@ class Spec:
         return self._hash
 
     def __repr__(self) -> str:
-        defaults = Spec().to_dict() | {"step": (1,) * self.axes}
+        defaults = DEFAULTS | {"step": (1,) * self.axes}
         changed = (f"{name}={value!r}" for name, value in self.to_dict().items() if value != defaults[name])
         return f"Spec({', '.join(changed)})"
 
 
+def for_json(value: Any) -> Any:
+    """Return a number, or a tuple of them, with those that strict JSON lacks as text."""
+    if isinstance(value, tuple) and value and isinstance(value[0], float | int):
+        return tuple(map(for_json, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
+
+
 SETTING_NAMES = tuple(field.name for field in fields(Spec))
+DEFAULTS = Spec().to_dict()
+
+# `help` would show the signature of `__new__`.
+Spec.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        inspect.Parameter(
+            each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=get_args(each.type)[0]
+        )
+        for each in fields(Spec)
+    ]
+)
 
 
-def for_volumes(spec: Spec) -> Spec:
-    """A Spec of planes as one of volumes, whose windows are one slice deep."""
-    if spec.axes == 3:
+@lru_cache(maxsize=64)
+def for_image(spec: Spec, axes: int, is_one_slice: bool = False) -> Spec:
+    """Return the Spec with its windows and offsets written out for an image of so many axes."""
+    if not spec.all_windows:
+        return _for_regions(spec, axes, is_one_slice)
+    if axes <= spec.axes:
         return spec
-    windows = [(1, *window) for window in spec.all_windows]
-    offsets = [(0, *offset) for offset in spec.all_offsets] if spec.offsets or spec.angles != ANGLES else None
-    sized: dict[str, Any] = {"windows": windows} if spec.windows else {"window": windows[0]}
-    return replace(spec, **sized, step=(1, *spec.step), offsets=offsets)
+    changes: dict[str, Any] = {"step": (1, *spec.step)}
+    if spec.windows:
+        changes["windows"] = [(1, *window) for window in spec.windows]
+    else:
+        changes["window"] = (1, *spec.all_windows[0])
+    if spec.offsets or spec.angles != ANGLES:
+        changes["offsets"] = [(0, *offset) for offset in spec.all_offsets]
+    return replace(spec, **changes)
+
+
+def _for_regions(spec: Spec, axes: int, is_one_slice: bool) -> Spec:
+    aggregate = spec.aggregate or "3d"
+    has_offset_across = spec.axes == 3 and any(offset[0] for offset in spec.all_offsets)
+    if spec.axes > axes or (has_offset_across and aggregate != "3d"):
+        allowed = "give (dy, dx); offsets across slices need labels of three axes and aggregate='3d'"
+        raise WrongArgument("offsets", spec.offsets, allowed)
+    if axes == 2:
+        return spec
+    if aggregate == "3d" and is_one_slice and not has_offset_across:
+        aggregate = "2.5d"  # a volume of one slice is a plane, and not a region that is all rim
+    if aggregate == "3d":
+        _check_angles_in_volume(spec)
+    offsets = spec.offsets or offsets_at(spec.distances, spec.angles, 3, across_slices=aggregate == "3d")
+    return replace(spec, offsets=[(0, *offset)[-3:] for offset in offsets], aggregate=aggregate)
+
+
+def _check_angles_in_volume(spec: Spec) -> None:
+    if spec.angles != ANGLES and not spec.offsets:
+        raise WrongArgument("angles", spec.angles, "in a volume, give other directions as offsets (dz, dy, dx)")

@@ -1,14 +1,14 @@
-"""The order and names of the bands that a Spec gives."""
+"""The order and names of the bands that a Spec gives. In a table, they are its columns."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
 from texturegpu.errors import WrongArgument
 from texturegpu.features import FAMILY_OF, FEATURES
-from texturegpu.features.family import Feature
+from texturegpu.features.family import Feature, Offsets
 from texturegpu.spec import Spec
 
 
@@ -22,16 +22,18 @@ class Band:
 
 @lru_cache(maxsize=64)
 def bands(spec: Spec, levels: int) -> tuple[Band, ...]:
-    """The bands by feature (and bin), then window, then offset. `levels` is the quantizer's count."""
+    """Return the bands by feature (and bin), then window, then offset. `levels` is the quantizer's count."""
     result = []
     taken: Counter[str] = Counter()
+    window_suffixes = [_window_suffix(window) for window in spec.windows or ()] or [""]
     for feature in spec.features:
         family = FAMILY_OF[feature]
-        apart = family.offsets(spec.all_offsets, spec.distances) if family.combine(spec.combine) == "none" else [()]
-        for index, (number, window), offset in product(family.bins(levels), enumerate(spec.all_windows), apart):
+        offsets: Offsets = ((),)
+        if family.combine(spec.combine) == "none":
+            offsets = family.offsets(spec.all_offsets, spec.distances)
+        for index, (number, suffix), offset in product(family.bins(levels), enumerate(window_suffixes), offsets):
             name = feature if index is None else f"{feature}_{index}"
-            if spec.windows:
-                name += "_w" + "x".join(map(str, window[:1] if window == window[:1] * 2 else window))
+            name += suffix
             name += "".join(f"_d{axis}{part}" for axis, part in zip("zyx"[-len(offset) :], offset, strict=False))
             taken[name] += 1
             if taken[name] > 1:  # a window or offset was given twice
@@ -40,16 +42,34 @@ def bands(spec: Spec, levels: int) -> tuple[Band, ...]:
     return tuple(result)
 
 
+def _window_suffix(window: tuple[int, ...]) -> str:
+    if window == window[:1] * 2:
+        return f"_w{window[0]}"
+    return "_w" + "x".join(map(str, window))
+
+
 @lru_cache(maxsize=64)
 def band_names(spec: Spec, levels: int) -> tuple[str, ...]:
     return tuple(band.name for band in bands(spec, levels))
 
 
 def common_bands(spec: Spec, level_counts: Iterable[int]) -> tuple[Band, ...]:
-    """The bands of a batch whose planes have these level counts, which a bin width can make differ."""
+    """Return the bands of a batch whose planes have these level counts, which a bin width can make differ."""
     counts = sorted(set(level_counts)) or [spec.levels]
-    fewest, most = bands(spec, counts[0]), bands(spec, counts[-1])
+    fewest = bands(spec, counts[0])
+    most = bands(spec, counts[-1])
     if len(fewest) != len(most):
         allowed = f"the planes get from {len(fewest)} to {len(most)} bands; give `levels`"
         raise WrongArgument("bin_width", spec.bin_width, allowed)
     return most
+
+
+def channel_prefix(channel: int | str) -> str:
+    return f"{channel}_" if isinstance(channel, str) else f"b{channel}_"
+
+
+def folded_names(channels: Sequence[int | str], names: Sequence[str]) -> tuple[str, ...]:
+    """Return names such as b2_contrast or red_contrast, channel by channel. A single channel adds nothing."""
+    if len(channels) == 1:
+        return tuple(names)
+    return tuple(channel_prefix(channel) + name for channel in channels for name in names)

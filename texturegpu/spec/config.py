@@ -1,19 +1,20 @@
-"""Spec settings as people write them: TOML configs, the presets, and the text of flags."""
+"""From a TOML config or a preset, and the settings that are laid over it, to a Spec."""
 
 import json
+import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from texturegpu.errors import WrongArgument, suggestion
-from texturegpu.spec import SETTING_NAMES
-from .regions import OWN_CHOICES
+from texturegpu.errors import Remark, Say, WrongArgument, suggestion, warn_of
+from texturegpu.spec import DEFAULTS, REGION_SETTINGS, SETTING_NAMES, WINDOW_SETTINGS, Spec
+from .idle import idle_settings
+from .text import parse_setting
 
 MAX_CONFIG_BYTES = 2**20
-_NAMES = (*SETTING_NAMES, *OWN_CHOICES)
-# A flag also wins over the settings of a config that would otherwise be used in its place.
+# A setting also wins over those of a config that would otherwise be used in its place.
 _DISPLACES = {
     "window": ("windows",),
     "levels": ("bin_width",),
@@ -24,21 +25,99 @@ _DISPLACES = {
 }
 
 
+class Protocol(NamedTuple):
+    spec: Spec
+    pools_levels: bool  # value_range was "batch": the Spec's range is to be fitted to all the inputs together
+
+
+def read_protocol(
+    config: str | os.PathLike[str] | None, settings: Mapping[str, Any], *, for_table: bool = False, say: Say = warn_of
+) -> Protocol:
+    """Lay settings over a config. Those that have no effect are reported through `say`."""
+    configured = {}
+    if config is not None:
+        configured = _applicable(read_config(config), config, for_table, say)
+    settings = dict(settings)
+    if for_table:
+        for name in settings.keys() & WINDOW_SETTINGS:
+            del settings[name]
+            say(Remark(f"{name} has no effect beside labels: a region table has no windows", "warning"))
+    elif settings.get("window", 0) is None and not settings.get("windows"):
+        raise WrongArgument("window", None, "maps need a window; a table has none")
+    merged = _laid_over(configured, settings)
+
+    value_range = merged.get("value_range")
+    batch = isinstance(value_range, str) and re.fullmatch("batch(?::(p.+))?", value_range)
+    complete = DEFAULTS | merged  # so that the Spec leaves the warnings to us
+    if batch:
+        complete["value_range"] = batch[1] or "minmax"
+        if not batch[1]:
+            del merged["value_range"]  # which serves equal levels too, and so is never idle
+    if for_table:
+        complete["window"] = None
+    try:
+        spec = Spec.from_dict(complete)
+    except WrongArgument as error:
+        if error.name in merged and error.name not in settings:
+            raise ValueError(f"{config}: {error}") from None
+        raise
+
+    for idle in idle_settings(spec, merged):
+        if idle.name in settings:
+            say(Remark(str(idle), "warning"))
+        elif idle.because_of not in settings:
+            say(Remark(f"{config}: {idle}", "warning"))
+    return Protocol(spec, bool(batch))
+
+
+def _applicable(configured: dict[str, Any], config: object, for_table: bool, say: Say) -> dict[str, Any]:
+    """Drop the settings of the other kind of result, so that one config can serve maps and tables."""
+    if for_table:
+        others, reason = WINDOW_SETTINGS, "a region table has no windows"
+    else:
+        others, reason = REGION_SETTINGS, "only `texturegpu regions` has regions"  # type: ignore[assignment]
+    unused = [name for name in others if name in configured]
+    if unused:
+        verb = "is" if len(unused) == 1 else "are"
+        say(Remark(f"{config}: {', '.join(unused)} {verb} not used: {reason}"))
+    return {name: value for name, value in configured.items() if name not in unused}
+
+
+def _laid_over(configured: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    displaced = {other for name in settings for other in _DISPLACES.get(name, ())}
+    if "levels" not in settings and str(settings.get("quantize")) == "linear":
+        displaced.discard("bin_width")
+    return {name: value for name, value in configured.items() if name not in displaced} | dict(settings)
+
+
 def presets() -> dict[str, Path]:
-    """The configs that ship with texturegpu, by name. A wheel holds them in the package, a checkout beside it."""
+    """Return the configs that ship with texturegpu, by name. A wheel holds them in the package, a clone beside it."""
     package = Path(__file__).parents[1]
-    folder = package / "presets" if (package / "presets").is_dir() else package.parent / "configs"
+    folder = package / "presets"
+    if not folder.is_dir():
+        folder = package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def read_config(name: str | Path) -> dict[str, Any]:
-    """The settings in a TOML file, or in the preset of that name.
+def find_config(name: str | os.PathLike[str]) -> Path:
+    if not isinstance(name, str | os.PathLike):
+        raise WrongArgument("config", name, "give the path of a TOML file, or the name of a preset")
+    path = Path(name)
+    shipped = presets()
+    preset = shipped.get(str(name).lower().replace("_", "-").removesuffix(".toml"))
+    try:
+        if path.exists() and not (preset and path.is_dir()):
+            return path
+    except OSError as error:
+        raise WrongArgument("config", str(name), str(error.strerror)) from error
+    if preset is None:
+        allowed = f"no such file or preset; {suggestion(path.stem, shipped)}The presets: {', '.join(shipped)}"
+        raise WrongArgument("config", str(name), allowed)
+    return preset
 
-    Raises
-    ------
-    ValueError
-        Names the file and what is wrong in it. The values are checked later, by `Spec`.
-    """
+
+def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return the settings in a TOML file, or in the preset of that name. `Spec` checks their values."""
     path = find_config(name)
     try:
         with path.open("rb") as file:
@@ -53,41 +132,10 @@ def read_config(name: str | Path) -> dict[str, Any]:
 
 
 def config_text(settings: Mapping[str, Any], comments: Iterable[str]) -> str:
-    """What `read_config` reads as these settings, whose values JSON and TOML write alike."""
+    """Return the text that `read_config` reads as these settings, whose values JSON and TOML write alike."""
     lines = [f"# {json.dumps(comment)[1:-1]}" for comment in comments]
-    return "\n".join([*lines, *(f"{name} = {json.dumps(value)}" for name, value in settings.items()), ""])
-
-
-def with_flags(config: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """A config's settings with those of the flags laid over them."""
-    displaced = {other for name in flags for other in _DISPLACES.get(name, ())}
-    if flags.get("quantize") == "linear" and "levels" not in flags:
-        displaced.discard("bin_width")
-    return {name: value for name, value in config.items() if name not in displaced} | dict(flags)
-
-
-def parse_setting(name: str, value: Any) -> Any:
-    """A setting with its text forms, such as "5x9" and "0:4096", read. What is not understood is left for `Spec`."""
-    if isinstance(value, list) and name in _LISTS:
-        parts = [_LISTS[name](member) if isinstance(member, str) else [member] for member in value]
-        return [member for part in parts for member in part]
-    if isinstance(value, list):
-        return [_number(member) if isinstance(member, str) else member for member in value]
-    return (_LISTS | _SINGLES).get(name, _word)(value) if isinstance(value, str) else value
-
-
-def find_config(name: str | Path) -> Path:
-    path, shipped = Path(name), presets()
-    preset = shipped.get(str(name).lower().replace("_", "-").removesuffix(".toml"))
-    try:
-        if path.exists() and not (preset and path.is_dir()):
-            return path
-    except OSError as error:
-        raise WrongArgument("config", str(name), str(error.strerror)) from error
-    if preset is None:
-        allowed = f"no such file or preset; {suggestion(path.stem, shipped)}The presets: {', '.join(shipped)}"
-        raise WrongArgument("config", str(name), allowed)
-    return preset
+    lines += [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
+    return "\n".join(lines) + "\n"
 
 
 def _decode(saved: bytes) -> str:
@@ -112,68 +160,12 @@ def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, value in table.items():
         name = re.sub("[- ]", "_", key.strip().lower())
-        if name not in _NAMES:
-            hint = "put the settings at the top, under no [section]. " if isinstance(value, dict) else ""
-            hint = hint or suggestion(name, _NAMES)
-            raise ValueError(f"no such setting as {key[:80]!r}; {hint}The settings: {', '.join(_NAMES)}")
+        if name not in SETTING_NAMES:
+            hint = suggestion(name, SETTING_NAMES)
+            if isinstance(value, dict):
+                hint = "put the settings at the top, under no [section]. "
+            raise ValueError(f"no such setting as {key[:80]!r}; {hint}The settings: {', '.join(SETTING_NAMES)}")
         if name in settings:
             raise ValueError(f"{name} is set twice; keep one")
         settings[name] = parse_setting(name, value)
     return settings
-
-
-def _word(text: str) -> str:
-    return text.strip().lower()
-
-
-def _number(text: str) -> Any:
-    for kind in int, float:
-        try:
-            return kind(text.replace("−", "-"))
-        except ValueError:
-            pass
-    return text
-
-
-def _numbers(text: str, between: str, most: int) -> Any:
-    """From two to `most` numbers, or else the text as it is."""
-    numbers = tuple(map(_number, re.split(between, text)))
-    return numbers if 2 <= len(numbers) <= most and not any(isinstance(each, str) for each in numbers) else text
-
-
-def _size(text: str) -> Any:
-    return _numbers(text, "[xX×]", 3) if re.search("[xX×]", text) else _number(text)
-
-
-def _window(text: str) -> Any:
-    if "," in text:
-        raise WrongArgument("window", text, "write HEIGHTxWIDTH, such as 5x9, or give several windows to `windows`")
-    return _size(text)
-
-
-def _members(text: str, between: str = r"[,;\s]+") -> list[str]:
-    return [member for member in re.split(between, text) if member] or [text]
-
-
-def _closed_up(text: str, joint: str) -> str:
-    """The text without the spaces around `joint`, so that spaces elsewhere can part the members of a list."""
-    return "".join(part.strip() for part in re.split(f"({joint})", text))
-
-
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_SINGLES: dict[str, Callable[[str], Any]] = {
-    "window": _window,
-    "step": lambda text: _size(text.replace(",", "x")),
-    "levels": _number,
-    "bin_width": _number,
-    "fill_value": _number,
-    "value_range": lambda text: _numbers(_word(text), ":" if ":" in text else ",", 2),
-    "symmetric": lambda text: _TRUTH.get(_word(text), text),
-}
-_LISTS: dict[str, Callable[[str], list[Any]]] = {
-    "features": lambda text: _members(text.replace("-", "_")),
-    "windows": lambda text: [_size(member) for member in _members(_closed_up(text, "[xX×]"))],
-    "distances": lambda text: [_number(member) for member in _members(text)],
-    "angles": lambda text: [_number(member) for member in _members(text)],
-    "offsets": lambda text: [_numbers(member, ",", 3) for member in _members(_closed_up(text, ","), r"[;\s]+")],
-}

@@ -3,37 +3,48 @@
 import math
 import reprlib
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from texturegpu.features import by_family
 from texturegpu.features.directional import DIRECTIONAL
 from texturegpu.features.family import Undirected
 
+if TYPE_CHECKING:
+    from . import Spec
 
-class Idle(NamedTuple):
+
+class IdleSetting(NamedTuple):
     name: str
     because_of: str
     its_value: Any
 
     def __str__(self) -> str:
-        return (
-            f"{self.name} has no effect beside {self.because_of}={reprlib.repr(self.its_value)}; leave one of them out"
-        )
+        cause = f"{self.because_of}={reprlib.repr(self.its_value)}"
+        return f"{self.name} has no effect beside {cause}; leave one of them out"
 
 
-def idle_settings(spec: Any, given: Collection[str]) -> Iterator[Idle]:
-    """Those of the `given` settings that this Spec does not use."""
+def idle_settings(spec: "Spec", given: Collection[str]) -> Iterator[IdleSetting]:
+    """Yield those of the `given` settings that this Spec does not use."""
+    if not given:
+        return
     families = by_family(spec.features)
-    by_offsets = any(family is not DIRECTIONAL and not isinstance(family, Undirected) for family in families)
-    by_pairs = any(family.counts_pairs for family in families)
-    causes = {
-        "window": spec.windows and "windows",
-        "levels": spec.bin_width and "bin_width",
-        "value_range": spec.quantize == "equal" and spec.value_range != "auto" and "quantize",
-        "fill_value": spec.border != "fill" and not math.isnan(spec.fill_value) and "border",
-        "angles": "offsets" if spec.offsets else not by_offsets and "features",
-        "distances": "offsets" if spec.offsets and DIRECTIONAL not in families else not by_pairs and "features",
-        "offsets": spec.offsets and not by_offsets and "features",
-        "symmetric": not spec.symmetric and not by_pairs and "features",
-    }
-    return (Idle(name, cause, getattr(spec, cause)) for name in given if (cause := causes.get(name)))
+    uses_offsets = any(family is not DIRECTIONAL and not isinstance(family, Undirected) for family in families)
+    counts_pairs = any(family.counts_pairs for family in families)
+    rules = [  # a setting, the one that makes it idle, and whether it does
+        ("window", "windows", spec.window and spec.windows),
+        ("levels", "bin_width", spec.bin_width),
+        ("value_range", "quantize", spec.quantize == "equal" and spec.value_range != "auto"),
+        ("fill_value", "border", spec.border != "fill" and not math.isnan(spec.fill_value)),
+        ("angles", "offsets", spec.offsets),
+        ("angles", "features", not uses_offsets),
+        ("distances", "offsets", spec.offsets and DIRECTIONAL not in families),
+        ("distances", "features", not counts_pairs),
+        ("offsets", "features", spec.offsets and not uses_offsets),
+        ("symmetric", "features", not spec.symmetric and not counts_pairs),
+        ("aggregate", "window", spec.aggregate and spec.all_windows),
+        ("levels_per", "window", spec.levels_per == "region" and spec.all_windows),
+    ]
+    for name in given:
+        causes = [cause for idle, cause, holds in rules if idle == name and holds]
+        if causes:
+            yield IdleSetting(name, causes[0], getattr(spec, causes[0]))

@@ -19,55 +19,64 @@ MAX_WINDOW = 1024
 MAX_WINDOWS = 64
 MAX_OFFSETS = 256
 MAX_STEP = 2**20
+MAX_NODATA = 256
 CHOICES = {
+    "levels_per": ("region", "image"),
     "quantize": ("linear", "equal"),
     "combine": ("mean", "max", "min", "range", "merged", "none"),
+    "aggregate": ("3d", "2.5d", "2d"),
     "border": ("clip", "reflect", "fill"),
     "convention": ("skimage", "ibsi", "pyradiomics"),
 }
-_OF_PYRADIOMICS = {"firstorder": "intensity", "gldm": "ngldm"}
+_PYRADIOMICS_NAMES = {"firstorder": "intensity", "gldm": "ngldm"}
 _PERCENTILES = re.compile(r"p([0-9]{1,3}(?:\.[0-9]{1,12})?):p([0-9]{1,3}(?:\.[0-9]{1,12})?)")
 
 
 class Setting(Generic[Given, Normal]):
-    """A field of a Spec, which takes any value of the first type and holds its normal form, of the second."""
+    """A field of a Spec. It takes any value of the first type, and holds its normal form, of the second."""
 
     def __init__(self, default: Given, normalize: Callable[[str, Any], Normal]) -> None:
-        self._default, self._normalize = default, normalize
+        self._default = default
+        self._normalize = normalize
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __get__(self, spec: object, owner: type | None = None) -> Normal:
-        return vars(spec)[self._name] if spec is not None else self._default  # type: ignore[return-value]
+        if spec is None:
+            return self._default  # type: ignore[return-value]
+        return vars(spec)[self._name]
 
     def __set__(self, spec: object, value: Given) -> None:
-        unset = value is None and self._default is None
-        vars(spec)[self._name] = None if unset else self._normalize(self._name, value)
+        if value is not None or self._default is not None:
+            value = self._normalize(self._name, value)  # type: ignore[assignment]
+        vars(spec)[self._name] = value
 
 
 def percentiles(value_range: object) -> tuple[float, float] | None:
-    """The two numbers of a range such as "p2:p98"; None for any other kind of range."""
-    match = _PERCENTILES.fullmatch(value_range) if isinstance(value_range, str) else None
-    return (float(match[1]), float(match[2])) if match else None
+    """Return the two numbers of a range such as "p2:p98", or None for any other kind of range."""
+    match = isinstance(value_range, str) and _PERCENTILES.fullmatch(value_range)
+    if not match:
+        return None
+    return float(match[1]), float(match[2])
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _plain(value: Any) -> Any:
-    """Arrays and their scalars as Python lists and numbers."""
+    """Return arrays and their scalars as Python lists and numbers."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _items(value: Any, most: int) -> list[Any]:
-    """The members of a sequence, or a lone value as one member; empty where there are over `most`."""
+    """Return the members of a sequence, or a lone value as one member. Over `most` members give an empty list."""
     value = _plain(value)
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         return [value]
     members = [_plain(member) for member, _ in zip(value, range(most + 1), strict=False)]
     return members if len(members) <= most else []
-
-
-def is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _is_whole(value: Any, low: int, high: int) -> bool:
@@ -77,6 +86,22 @@ def _is_whole(value: Any, low: int, high: int) -> bool:
 def _is_number(value: Any) -> bool:
     too_large = isinstance(value, Integral) and abs(int(value)) > 2**1023
     return isinstance(value, Real) and not isinstance(value, bool) and not too_large
+
+
+def _from_json(value: Any) -> Any:
+    """Read the words under which `Spec.to_dict` keeps the numbers that JSON lacks."""
+    if isinstance(value, str) and value.lower() in ("nan", "inf", "-inf"):
+        return float(value)
+    return _plain(value)
+
+
+def _sides(value: Any, high: int) -> Shape:
+    """Return one number, or one for each axis; or nothing, if they are not all whole and from 1 to `high`."""
+    sides = _items(value, 3)
+    is_lone = not isinstance(_plain(value), Iterable)
+    if (len(sides) == 1) != is_lone or not all(_is_whole(side, 1, high) for side in sides):
+        return ()
+    return tuple(map(int, sides))
 
 
 def as_features(name: str, value: Any) -> tuple[str, ...]:
@@ -91,17 +116,10 @@ def as_features(name: str, value: Any) -> tuple[str, ...]:
         feature = word.strip().lower()
         if feature not in groups and feature not in FEATURES:
             known = f"The features: {', '.join(ALL_FEATURES)}, and others that `texturegpu features` lists"
-            hint = suggestion(_OF_PYRADIOMICS.get(feature, word), [*FEATURES, *groups])
+            hint = suggestion(_PYRADIOMICS_NAMES.get(feature, word), [*FEATURES, *groups])
             raise WrongArgument(name, word, f"{hint}{known}; or {', '.join(groups)}")
         chosen += groups.get(feature, [feature])
     return tuple(dict.fromkeys(chosen))
-
-
-def _sides(value: Any, high: int) -> Shape:
-    """One number, or one for each axis; empty if they are not all whole, from 1 to `high`."""
-    sides = _items(value, 3)
-    is_lone = not isinstance(_plain(value), Iterable)
-    return tuple(map(int, sides)) if (len(sides) == 1) == is_lone and all(_is_whole(n, 1, high) for n in sides) else ()
 
 
 def as_window(name: str, value: Any) -> Shape:
@@ -112,17 +130,22 @@ def as_window(name: str, value: Any) -> Shape:
     return sides * 2 if len(sides) == 1 else sides
 
 
+def as_window_or_none(name: str, value: Any) -> Shape | None:
+    return None if value is None else as_window(name, value)
+
+
 def as_step(name: str, value: Any) -> Shape:
-    """A lone number stays alone, until the Spec knows its axes."""
-    if not (sides := _sides(value, MAX_STEP)):
+    """Check a step. A lone number stays alone, until the Spec knows its axes."""
+    sides = _sides(value, MAX_STEP)
+    if not sides:
         raise WrongArgument(name, value, f"give a whole number, or one for each axis, from 1 to {MAX_STEP}")
     return sides
 
 
 def as_windows(name: str, value: Any) -> tuple[Shape, ...]:
-    if not (members := _items(value, MAX_WINDOWS)):
+    windows = tuple(as_window(name, member) for member in _items(value, MAX_WINDOWS))
+    if not windows:
         raise WrongArgument(name, value, f"give 1 to {MAX_WINDOWS} windows")
-    windows = tuple(as_window(name, member) for member in members)
     if len(set(map(len, windows))) > 1:
         raise WrongArgument(name, value, "give windows that all have two sides, or all three")
     return windows
@@ -146,6 +169,32 @@ def as_value_range(name: str, value: Any) -> str | tuple[float, float]:
             return float(ends[0]), float(ends[1])
     allowed = "give finite (lo, hi) with lo ≤ hi, 'auto', 'minmax', or rising percentiles such as 'p2:p98'"
     raise WrongArgument(name, value, allowed)
+
+
+def as_valid_range(name: str, value: Any) -> tuple[float, float]:
+    ends = [_from_json(end) for end in _items(value, 2)]
+    if len(ends) == 2 and ends != [None, None]:
+        lo = -math.inf if ends[0] is None else ends[0]
+        hi = math.inf if ends[1] is None else ends[1]
+        if _is_number(lo) and _is_number(hi) and lo <= hi:
+            return float(lo), float(hi)
+    allowed = "give (lo, hi), or LO:HI in a flag, with LO at most HI; leave one end out as in (1, None) or 1:"
+    raise WrongArgument(name, value, allowed)
+
+
+def as_nodata(name: str, value: Any) -> tuple[float, ...]:
+    values = [_from_json(each) for each in _items(value, MAX_NODATA)]
+    if not values or not all(map(_is_number, values)):
+        raise WrongArgument(name, value, f"give a number, or up to {MAX_NODATA} of them")
+    # A float would round the largest integers, which are the usual nodata of their types.
+    return tuple(dict.fromkeys(each if is_integer(each) and abs(each) > 2**53 else float(each) for each in values))
+
+
+def as_spacing(name: str, value: Any) -> tuple[float, ...]:
+    lengths = _items(value, 3)
+    if len(lengths) not in (1, 3) or not all(_is_number(each) and 0 < each < math.inf for each in lengths):
+        raise WrongArgument(name, value, "give a length above 0, or three as (z, y, x), such as 2 or 2x1x1")
+    return tuple(map(float, lengths)) * (3 // len(lengths))
 
 
 def as_bin_width(name: str, value: Any) -> float:
@@ -186,15 +235,16 @@ def as_flag(name: str, value: Any) -> bool:
 
 
 def as_choice(name: str, value: Any, words: tuple[str, ...] = ()) -> str:
-    """One of `words`; by default, of the setting's own choices."""
-    words, word = words or CHOICES[name], value.strip().lower() if isinstance(value, str) else ""
+    """Check that a value is one of `words`, which are by default the setting's own choices."""
+    words = words or CHOICES[name]
+    word = value.strip().lower() if isinstance(value, str) else ""
     if word not in words:
         raise WrongArgument(name, value, f"{suggestion(word, words)}The choices: {', '.join(words)}")
     return word
 
 
 def as_fill_value(name: str, value: Any) -> float:
-    number = float(value) if isinstance(value, str) and value.lower() in ("nan", "inf", "-inf") else _plain(value)
+    number = _from_json(value)
     if not _is_number(number) or 2.0**128 - 2.0**103 <= abs(number) < math.inf:
         raise WrongArgument(name, value, "give a number that float32 can hold, or NaN")
     return float(number)

@@ -5,6 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import engines
 import numpy as np
 import pytest
 from assertions import assert_moments_of, assert_same_bits
@@ -15,7 +16,7 @@ import texturegpu as tg
 from texturegpu.backends.cuda import tuning
 from texturegpu.checks.verify import check_maps
 from texturegpu.engine import Engine
-from texturegpu.plan import maps_of
+from texturegpu.mapping import maps_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")]
 each_family = pytest.mark.parametrize("spec", KERNEL_FAMILIES.values(), ids=KERNEL_FAMILIES)
@@ -41,7 +42,7 @@ def retune(cp, monkeypatch):
 
 
 def moments_of(engine, image, mask=None):
-    return engine.moments(tg.Luma(image), mask, pytest.fail).moments.values()
+    return engines.moments_of(engine, image, mask, pytest.fail).values()
 
 
 def on_card(spec, image, mask=None):

@@ -18,7 +18,7 @@ from texturegpu.backends.regions import tabulate
 from texturegpu.backends.rows import Request
 from texturegpu.grid import whole
 from texturegpu.quantize import Quantizer
-from texturegpu.spec.regions import RegionSpec
+from texturegpu.spec import Spec
 
 # The shared memory that a block can have, in KiB.
 ARCHITECTURES = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
@@ -83,7 +83,7 @@ def test_the_kernels_compile(architecture):
         tile = whole(spec, (60, 60)).stacked() if spec.axes == 2 else whole(spec, (2, 60, 60))
         Pipeline(device, spec, spec.levels).run(SliceStack(planes, tile, [quantizer], out), all_valid=False)
     band_moments(device, out[0])
-    request = Request(RegionSpec.of(2, {"features": "all"}).counting, Quantizer(32, 0, 1), 2, by_slice=False)
+    request = Request(Spec(features="all", window=None), Quantizer(32, 0, 1), 2, by_slice=False)
     tabulate(kernels := CudaKernels(device, np), request, Planes(out[0]), out[0] == 0)
     for reduction in "add", "fmax":
         kernels.arrays.reduce(reduction, np.zeros(1), np.arange(2))

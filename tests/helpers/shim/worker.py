@@ -4,6 +4,7 @@ import pickle
 import sys
 
 import numpy as np
+from engines import moments_of, table_of
 
 from shim.device import ShimDevice
 from texturegpu.arrays import Planes
@@ -13,9 +14,7 @@ from texturegpu.backends.cuda.pipeline import Pipeline, band_moments, stacks
 from texturegpu.backends.cuda.regions import CudaKernels
 from texturegpu.backends.regions import tabulate
 from texturegpu.engine import Engine
-from texturegpu.engine.tables import TableEngine
-from texturegpu.luma import Luma
-from texturegpu.plan import maps_of
+from texturegpu.mapping import maps_of
 from texturegpu.quantize import explicit_range
 
 
@@ -49,12 +48,11 @@ class ShimBackend(Backend):
 def serve(method, spec, image, mask, limits, tuning, planted, set_up):
     set_up()
     device, warnings = ShimDevice(limits, tuning, planted), []
-    if method == "table":
-        engine = TableEngine(spec, ShimBackend(spec.counting, device))
-        return engine.table(Luma(image[0]), image[1], mask, warnings.append), device.launched, warnings
     engine = Engine(spec, ShimBackend(spec, device))
+    if method == "table":
+        return table_of(engine, *image, mask, warnings.append), device.launched, warnings
     if method == "moments":
-        return engine.moments(Luma(image), mask, warnings.append).moments, device.launched, warnings
+        return moments_of(engine, image, mask, warnings.append), device.launched, warnings
     return maps_of(engine, image, mask, warn=warnings.append), device.launched, warnings
 
 

@@ -2,15 +2,17 @@
 
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
+import tifffile
 from command_line import call, files_in, noise, save
 from rasters import CRS, assert_as_gdal_reads, grid, rasterio, write
 
 import texturegpu as tg
 from texturegpu.batch import identity
+from texturegpu.readers import gdal, open_reader
+from texturegpu.readers.options import ReadOptions
 
 pytestmark = pytest.mark.filterwarnings("error::texturegpu.errors.TextureWarning")
 IMAGE = noise(0, (20, 36), 200) + 1
@@ -41,11 +43,12 @@ def place_of_maps(name, **settings):
 
 @pytest.mark.parametrize(("name", "options", "types"), KINDS)
 def test_pixels_and_validity(tmp_path, name, options, types):
-    warnings.filterwarnings("ignore", ".*its fill_value is 0")
     for dtype in types:
         for nodata in None, 0, "mask", *[np.nan, -9999.9] * (dtype[0] == "f"):
             (folder := tmp_path / f"{dtype}{nodata}").mkdir()
             if nodata == "mask" and options.get("driver", "GTiff") not in ("GTiff", "ENVI", "HFA"):
+                continue
+            if nodata == 0 and options.get("driver") == "Zarr":  # where it is data
                 continue
             if nodata == "mask":
                 path = write(folder / name, IMAGE.astype(dtype), lambda file: file.write_mask(~HOLE), **options)
@@ -66,6 +69,33 @@ def test_sidecars_give_validity(tmp_path):
     )
     for name, band in ("a.tif", None), ("b.png", None), ("c.tif", None), ("c.tif", 2):
         np.testing.assert_array_equal(tg.read_luma(name, band).valid, ~HOLE)
+
+
+def test_the_tags_are_kept_unless_a_sidecar_moves_the_scene(tmp_path):
+    write("a.tif", IMAGE)
+    (tmp_path / "a.tif.aux.xml").write_text("<PAMDataset/>")
+    assert tg.read_luma("a.tif").geometry.geotiff_tags["pixel_scale"] == (10, 10, 0)
+    (tmp_path / "a.tif.aux.xml").write_text("<PAMDataset><GeoTransform>1,2,0,3,0,-2</GeoTransform></PAMDataset>")
+    geometry = tg.read_luma("a.tif").geometry
+    assert (geometry.matrix, geometry.geotiff_tags) == (((2, 0, 1), (0, -2, 3)), {})
+
+
+@pytest.mark.parametrize("layout", [{"blockysize": 4}, {"tiled": True, "blockxsize": 16, "blockysize": 16}])
+def test_a_box_is_read_in_windows(monkeypatch, layout):
+    monkeypatch.setattr(gdal, "_WINDOW_BYTES", 1)
+    bands = np.stack([IMAGE * ~HOLE, IMAGE[::-1], IMAGE[:, ::-1]])
+    with open_reader(write("a.tif", bands, nodata=0, **layout), ReadOptions((3, 1))) as reader:
+        (scene,) = reader
+        part = scene.read(np.s_[3:19, 7:33])
+    np.testing.assert_array_equal(part.pixels, bands[[2, 0], 3:19, 7:33])
+    np.testing.assert_array_equal(part.valid, part.pixels != 0)
+
+
+def test_a_wrong_resolution_unit_does_no_harm():
+    write("a.tif", IMAGE, lambda file: file.update_tags(TIFFTAG_RESOLUTIONUNIT=2))
+    with tifffile.TiffFile("a.tif", mode="r+") as file:
+        file.pages.first.tags["ResolutionUnit"].overwrite(0)
+    np.testing.assert_array_equal(tg.read_luma("a.tif").pixels, IMAGE)
 
 
 def test_gray_bands_under_jpeg():

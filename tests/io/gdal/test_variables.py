@@ -2,9 +2,13 @@
 
 import json
 
+import netCDF4
 import numpy as np
 import pytest
+import xarray
+import zarr as zarr_library
 from command_line import noise
+from rasters import CRS, grid, rasterio, write
 from scipy.io import netcdf_file
 
 import texturegpu as tg
@@ -47,14 +51,14 @@ def zarr(path, values, dims, placed=False, **attributes):
 def test_rows_keep_their_order(tmp_path, store, placed, band):
     frames = list(tg.read_frames(store(tmp_path, CUBE, "tyx", placed), band))
     np.testing.assert_array_equal([each.pixels for each in frames], CUBE)
-    assert frames[0].georeference.tiepoints[3:5] == (95, 95) if placed else not frames[0].georeference
+    assert frames[0].geometry.matrix == ((10, 0, 95), (0, -10, 95)) if placed else not frames[0].geometry
 
 
 @pytest.mark.parametrize(("order", "placed"), [("yxt", False), ("yxt", True), ("txy", True), ("ytx", True)])
 @pytest.mark.parametrize("store", [netcdf, zarr])
-def test_other_orders_are_refused(tmp_path, store, order, placed):
-    with pytest.raises(tg.InputError, match="y and x last"):
-        tg.read_luma(store(tmp_path, np.einsum(f"tyx->{order}", CUBE), order, placed))
+def test_the_plane_is_found_in_any_order(tmp_path, store, order, placed):
+    frames = tg.read_frames(store(tmp_path, np.einsum(f"tyx->{order}", CUBE), order, placed))
+    np.testing.assert_array_equal([each.pixels for each in frames], CUBE)
 
 
 def test_coordinates_are_not_listed_as_variables(tmp_path):
@@ -70,15 +74,86 @@ def test_missing_value(tmp_path, missing):
     np.testing.assert_array_equal(luma.valid, ~np.isin(CUBE[0], missing))
 
 
-def test_a_fill_value_of_zero_is_noted(tmp_path):
-    with pytest.warns(tg.TextureWarning, match="zeros are nodata"):
-        np.testing.assert_array_equal(tg.read_luma(zarr(tmp_path, CUBE, "tyx", fill_value=0)).valid, CUBE[0] != 0)
+def test_a_fill_value_of_zero_is_data(tmp_path):
+    assert tg.read_luma(zarr(tmp_path / "a", CUBE, "tyx", fill_value=0)).valid is None
+    np.testing.assert_array_equal(tg.read_luma(zarr(tmp_path / "b", CUBE, "tyx", fill_value=5)).valid, CUBE[0] != 5)
 
 
-def test_zarr_3_that_gdal_cannot_read(tmp_path):
-    grid = {"name": "regular", "configuration": {"chunk_shape": [6, 6]}}
-    about = {"zarr_format": 3, "node_type": "array", "shape": [6, 6], "data_type": "uint8", "chunk_grid": grid}
-    about |= {"chunk_key_encoding": {"name": "default"}, "fill_value": 0, "codecs": [{"name": "numcodecs.pcodec"}]}
-    (tmp_path / "zarr.json").write_text(json.dumps(about))
-    with pytest.raises(tg.InputError, match="zarr_format=2"):
-        tg.read_luma(tmp_path)
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_array_with_no_names(tmp_path, version):
+    zarr_library.create_array(tmp_path / "a.zarr", data=CUBE, zarr_format=version, chunks=(1, 4, 4))
+    luma = tg.read_luma(tmp_path / "a.zarr", [2, 1])
+    np.testing.assert_array_equal(luma.pixels, CUBE[::-1], strict=True)
+    assert luma.valid is None
+
+
+def test_an_array_is_placed_by_its_group(tmp_path):
+    assert tg.read_luma(zarr(tmp_path, CUBE, "tyx", placed=True) / "v").geometry.spacing == (10, 10)
+
+
+def test_nothing_is_unpickled(tmp_path):
+    about = zarr(tmp_path, CUBE, "tyx", placed=True) / "x" / ".zarray"
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"compressor": {"id": "pickle"}}))
+    (about.parent / "0").write_bytes(b"cos\nmkdir\n(V%s\ntR." % bytes(tmp_path / "unpickled"))
+    with pytest.raises(tg.InputError, match="pickled"):
+        tg.read_luma(tmp_path / "a.zarr")
+    assert not (tmp_path / "unpickled").exists()
+
+
+def test_several_variables_are_bands_of_each_layer(tmp_path):
+    dims = "t", "y", "x"
+    variables = {"a": (dims, CUBE), "b": (dims, CUBE + 1), "c": (dims[1:], CUBE[0])}
+    xarray.Dataset(variables).to_netcdf(tmp_path / "a.nc")
+    frames = [each.pixels for each in tg.read_frames(tmp_path / "a.nc", ["b", "a"])]
+    np.testing.assert_array_equal(frames, np.stack([CUBE + 1, CUBE], axis=1))
+    with pytest.raises(tg.InputError, match="differ in size, place or frames"):
+        tg.read_luma(tmp_path / "a.nc", ["a", "c"])
+
+
+def test_packed_values_are_unpacked(tmp_path):
+    values = np.where(CUBE[0] == 3, np.nan, 273 + CUBE[0] / 4)
+    packing = {"dtype": "i2", "scale_factor": 0.25, "add_offset": 273, "_FillValue": -32768}
+    xarray.Dataset({"t": (("y", "x"), values)}).to_netcdf(tmp_path / "a.nc", encoding={"t": packing})
+    luma = tg.read_luma(tmp_path / "a.nc")
+    np.testing.assert_array_equal(np.where(luma.valid, luma.pixels, np.nan), values, strict=True)
+
+
+def test_the_valid_range_and_unwritten_cells_of_netcdf(tmp_path):
+    values = np.array([[0, 1, 5, 6], [-32767, 2, 2, 2]], np.int16)
+    for about, valid in ({}, values > -9), ({"valid_range": np.int16([1, 5])}, (values > 0) & (values < 6)):
+        xarray.Dataset({"t": (("y", "x"), values, about)}).to_netcdf(tmp_path / "a.nc")
+        np.testing.assert_array_equal(tg.read_luma(tmp_path / "a.nc").valid, valid)
+
+
+@pytest.mark.parametrize("rows", [slice(2, None), slice(None, 1, -1)])
+def test_a_crop_lies_where_its_coordinates_say_with_north_up(tmp_path, rows):
+    image = noise(0, (6, 7), 250)
+    with pytest.importorskip("rioxarray").open_rasterio(write(tmp_path / "a.tif", image, nodata=image[3, 3])) as scene:
+        scene.rename("nir")[:, rows, 1:].to_netcdf(tmp_path / "a.nc")
+    luma = tg.read_luma(tmp_path / "a.nc")
+    np.testing.assert_array_equal(luma.pixels, image[2:, 1:], strict=True)
+    np.testing.assert_array_equal(luma.valid, image[2:, 1:] != image[3, 3])
+    np.testing.assert_array_equal(luma.geometry.affine.ravel(), grid(10, 500_010, 3_999_980)["transform"])
+    assert rasterio.CRS.from_wkt(luma.geometry.crs) == CRS
+
+
+def test_a_crs_that_has_only_cf_parameters(tmp_path):
+    mapping = {"grid_mapping_name": "lambert_conformal_conic", "standard_parallel": 25.0}
+    mapping |= {"longitude_of_central_meridian": -95.0, "latitude_of_projection_origin": 25.0}
+    coords = {dim: (dim, COORDINATES[dim], {"standard_name": f"projection_{dim}_coordinate"}) for dim in "yx"}
+    variables = {"t": (("y", "x"), CUBE[0], {"grid_mapping": "lcc"}), "lcc": ((), 0, mapping)}
+    xarray.Dataset(variables, coords).to_netcdf(tmp_path / "a.nc")
+    geometry = tg.read_luma(tmp_path / "a.nc").geometry
+    assert geometry.matrix == ((10, 0, 95), (0, -10, 95)) and "Lambert_Conformal" in geometry.crs
+
+
+def test_many_layers_are_all_there_and_too_many_are_refused(tmp_path):
+    for name, count in ("a.nc", 40_000), ("b.nc", 10**9):
+        with netCDF4.Dataset(tmp_path / name, "w") as file:
+            for dim, size in zip("tyx", (count, 2, 2), strict=True):
+                file.createDimension(dim, size)
+            file.createVariable("t", "f8", ("t",), chunksizes=[9])
+            file.createVariable("v", "u1", tuple("tyx"), chunksizes=(9, 2, 2))[39_999] = 7
+    assert (next(tg.read_frames(tmp_path / "a.nc", frames=slice(-1, None))).pixels == 7).all()
+    with pytest.raises(tg.InputError, match="1,000,000,000 layers"):
+        tg.read_luma(tmp_path / "b.nc")

@@ -6,7 +6,7 @@ from command_line import noise
 from rasters import CRS, assert_as_gdal_reads, rasterio, write
 
 import texturegpu as tg
-from texturegpu.io.formats import open_source
+from texturegpu.readers import open_reader
 
 WarpedVRT = pytest.importorskip("rasterio.vrt").WarpedVRT
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -29,10 +29,10 @@ def test_a_part_has_the_bits_of_the_whole(tmp_path, warps):
     if warps:
         warped(source, crs="EPSG:3035", resampling=rasterio.enums.Resampling.bilinear)
     whole = tg.read_luma(path).pixels
-    with open_source(path) as file:
+    with open_reader(path) as file:
         (plane,) = file
-        for part in np.s_[3:40, 7:200], np.s_[250:480, 100:]:
-            np.testing.assert_array_equal(plane.read_patch(*part)[0], whole[part])
+        for part in np.s_[3:40, 7:200], np.s_[250:480, 100 : whole.shape[1]]:
+            np.testing.assert_array_equal(plane.read(part).pixels[0], whole[part])
 
 
 def test_a_mosaic_larger_than_a_block(tmp_path):

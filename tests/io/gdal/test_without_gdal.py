@@ -14,6 +14,7 @@ import texturegpu as tg
 pytestmark = pytest.mark.filterwarnings("error::texturegpu.errors.TextureWarning")
 IMAGE = noise(0, (32, 48), 9)
 SCALE = (10.0, 10.0, 0.0)
+NODATA = [("u1", 7), ("i2", 32767), ("f4", -9999.9), ("f4", np.finfo("f4").min), ("f4", np.nan)]
 
 
 def tags(nodata):
@@ -29,7 +30,7 @@ def test_compressions(tmp_path, compression):
     luma, stored = tg.read_luma(path), tifffile.imread(path)
     np.testing.assert_array_equal(luma.pixels, stored)
     np.testing.assert_array_equal(luma.valid, stored != 3)
-    assert luma.georeference.pixel_scale == SCALE
+    assert luma.geometry.geotiff_tags["pixel_scale"] == SCALE and luma.geometry.spacing == SCALE[:2]
 
 
 @pytest.mark.parametrize(("name", "pixels"), [("a.pbm", IMAGE > 4), ("a.pfm", IMAGE.astype("f4"))])
@@ -41,7 +42,7 @@ def test_sidecars_that_are_not_read_are_named(tmp_path, name, pixels):
 
 
 @pytest.mark.parametrize("name", [b"caf\xe9.tif", b"a<b.tif", b"<VRTDataset>.tif"])
-@pytest.mark.parametrize(("dtype", "nodata"), [("u1", 7), ("f4", -9999.9), ("f4", np.finfo("f4").min), ("f4", np.nan)])
+@pytest.mark.parametrize(("dtype", "nodata"), NODATA)
 def test_names(tmp_path, name, dtype, nodata):
     pixels = IMAGE.astype(dtype)
     pixels[:16] = pixels[20, 20] = nodata
@@ -51,7 +52,7 @@ def test_names(tmp_path, name, dtype, nodata):
     except (OSError, UnicodeError):
         pytest.skip("this file system has no such names")
     assert_as_gdal_reads(luma := tg.read_luma(path), plain)
-    assert luma.georeference.pixel_scale == SCALE
+    assert luma.geometry.geotiff_tags["pixel_scale"] == SCALE and luma.geometry.spacing == SCALE[:2]
 
 
 def test_what_only_gdal_decodes_rightly_is_refused(tmp_path):

@@ -1,6 +1,6 @@
 """Damaged files give planes that match their description, or an InputError; nothing else, and no noise.
 
-For a long run: TEXTUREGPU_FUZZ_ROUNDS=100000 pytest tests/readers/test_fuzz_readers.py
+For a long run: TEXTUREGPU_FUZZ_ROUNDS=100000 pytest tests/io/readers/test_fuzz_readers.py
 """
 
 import io
@@ -17,8 +17,9 @@ from made_files import noise, png, tiff, written, y4m
 from PIL import Image
 
 import texturegpu as tg
-from texturegpu.io.formats import open_source
-from texturegpu.io.layouts import parse_raw
+from texturegpu.readers import open_reader
+from texturegpu.readers.layouts import parse_raw
+from texturegpu.transforms import preprocess
 
 ROUNDS = int(os.environ.get("TEXTUREGPU_FUZZ_ROUNDS", 200))
 WORDS = [b"0", b"-1", b"65536", b"9" * 30, b"\n", b" ", b"#", b"FRAME", b" C444alpha", b"p16", b"\xff" * 4, bytes(4)]
@@ -47,12 +48,12 @@ def seeds(family):
         "npy": [saved(np.save, gray), saved(np.save, np.asfortranarray(rgb, ">f4"))],
         "png": [png(noise((5, 6, 3), 2**16), 16, 2, interlaced=True), saved(rgb.quantize(4).save, "PNG", **indexed)],
         "tiff": [
-            tiff((2, 3), bytes(12), {258: [8] * 3, 262: [6], 277: [3], 530: [2, 2]}),
+            tiff((2, 3), bytes(18), {258: [8] * 3, 262: [6], 277: [3], 530: [1, 1]}),
             saved(tifffile.imwrite, gray, photometric="minisblack", imagej=True, truncate=True),
             saved(tifffile.imwrite, gray, photometric="rgb", planarconfig="separate", rowsperstrip=2, bigtiff=True),
             saved(tifffile.imwrite, gray[0], tile=(16, 16), compression="zlib", extratags=[(42113, "s", 0, "7")]),
         ],
-        "bmp": [saved(rgb.save, "BMP"), saved(rgb.quantize(4).save, "BMP")],
+        "bmp": [saved(rgb.save, "BMP"), saved(rgb.quantize(4).save, "BMP"), saved(rgb.convert("1").save, "BMP")],
         "jpeg": [saved(rgb.save, "JPEG"), saved(rgb.save, "JPEG", progressive=True)],
         "gif": [saved(rgb.save, "GIF", **frames)],
     }[family]
@@ -78,9 +79,11 @@ def outcome(path):
     """The corner of each plane, and the error, if any."""
     corners = []
     try:
-        with open_source(path) as source:
-            for plane in source:
-                pixels, valid = plane.read_patch(slice(64), slice(64))
+        with open_reader(path) as source:
+            for stored in source:
+                plane = preprocess(stored, tg.Spec())
+                corner = plane.read(tuple(slice(0, min(side, 64)) for side in plane.shape))[0]
+                pixels, valid = corner.pixels, corner.valid
                 assert (pixels.shape, pixels.dtype) == (tuple(np.minimum(plane.shape, 64)), plane.dtype)
                 assert valid is None or (valid.shape, valid.dtype) == (pixels.shape, bool)
                 corners.append(pixels.tolist())

@@ -115,17 +115,25 @@ def test_bmp_run_lengths(tmp_path):
     [
         (16, (), [0x7C00, 0x3E0, 0x1F], [76, 150, 29], None),
         (16, (0xF800, 0x7E0, 0x1F, 0), [0xF800, 0x7E0, 0xFFFF], [76, 150, 255], None),
-        (16, (0xF00, 0xF0, 0xF, 0xF000), [0x1F00, 0x00F0, 0xF111], [76, 150, 17], [True, False, True]),
         (24, (), [0xFF0000, 0xFF00, 0xFF], [76, 150, 29], None),
         (32, (), [0xFF0000, 0xFF00, 0xFF], [76, 150, 29], None),
         (32, (0xFF, 0xFF00, 0xFF0000, 0xFF << 24), [0x10000FF, 0xFF00, 0], [76, 150, 0], [True, False, False]),
-        (32, (1023 << 20, 1023 << 10, 1023, 0), [1000 << 20, 1000 << 10, 1000], [299, 587, 114], None),
     ],
 )
 def test_bmp_bit_fields(tmp_path, bits, masks, words, pixels, valid):
     row = np.frombuffer(b"".join(word.to_bytes(bits // 8, "little") for word in words), np.uint8)
     data = bmp(np.stack([row, row]), 3, bits, compression=3 * bool(masks), masks=struct.pack(f"<{len(masks)}I", *masks))
     assert_luma(tg.read_luma(written(tmp_path / "a.bmp", data)), [pixels] * 2, valid and np.array([valid] * 2))
+
+
+@pytest.mark.parametrize(
+    ("bits", "masks"),
+    [(16, (0x7C00, 0x3E0, 0x1F, 0x8000)), (16, (0xF00, 0xF0, 0xF, 0xF000)), (32, (1023 << 20, 1023 << 10, 1023, 0))],
+)
+def test_rare_bmp_bit_fields_are_refused_and_not_misread(tmp_path, bits, masks):
+    data = bmp(noise((2, 12)), 3, bits, compression=3, masks=struct.pack("<4I", *masks))
+    with pytest.raises(tg.InputError, match=r"bitfields|with alpha"):
+        tg.read_luma(written(tmp_path / "a.bmp", data))
 
 
 PAM = b"P7\nWIDTH 2\nHEIGHT 1\n# note\nDEPTH %d\nMAXVAL %d\nTUPLTYPE %s\nENDHDR\n"

@@ -45,8 +45,9 @@ def test_band_and_weights(tmp_path):
         tg.read_luma(path, band=4)
 
 
-def test_data_that_ends_early_is_not_padded(tmp_path):
-    data = png_file((9, 8), 8, 0, (b"IDAT", png_data(noise((8, 8)), 8)))
+@pytest.mark.parametrize(("colour", "chunks"), [(0, []), (3, [(b"PLTE", bytes(768))])])
+def test_data_that_ends_early_is_not_padded(tmp_path, colour, chunks):
+    data = png_file((9, 8), 8, colour, *chunks, (b"IDAT", png_data(noise((8, 8)), 8)))
     with pytest.raises(tg.InputError, match="truncated"):
         tg.read_luma(written(tmp_path / "a.png", data))
 
@@ -54,8 +55,14 @@ def test_data_that_ends_early_is_not_padded(tmp_path):
 def test_a_changed_byte_is_found(tmp_path):
     data = bytearray(png(noise((8, 8)), 8, 0))
     data[60] ^= 1
-    with pytest.raises(tg.InputError, match="checksum"):
+    with pytest.raises(tg.InputError, match=r"incorrect data check|CRC error"):
         tg.read_luma(written(tmp_path / "a.png", data))
+
+
+def test_an_orientation_after_the_pixels_is_applied(tmp_path):
+    stored, exif = noise((2, 3)), b"MM\0*" + struct.pack(">IHHHIH6x", 8, 1, 274, 3, 1, 8)
+    data = png_file(stored.shape, 8, 0, (b"IDAT", png_data(stored, 8)), (b"eXIf", exif))
+    assert_luma(tg.read_luma(written(tmp_path / "a.png", data)), np.rot90(stored))
 
 
 def test_an_image_past_pillows_limit_is_read(tmp_path):
@@ -93,3 +100,14 @@ def test_animation_frames_are_composed(tmp_path, stand_in):
     ]
     assert frames[2].valid is None and frames[3].valid.tolist() == [[False, True, True]]
     assert len(frames_before_error(written(tmp_path / "cut.png", data[:-20]), "truncated")) == 3
+
+
+def test_gray_frames_with_a_transparent_colour(tmp_path):
+    """apngasm writes gray so: what has not changed is transparent, and is blended."""
+    control = struct.pack(">4I2HB", 2, 1, 0, 0, 1, 1, 0)
+    chunks = [(b"acTL", struct.pack(">2I", 2, 0)), (b"tRNS", b"\0\x09")]
+    chunks += [(b"fcTL", bytes(4) + control + b"\0"), (b"IDAT", png_data(np.array([[1, 2]]), 8))]
+    chunks += [(b"fcTL", b"\0\0\0\1" + control + b"\1"), (b"fdAT", b"\0\0\0\2" + png_data(np.array([[9, 3]]), 8))]
+    first, second = tg.read_frames(written(tmp_path / "a.png", png_file((1, 2), 8, 0, *chunks)))
+    assert_luma(first, [[1, 2]])
+    assert_luma(second, [[1, 3]])

@@ -8,7 +8,7 @@ from conftest import SHARED
 from made_files import written
 
 import texturegpu as tg
-from texturegpu.io.formats import is_image
+from texturegpu.readers import is_image
 
 IMAGES = SHARED / "images"
 EXPECTED = json.loads((IMAGES / "expected.json").read_text()) if IMAGES.is_dir() else {"none": None}

@@ -10,9 +10,9 @@ from made_files import UPRIGHT, assert_luma, frames_before_error, luma_of, noise
 from PIL import Image
 
 import texturegpu as tg
-from texturegpu.io.formats import open_source
-from texturegpu.io.georeference import Georeference
-from texturegpu.io.readers import long_strips, tiff_segments
+from texturegpu.readers import open_reader, tiff_segments
+from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions
+from texturegpu.transforms.gray import Gray
 
 
 @pytest.fixture
@@ -28,27 +28,24 @@ def assert_regions(path, expected):
     """The whole plane, and regions of it that several threads read in no order."""
     assert_luma(tg.read_luma(path), expected)
     random = np.random.default_rng(0)
-    areas = [tuple(slice(*sorted(random.integers(0, size + 1, 2))) for size in expected.shape) for _ in range(12)]
-    with open_source(path) as source, ThreadPoolExecutor(3) as pool:
-        (plane,) = source
+    ends = [[sorted(random.choice(size + 1, 2, replace=False)) for size in expected.shape] for _ in range(12)]
+    areas = [tuple(slice(int(start), int(stop)) for start, stop in each) for each in ends]
+    with open_reader(path) as reader, ThreadPoolExecutor(3) as pool:
+        (plane,) = map(Gray, reader)
         assert plane.shape == expected.shape
-        for area, (pixels, _) in zip(areas, pool.map(lambda area: plane.read_patch(*area), areas), strict=True):
-            np.testing.assert_array_equal(pixels, expected[area])
-            assert pixels.dtype == plane.dtype
+        for area, part in zip(areas, pool.map(plane.read, areas), strict=True):
+            np.testing.assert_array_equal(part.pixels[0], expected[area])
+            assert part.pixels.dtype == plane.dtype
 
 
 @pytest.mark.parametrize("layout", [{"rowsperstrip": 7}, {"rowsperstrip": 50}, {"tile": (16, 32)}])
-@pytest.mark.parametrize("compression", [None, "zlib", "lzw", "zstd", "long zlib", "long lzw", "long zstd"])
+@pytest.mark.parametrize("compression", [None, "zlib", "lzw", "zstd"])
 @pytest.mark.parametrize("kind", ["gray", "big-endian", "float", "contig", "separate"])
-def test_layouts(path, monkeypatch, kind, compression, layout):
+def test_layouts(path, kind, compression, layout):
     if compression and ("zlib" not in compression or kind == "float"):
         pytest.importorskip("imagecodecs")
-    if compression and "long" in compression:
-        monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
-        monkeypatch.setattr(long_strips, "_BOOKMARK_EVERY", 1000)
-        monkeypatch.setattr(long_strips, "_PIECE_BYTES", 700)
     rgb = noise((50, 70, 3), 2**16)
-    options = {**layout, "compression": compression and compression.split()[-1], "predictor": bool(compression)}
+    options = {**layout, "compression": compression, "predictor": bool(compression)}
     if kind in ("contig", "separate"):
         stored, expected = rgb if kind == "contig" else np.moveaxis(rgb, 2, 0), luma_of(rgb)
         tifffile.imwrite(path, stored, photometric="rgb", planarconfig=kind, **options)
@@ -76,7 +73,6 @@ def test_regions_of_a_turned_page(path, orientation):
 def test_long_strips_that_gdal_wrote(path, monkeypatch, compression):
     rasterio = pytest.importorskip("rasterio")
     monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
-    monkeypatch.setattr(long_strips, "_BOOKMARK_EVERY", 10_000)
     image = noise((300, 401), 2**16)
     image[50:200] //= 2**14  # where the ratio falls, libtiff clears the table early
     image[100:150] = 0
@@ -87,9 +83,8 @@ def test_long_strips_that_gdal_wrote(path, monkeypatch, compression):
 
 
 @pytest.mark.parametrize(("name", "code"), [("lzw", 5), ("zstd", 50000), ("zlib", 8), ("lzma", 34925)])
-def test_a_long_strip_that_ends_early(path, monkeypatch, name, code):
+def test_a_strip_that_ends_early(path, name, code):
     encode = getattr(pytest.importorskip("imagecodecs"), f"{name}_encode")
-    monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
     data = noise((100, 100)).tobytes()
     for short in encode(data[:-1]), encode(data)[:-200]:
         written(path, tiff((100, 100), short, {258: [8], 259: [code], 262: [1]}))
@@ -98,27 +93,54 @@ def test_a_long_strip_that_ends_early(path, monkeypatch, name, code):
 
 
 @pytest.mark.parametrize(
-    ("compression", "tile"), [(None, None), ("zlib", None), ("lzw", None), ("zstd", None), ("zlib", (256, 256))]
+    "options",
+    [
+        {},
+        {"extratags": nodata_tag("-1")},
+        {"bitspersample": 12},
+        {"compression": "zlib", "compressionargs": {"level": 1}, "tile": (256, 256)},
+    ],
 )
-def test_a_region_of_a_large_page_takes_little_memory(path, compression, tile):
-    if compression in ("lzw", "zstd"):
-        pytest.importorskip("imagecodecs")
-    image = np.add.outer(np.arange(8192), np.arange(1024)).astype(np.int32)
-    quickly = {"level": 1} if compression == "zlib" else None
-    tifffile.imwrite(path, image, rowsperstrip=len(image), compression=compression, tile=tile, compressionargs=quickly)
-    with open_source(path) as source:
-        (plane,) = source
+def test_a_region_of_a_large_page_takes_little_memory(path, options):
+    image = (np.add.outer(np.arange(8192), np.arange(2048)) % 4096).astype(np.uint16)
+    tifffile.imwrite(path, image, rowsperstrip=len(image), **options)
+    with open_reader(path) as reader:
+        (plane,) = reader
         tracemalloc.start()
-        pixels, _ = plane.read_patch(slice(8000, 8100), slice(None))
+        part = plane.read((slice(8000, 8100), slice(0, 2048)))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    np.testing.assert_array_equal(pixels, image[8000:8100])
+    np.testing.assert_array_equal(part.pixels[0], image[8000:8100])
     assert peak < image.nbytes / 2
+
+
+@pytest.mark.parametrize(("options", "tags"), [({"tile": (16, 16)}, []), ({"rowsperstrip": 32}, nodata_tag("3"))])
+def test_each_segment_is_decoded_once_for_all_channels_and_rows(path, monkeypatch, options, tags):
+    stored, decoded = noise((32, 48, 9)), []
+    layout = {"photometric": "minisblack", "planarconfig": "contig", "compression": "zlib"}
+    tifffile.imwrite(path, stored, extratags=tags, **layout, **options)
+    decoder = tiff_segments._decoder
+
+    def counting(*arguments):
+        return lambda index: decoded.append(index) or decoder(*arguments)(index)
+
+    monkeypatch.setattr(tiff_segments, "_decoder", counting)
+    monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
+    with open_reader(path, ReadOptions(EVERY_CHANNEL)) as reader:
+        (plane,) = reader
+        parts = [plane.read((slice(top, top + 8), slice(0, 48))) for top in range(0, 32, 8)]
+    np.testing.assert_array_equal(np.hstack([part.pixels for part in parts]), np.moveaxis(stored, 2, 0))
+    assert decoded == list(range(1 if tags else 6))
+    if tags:
+        np.testing.assert_array_equal(np.hstack([part.valid for part in parts]), np.moveaxis(stored, 2, 0) != 3)
 
 
 @pytest.mark.parametrize("depth", [1, 2, 4, 8, 10, 12, 14, 16])
 @pytest.mark.parametrize("min_is_white", [False, True])
-def test_depths(path, depth, min_is_white):
+@pytest.mark.parametrize("row_by_row", [False, True])
+def test_depths(path, monkeypatch, depth, min_is_white, row_by_row):
+    if row_by_row:
+        monkeypatch.setattr(tiff_segments, "_LARGE_SEGMENT", 0)
     stored = noise((5, 11), 2**depth)
     data = stored.astype("<u2").tobytes() if depth == 16 else packed_rows(stored, depth).tobytes()
     written(path, tiff(stored.shape, data, {258: [depth], 262: [0 if min_is_white else 1]}))
@@ -148,7 +170,8 @@ def test_ycbcr_gives_y(path):
     assert_luma(tg.read_luma(path), stored[..., 0])
     units = bytes([1, 2, 4, 5, 99, 99, 3, 0, 6, 0, 99, 99])
     written(path, tiff((2, 3), units, {258: [8] * 3, 262: [6], 277: [3], 530: [2, 2]}))
-    assert_luma(tg.read_luma(path), [[1, 2, 3], [4, 5, 6]])
+    with pytest.raises(tg.InputError, match="subsampled YCbCr is read only under JPEG"):
+        tg.read_luma(path)
 
 
 @pytest.mark.parametrize("extras", [["unassalpha"], ["assocalpha"], ["unspecified", "unassalpha"], ["unspecified"]])
@@ -276,15 +299,15 @@ def test_one_page_that_kept_the_description_of_its_stack(path):
 
 def test_pages_that_link_in_a_loop(path):
     data = tiff((1, 2), b"\1\2")
-    assert len(list(tg.read_frames(written(path, data[:-4] + data[4:8])))) == 1
+    assert len(frames_before_error(written(path, data[:-4] + data[4:8]), "loop")) == 1
 
 
 def test_georeference_is_read_as_it_is_stored(path):
     keys = (1, 1, 0, 1, 1026, 34737, 5, 0)
     tags = [(33550, "d", 3, (2, 3, 0)), (34735, "H", 8, keys), (34736, "d", 1, 1.5), (34737, "s", 0, b" a\xe9 |")]
     tifffile.imwrite(path, noise((2, 3)), extratags=tags)
-    expected = Georeference(pixel_scale=(2, 3, 0), key_directory=keys, double_params=(1.5,), ascii_params=" a? |")
-    assert pickle.loads(pickle.dumps(tg.read_luma(path))).georeference == expected
+    expected = {"pixel_scale": (2, 3, 0), "key_directory": keys, "double_params": (1.5,), "ascii_params": " a? |"}
+    assert pickle.loads(pickle.dumps(tg.read_luma(path))).geometry.geotiff_tags == expected
 
 
 @pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True, "photometric": "palette"}])
@@ -304,7 +327,7 @@ def test_a_slide_is_one_frame(path):
 
 
 def test_complex_samples_give_their_amplitude(path):
-    tifffile.imwrite(path, np.full((2, 2), 3 - 4j, np.complex64))
+    tifffile.imwrite(path, np.full((2, 2), 3 - 4j, np.complex64), compression="zlib", extratags=nodata_tag("0"))
     with pytest.warns(tg.TextureWarning, match="amplitude"):
         assert (tg.read_luma(path).pixels == 5).all()
 

@@ -10,9 +10,10 @@ import pytest
 from made_files import assert_luma, frames_before_error, luma_of, noise, written, y4m
 
 import texturegpu as tg
-from texturegpu.io.formats import open_source
-from texturegpu.io.layouts import parse_raw
-from texturegpu.io.options import ReadOptions
+from texturegpu.readers import open_reader
+from texturegpu.readers.layouts import parse_raw
+from texturegpu.readers.options import ReadOptions
+from texturegpu.transforms import preprocess
 
 # Of a frame of 17 x 13, the samples after its Y plane.
 OTHER_SAMPLES = {"420": 2 * 9 * 7, "411": 2 * 5 * 13, "422": 2 * 9 * 13, "444": 2 * 17 * 13, "mono": 0}
@@ -98,9 +99,9 @@ def test_bad_y4m(deliver, data, cause):
 @pytest.mark.parametrize("frames", [slice(1, None), slice(None, None, 2), slice(1, 4, 2), slice(2, 99)])
 def test_frames_are_selected_and_keep_their_numbers(deliver, frames):
     clip = noise((5, 4, 6))
-    with open_source(deliver(y4m(clip)), ReadOptions(frames=frames)) as source:
+    with open_reader(deliver(y4m(clip)), ReadOptions(frames=frames)) as source:
         assert source.many_frames and source.frame_count in (5, None)
-        found = {plane.index: plane.read().pixels for plane in source}
+        found = {plane.metadata.frame: plane.read().pixels[0] for plane in source}
     assert list(found) == list(range(5))[frames]
     np.testing.assert_array_equal(list(found.values()), clip[frames])
 
@@ -166,11 +167,12 @@ def test_npy(tmp_path, shape, dtype, order):
     stored = np.asarray(noise(shape, 2 if dtype == "?" else 200, dtype), order=order)
     np.save(tmp_path / "a.npy", stored)
     expected = luma_of(stored) if shape[-1] == 3 else stored
-    with open_source(tmp_path / "a.npy") as source:
+    with open_reader(tmp_path / "a.npy") as source:
         assert source.many_frames == (expected.ndim > 2)
-        for plane, frame in zip(source, expected.reshape(-1, *expected.shape[-2:]), strict=True):
-            assert_luma(plane.read(), frame)
-            np.testing.assert_array_equal(plane.read_patch(slice(2, None), slice(1, 4))[0], frame[2:, 1:4])
+        for stored, frame in zip(source, expected.reshape(-1, *expected.shape[-2:]), strict=True):
+            plane = preprocess(stored, tg.Spec())
+            assert_luma(plane.read()[0], frame)
+            np.testing.assert_array_equal(plane.read((slice(2, len(frame)), slice(1, 4))).pixels[0], frame[2:, 1:4])
 
 
 def test_a_cut_npy_stack(tmp_path):

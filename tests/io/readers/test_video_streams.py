@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from made_files import noise, written
+from made_files import frames_before_error, noise, written
 
 import texturegpu as tg
 
@@ -61,7 +61,7 @@ def smooth(path, codec, clip=None, container_options=None):
     return path
 
 
-@pytest.mark.filterwarnings("ignore:.*ends as a cut stream does")
+@pytest.mark.filterwarnings("ignore:.*cannot tell if its last frame is whole")
 @pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg2video"])
 def test_frames_keep_their_numbers_after_a_cut(tmp_path, codec):
     with av.open(path := smooth(tmp_path / "a.ts", codec)) as file:
@@ -84,16 +84,31 @@ def test_a_joined_stream_with_another_pid_is_reported(tmp_path):
         list(tg.read_frames(written(tmp_path / "two.ts", b"".join(parts))))
 
 
-@pytest.mark.filterwarnings("error::texturegpu.errors.TextureWarning")
-@pytest.mark.parametrize(("name", "size"), [("a.ts", 188), ("a.m2ts", 192)])
-def test_only_a_cut_stream_is_doubted(tmp_path, name, size):
-    assert len(list(tg.read_frames(smooth(tmp_path / name, "libx265", [np.full((64, 96), 90, "u1")] * 9)))) == 9
-    with av.open(path := smooth(tmp_path / name, "libx265", noise((3, 64, 96)))) as file:
-        last = max(packet.pos for packet in file.demux(video=0) if packet.size) // size
-    with pytest.warns(tg.TextureWarning, match="ends as a cut stream does"):
-        tg.read_luma(written(path, path.read_bytes()[: size * (last + 2)]))
-
-
-def test_a_bare_hevc_stream_cannot_vouch_for_its_end(tmp_path):
+@pytest.mark.parametrize("name", ["a.hevc", "a.ts", "a.m2ts"])
+def test_an_hevc_stream_cannot_vouch_for_its_end(tmp_path, name):
     with pytest.warns(tg.TextureWarning, match="cannot tell if its last frame is whole"):
-        tg.read_luma(smooth(tmp_path / "a.hevc", "libx265"))
+        tg.read_luma(smooth(tmp_path / name, "libx265"))
+
+
+def test_a_fragmented_mp4_that_is_cut_in_its_sound(tmp_path):
+    with av.open(tmp_path / "a.mp4", "w", options={"movflags": "frag_keyframe+empty_moov"}) as file:
+        video, audio = file.add_stream("libx264", 25, {"g": "5"}, width=48, height=32), file.add_stream("aac", 48000)
+        for luma in CLIP:
+            file.mux(video.encode(av.VideoFrame.from_ndarray(luma, "gray")))
+            sound = av.AudioFrame.from_ndarray(noise((1, 3840), dtype="i2"), "s16", "stereo")
+            sound.sample_rate = 48000
+            file.mux(audio.encode(sound))
+        file.mux(video.encode() + audio.encode())
+    data = (tmp_path / "a.mp4").read_bytes()
+    frames_before_error(written(tmp_path / "cut.mp4", data[: data.rindex(b"moof") - 20]), "cut short")
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_a_cut_between_frames_is_an_error(tmp_path, name):
+    path = smooth(tmp_path / name, "libx264", None, {"movflags": "faststart"} if name == "a.mp4" else None)
+    with av.open(path) as file:
+        starts = [packet.pos for packet in file.demux(video=0) if packet.size]
+    whole = [frame.pixels for frame in tg.read_frames(path)]
+    for end in starts[2:-4]:
+        frames = frames_before_error(written(tmp_path / f"cut-{name}", path.read_bytes()[:end]), "cut short")
+        np.testing.assert_array_equal(frames, np.array(whole)[: len(frames)])

@@ -7,9 +7,9 @@ import pytest
 from command_line import call, files_in, noise, y4m
 
 import texturegpu as tg
-from texturegpu.io.formats import open_source
-from texturegpu.io.layouts import parse_raw
-from texturegpu.io.options import ReadOptions
+from texturegpu.readers import open_reader
+from texturegpu.readers.layouts import parse_raw
+from texturegpu.readers.options import ReadOptions
 
 STAMPS = np.cumsum([0] + [1, 1, 3, 2] * 14 + [1] * 3).tolist()  # in 25ths of a second
 TIMES = [stamp / 25 for stamp in STAMPS]
@@ -46,8 +46,8 @@ def encode(av, path, codec="libx264", options=None, stamps=STAMPS, first=0, colo
 
 
 def between(path, start, stop, step=None, **options):
-    with open_source(path, ReadOptions(times=(start, stop), frames=slice(None, None, step), **options)) as source:
-        return [(plane.index, plane.time, plane.read().pixels.tobytes()) for plane in source]
+    with open_reader(path, ReadOptions(times=(start, stop), frames=slice(None, None, step), **options)) as source:
+        return [(plane.metadata.frame, plane.metadata.time, plane.read().pixels.tobytes()) for plane in source]
 
 
 @pytest.mark.parametrize("name", CLIPS)
@@ -86,8 +86,8 @@ def test_unknown_times(av, tmp_path):
     bare = encode(av, tmp_path / "a.h264")
     assert {frame.time for frame in tg.read_frames(bare)} == {None}
     (joined := tmp_path / "b.ts").write_bytes(encode(av, tmp_path / "a.ts").read_bytes() * 2)
-    with open_source(joined) as source:
-        assert [plane.time for plane in source] == TIMES + [None] * 60
+    with open_reader(joined) as source:
+        assert [plane.metadata.time for plane in source] == TIMES + [None] * 60
     (raw := tmp_path / "a.yuv").write_bytes(bytes(8))
     for path, options in (bare, {}), (joined, {}), (raw, {"raw": parse_raw("2x2:gray")}):
         with pytest.raises(tg.InputError, match="no times"):

@@ -13,19 +13,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from stored_maps import save_with_provenance, writer_of
 
 from texturegpu import InputError, read_maps
-from texturegpu.io.store.atomic import OutputError, OutputExists, atomic_files, remove_stale_files
-from texturegpu.io.store.reading import is_own_output, read_header
-from texturegpu.io.store.writing import tile_writer
-from texturegpu.maps import save_maps
+from texturegpu.writers.atomic import OutputError, OutputExists, atomic_files, remove_stale_files
+from texturegpu.writers.stored import is_own_output, read_header
 
 FORMAT_1 = Path(__file__).parent / "format1"
 FUZZ_ROUNDS = int(os.environ.get("TEXTUREGPU_FUZZ_ROUNDS", "300"))
 ODD_VALUES = [None, True, -1, 0, 2, 2**31, 10**400, 0.5, float("nan"), "", "nan", "\x1b[2J", [], [[]], [1, 2], {}]
 HOLD_A_FILE = """
 import sys, pathlib
-from texturegpu.io.store.atomic import atomic_files
+from texturegpu.writers.atomic import atomic_files
 with atomic_files(pathlib.Path(sys.argv[1])):
     print(flush=True)
     input()
@@ -61,7 +60,7 @@ def test_another_hosts_file_is_swept_only_when_old(tmp_path):
 
 def test_rival_writers_and_sweeps_leave_a_matching_pair(tmp_path, maps):
     def save(number):
-        save_maps(replace(maps, array=maps.array * 0 + number), tmp_path / "a.npy", provenance={"n": number})
+        save_with_provenance(replace(maps, array=maps.array * 0 + number), tmp_path / "a.npy", {"n": number})
         remove_stale_files(tmp_path)
 
     with ThreadPoolExecutor(4) as pool:
@@ -72,11 +71,11 @@ def test_rival_writers_and_sweeps_leave_a_matching_pair(tmp_path, maps):
 
 
 def test_a_new_json_never_stands_beside_an_old_array(tmp_path, maps, monkeypatch):
-    save_maps(maps, tmp_path / "a.npy")
+    maps.save(tmp_path / "a.npy")
     rename = Path.replace
     monkeypatch.setattr(Path, "replace", lambda old, new: rename(old, new) if new.suffix == ".json" else sys.exit())
     with pytest.raises(SystemExit):
-        save_maps(maps, tmp_path / "a.npy")
+        maps.save(tmp_path / "a.npy")
     assert [path.name for path in tmp_path.iterdir()] == ["a.json"]
 
 
@@ -89,13 +88,13 @@ def test_a_file_that_appeared_meanwhile_is_kept(tmp_path):
 @pytest.mark.parametrize(("name", "compress"), [("a.tif", None), ("a.tif", "deflate"), ("a.npy", None)])
 def test_a_failed_write_is_named_and_keeps_the_old_output(tmp_path, maps, name, compress):
     resource = pytest.importorskip("resource")
-    save_maps(maps, tmp_path / name)
+    maps.save(tmp_path / name)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
     try:
         with pytest.raises(OutputError, match=f"cannot write .*{name}: File too large"):
-            save_maps(maps, tmp_path / name, compress=compress)
+            maps.save(tmp_path / name, compress=compress)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
@@ -105,7 +104,7 @@ def test_maps_larger_than_the_disk_are_refused_at_once(tmp_path):
     header = replace(read_header(FORMAT_1 / "plain.texture.tif"), shape=(2, 10**8, 10**8))
     with (
         pytest.raises(OutputError, match=r"a\.tif: no space left.* 80,000,000,000\.0 MB") as raised,
-        tile_writer(tmp_path / "new" / "a.tif", header),
+        writer_of(tmp_path / "new" / "a.tif", header),
     ):
         pass
     assert raised.value.errno == errno.ENOSPC
@@ -115,7 +114,7 @@ def test_maps_larger_than_the_disk_are_refused_at_once(tmp_path):
 def test_a_file_in_the_way_is_named(tmp_path, maps):
     (tmp_path / "out").touch()
     with pytest.raises(OutputError, match="out is not a folder"):
-        save_maps(maps, tmp_path / "out" / "a.tif")
+        maps.save(tmp_path / "out" / "a.tif")
 
 
 def opens_or_is_refused(path):
@@ -129,15 +128,17 @@ def opens_or_is_refused(path):
     assert maps.array.shape == (2, 3, 4)
     assert len(maps.names) == 2
     assert repr(maps)
-    save_maps(maps, path.with_name("again.tif"))
+    maps.save(path.with_name("again.tif"))
     return True
 
 
-def test_fuzzed_metadata(tmp_path):
-    shutil.copy(FORMAT_1 / "pair.texture.npy", tmp_path / "a.npy")
+@pytest.mark.parametrize("version", ["first", "newest"])
+def test_fuzzed_metadata(tmp_path, maps, version):
+    maps.save(tmp_path / "a.npy")
+    text = (FORMAT_1 / "pair.texture.json" if version == "first" else tmp_path / "a.json").read_text()
     rng, outcomes = random.Random(0), set()
     for _ in range(FUZZ_ROUNDS):
-        record = json.loads((FORMAT_1 / "pair.texture.json").read_text())
+        record = json.loads(text)
         record["spec"]["step"] = rng.choice([1, 2])
         parent, key = None, None
         node = record

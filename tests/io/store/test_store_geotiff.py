@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
+from stored_maps import random_maps
 
 import texturegpu as tg
-from texturegpu.maps import save_maps
 from texturegpu.quantize import Quantizer
-from texturegpu.spec.bands import band_names
 
 rasterio = pytest.importorskip("rasterio")
 Affine = rasterio.Affine
@@ -23,10 +22,9 @@ def maps_of_scene(folder, spec, area_or_point="Area", compress=None, **georefere
     with rasterio.open(folder / "scene.tif", "w", **profile) as scene:
         scene.update_tags(AREA_OR_POINT=area_or_point)
         scene.write(np.ones((1, 24, 24), np.uint8))
-    names = list(band_names(spec, 32))
-    array = np.random.default_rng(0).random((len(names), 24 // spec.step[0], 24 // spec.step[1]), np.float32)
-    maps = tg.Maps(array, names, spec, (Quantizer(32, 0.0, 1.0),), tg.read_luma(folder / "scene.tif").georeference)
-    return maps, save_maps(maps, folder / "maps.tif", compress=compress)
+    cells = 24 // spec.step[0], 24 // spec.step[1]
+    maps = random_maps(spec, Quantizer(32, 0.0, 1.0), cells, tg.read_luma(folder / "scene.tif").geometry)
+    return maps, maps.save(folder / "maps.tif", compress=compress)
 
 
 @pytest.mark.parametrize("compress", [None, "deflate", "zstd"])
@@ -47,7 +45,7 @@ def test_cells_lie_under_their_windows(tmp_path, window, step, shift, transform,
     spec = tg.Spec(window=window, step=step)
     _, path = maps_of_scene(tmp_path, spec, area_or_point, transform=transform)
     to_input = [[spec.step[1], 0, shift[0]], [0, spec.step[0], shift[1]], [0, 0, 1]]
-    again = save_maps(tg.read_maps(path), tmp_path / "again.tif")
+    again = tg.read_maps(path).save(tmp_path / "again.tif")
     assert again.read_bytes() == path.read_bytes()
     with rasterio.open(path) as stored:
         assert (stored.crs.to_epsg(), stored.tags()["AREA_OR_POINT"]) == (32633, area_or_point)
@@ -70,7 +68,7 @@ def test_ground_control_points_stay_on_their_ground(tmp_path, window, step, shif
 def test_band_names_stay_text(tmp_path):
     maps, path = maps_of_scene(tmp_path, tg.Spec(features="asm,mean"), transform=NORTH_UP)
     maps.names[:] = ["</Item>&amp;é", "a\x1b[0m\0"]
-    with rasterio.open(save_maps(maps, path)) as stored:
+    with rasterio.open(maps.save(path)) as stored:
         assert stored.descriptions == ("</Item>&amp;é", "a?[0m?")
     assert tg.read_maps(path).names == maps.names
 

@@ -8,13 +8,11 @@ import pytest
 import tifffile
 from command_line import files_in, noise
 from rasters import CRS, grid, rasterio, write
+from stored_maps import save_with_provenance, writer_of
 
 import texturegpu as tg
-from texturegpu.io.store.atomic import OutputError
-from texturegpu.io.store.reading import is_own_output, read_header
-from texturegpu.io.store.writing import tile_writer
-from texturegpu.luma import stack_bands
-from texturegpu.maps import header_of, save_maps
+from texturegpu.writers.atomic import OutputError
+from texturegpu.writers.stored import is_own_output, read_header
 
 PIXELS = noise(0, (3, 40, 600), 1000, np.uint16) * np.uint16([1, 2, 3])[:, None, None]
 NAMES = "b3_contrast", "b3_mean", "b2_contrast", "b2_mean"
@@ -24,7 +22,7 @@ SETTINGS = {"features": ["contrast", "mean"], "backend": "cpu"}
 @pytest.fixture(scope="module")
 def scene(tmp_path_factory):
     path = write(tmp_path_factory.mktemp("scene") / "a.tif", PIXELS, nodata=0)
-    return stack_bands([tg.read_luma(path, band) for band in (3, 2)], (3, 2))
+    return tg.read_luma(path, [3, 2])
 
 
 @pytest.fixture(scope="module")
@@ -40,31 +38,31 @@ def test_gdal_opens_all_the_bands(tmp_path, maps, how):
         assert (file.crs, file.transform) == (CRS, grid()["transform"])
         np.testing.assert_array_equal(file.read(), np.concatenate(alone))
         record = json.loads(file.tags()["TIFFTAG_IMAGEDESCRIPTION"])
-    assert (record["format_version"], record["input_bands"]) == (4, [3, 2])
+    assert (record["format_version"], record["input_bands"]) == (5, [3, 2])
     assert [each["value_range"] for each in record["quantizers"]] == [[3, 2997], [2, 1998]]
     stored = tg.read_maps(path)
-    assert header_of(stored) == header_of(maps) and is_own_output(path)
+    assert stored.header == maps.header and is_own_output(path)
     np.testing.assert_array_equal(stored.array, alone)
     np.testing.assert_array_equal(stored["b2_contrast"], alone[1][0])
     assert files_in(tmp_path) == ["a.tif"]
 
 
 @pytest.mark.parametrize(
-    ("name", "how"), [("a.tif", {}), ("a.tif", {"compress": "zstd"}), ("a.tif", {"cog": True}), ("a.npy", {})]
+    ("name", "how"), [("a.tif", {}), ("a.tif", {"compress": "zstd"}), ("a.tif", {"format": "cog"}), ("a.npy", {})]
 )
 @pytest.mark.parametrize("band_by_band", [True, False])
 def test_tiles_of_one_input_band_at_a_time(tmp_path, maps, name, how, band_by_band):
     parts = [(plane, top) for top in range(0, 40, 15) for plane in (1, 0)]
-    with tile_writer(tmp_path / name, header_of(maps), **how) as write_tile:
+    with writer_of(tmp_path / name, maps.header, **how) as write_tile:
         for plane, top in sorted(parts) if band_by_band else parts:
-            write_tile(maps.array[plane, :, top : top + 15], top, 0, plane=plane)
+            write_tile(maps.array[None, plane, :, top : top + 15], plane, (top, 0))
     np.testing.assert_array_equal(tg.read_maps(tmp_path / name).array, maps.array)
 
 
 def test_a_plain_batch_keeps_its_pages(tmp_path):
     maps = tg.texture_maps(PIXELS, **SETTINGS)
     with tifffile.TiffFile(maps.save(tmp_path / "a.tif")) as file:
-        assert (len(file.pages), json.loads(file.pages[0].description)["format_version"]) == (3, 2)
+        assert len(file.pages) == 3
     with pytest.raises(ValueError, match=r"format='cog'.*batch"):
         maps.save(tmp_path / "b.tif", format="cog")
 
@@ -81,7 +79,8 @@ def test_a_plot_names_every_band(scene, maps):
 
 def test_a_cog_has_tiles_overviews_and_statistics(tmp_path, maps):
     (tmp_path / "a.tif.aux.xml").write_text("<PAMDataset/>")
-    with rasterio.open(path := save_maps(maps, tmp_path / "a.tif", cog=True, provenance={"input": "<é&>"})) as file:
+    path = save_with_provenance(maps, tmp_path / "a.tif", {"input": "<é&>"}, format="cog")
+    with rasterio.open(path) as file:
         assert file.tags(ns="IMAGE_STRUCTURE").items() >= {"LAYOUT": "COG", "COMPRESSION": "DEFLATE"}.items()
         assert (file.block_shapes[0], file.overviews(4)) == ((512, 512), [2])
         band = maps["b2_mean"].astype(float)

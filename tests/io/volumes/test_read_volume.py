@@ -4,9 +4,12 @@ import gzip
 import shutil
 import struct
 import sys
+import warnings
 import zlib
 
+import imagecodecs
 import nibabel
+import nrrd
 import numpy as np
 import pydicom
 import pytest
@@ -28,6 +31,7 @@ from volumes import (
 )
 
 import texturegpu as tg
+from texturegpu.readers import data_file_of, open_reader
 
 pytestmark = pytest.mark.filterwarnings("error::texturegpu.TextureWarning")
 
@@ -37,6 +41,7 @@ WRITERS = {
     "a.hdr": write_nifti,
     "a.nrrd": write_nrrd,
     "raw.nrrd": lambda path: write_nrrd(path, VOXELS.astype(">i2"), encoding="raw"),
+    "bzip2.nrrd": lambda path: write_nrrd(path, encoding="bzip2"),
     "a.nhdr": write_nrrd,
     "a.mha": write_metaimage,
     "packed.mha": lambda path: write_metaimage(path, pack=zlib.compress),
@@ -64,6 +69,11 @@ def test_each_format_gives_its_voxels_and_place(tmp_path, name):
 def test_without_the_extra_it_is_named(tmp_path, monkeypatch, name):
     path = WRITERS[name](tmp_path / name)
     monkeypatch.setitem(sys.modules, "SimpleITK", None)
+    monkeypatch.setitem(sys.modules, "pydicom", None)
+    monkeypatch.delitem(sys.modules, "texturegpu.readers.dicom_file", raising=False)
+    if not name.endswith(("mha", "mhd", "series")):
+        assert_is(tg.read_volume(path), VOXELS)
+        return
     with pytest.raises(tg.InputError, match=rf'{name}: .* needs the medical extra.*pip install "\.\[medical\]"'):
         tg.read_volume(path)
 
@@ -154,9 +164,11 @@ def test_pydicom_s_own_images(name):
 
 
 @pytest.mark.parametrize("name", ["SC_rgb_rle_16bit", "rtdose_expb"])
-def test_what_gdcm_would_garble_is_refused(name):
-    with pytest.raises(tg.InputError, match="is not read"):
-        tg.read_luma(pydicom.data.get_testdata_file(f"{name}.dcm", download=False))
+def test_deep_colour_under_rle_and_big_endian_of_32_bits(name):
+    warnings.simplefilter("ignore", tg.TextureWarning)
+    image = pydicom.dcmread(path := pydicom.data.get_testdata_file(f"{name}.dcm", download=False))
+    expected = image.pixel_array[0] * image.DoseGridScaling if "dose" in name else image.pixel_array[..., 0]
+    np.testing.assert_array_equal(tg.read_luma(path, 1).pixels, expected)
 
 
 def test_a_damaged_last_slice_fails_its_series(tmp_path):
@@ -166,7 +178,9 @@ def test_a_damaged_last_slice_fails_its_series(tmp_path):
         tg.read_volume(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "raw.nrrd", "a.mha", "packed.mha", "a.ome.tif"])
+@pytest.mark.parametrize(
+    "name", ["a.nii", "a.nii.gz", "a.nrrd", "raw.nrrd", "bzip2.nrrd", "a.mha", "packed.mha", "a.ome.tif"]
+)
 @pytest.mark.parametrize("kept", [100, -200, -3])
 def test_a_file_cut_short_is_refused(tmp_path, name, kept):
     path = WRITERS.get(name, write_ome)(tmp_path / name)
@@ -324,8 +338,150 @@ def test_a_free_key_of_nrrd_is_no_field(tmp_path):
     assert_is(tg.read_volume(write_nrrd(tmp_path / "a.nrrd", Endian="big", Encoding="text")), VOXELS)
 
 
-def test_a_shear_with_no_qform_is_named(tmp_path):
+def test_a_shear_with_no_qform_is_kept(tmp_path):
     sheared = LPS.copy()
     sheared[:, 2] += LPS[:, 1] / 2
-    with pytest.raises(tg.InputError, match=r"sheared.*qform"):
-        tg.read_volume(write_nifti(tmp_path / "a.nii", affine=sheared))
+    assert_is(tg.read_volume(write_nifti(tmp_path / "a.nii", affine=sheared)), VOXELS, sheared)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.hdr"])
+def test_nifti_2(tmp_path, name):
+    kind = nibabel.Nifti2Pair if name == "a.hdr" else nibabel.Nifti2Image
+    kind(VOXELS.T, TO_RAS @ LPS).to_filename(tmp_path / name)
+    assert_is(tg.read_volume(tmp_path / name), VOXELS)
+
+
+@pytest.mark.parametrize("qform_code", [0, 1])
+@pytest.mark.parametrize("sform_code", [0, 1, 2])
+def test_a_nifti_is_placed_as_itk_places_it(tmp_path, qform_code, sform_code):
+    warnings.filterwarnings("ignore", ".*sform disagrees")
+    image = nibabel.Nifti1Image(VOXELS.T, None)
+    image.header.set_qform(TO_RAS @ LPS, qform_code)
+    image.header.set_sform(TO_RAS @ moved((9, 0, 0)), sform_code)
+    nibabel.save(image, tmp_path / "a.nii")
+    volume = tg.read_volume(tmp_path / "a.nii")
+    assert_is(volume, VOXELS, itk_affine(tmp_path / "a.nii"))
+    assert volume.geometry.is_anchored == bool(qform_code or sform_code)
+
+
+def itk_affine(path):
+    image = SimpleITK.ReadImage(path)
+    affine = np.eye(4)
+    affine[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    affine[:3, 3] = image.GetOrigin()
+    return affine
+
+
+@pytest.mark.parametrize("space", ["right-anterior-superior", "LAS", "scanner-xyz"])
+def test_a_nrrd_is_placed_as_itk_places_it(tmp_path, space):
+    path = write_nrrd(tmp_path / "a.nrrd", space=space)
+    assert_is(tg.read_volume(path), VOXELS, itk_affine(path))
+
+
+def test_a_nrrd_header_that_is_not_ascii(tmp_path):
+    path = write_nrrd(tmp_path / "a.nhdr", **{"space units": ["um"] * 3})
+    data_file = (tmp_path / "a.raw.gz").rename(tmp_path / "é.raw.gz")
+    path.write_bytes(path.read_bytes().replace(b'"um"', '"µm"'.encode()).replace(b"a.raw.gz", "é.raw.gz".encode()))
+    assert tg.read_volume(path).geometry.unit == "µm"
+    assert data_file_of(path) == data_file
+
+
+def test_a_placed_nrrd_with_a_fourth_axis_of_no_kind(tmp_path):
+    header = {"space": "LPS", "space directions": [*LPS[:3, :3].T, [np.nan] * 3], "space origin": LPS[:3, 3]}
+    nrrd.write(str(tmp_path / "a.nrrd"), np.stack([VOXELS, VOXELS + 1]).T, header)
+    assert_is(tg.read_volume(tmp_path / "a.nrrd", frame=1), VOXELS + 1)
+
+
+@pytest.mark.parametrize(("name", "data_name"), [("a.hdr", "a.img"), ("a.nhdr", "a.raw.gz"), ("a.mhd", "a.raw")])
+def test_a_detached_header_names_its_data_file(tmp_path, name, data_name):
+    path = WRITERS[name](tmp_path / name)
+    with open_reader(path) as reader:
+        assert reader.files == [path, data_file_of(path)] == [path, tmp_path / data_name]
+
+
+def test_each_dicom_header_is_parsed_once(tmp_path, monkeypatch):
+    files, parsed, dcmread = write_dicom(tmp_path), [], pydicom.dcmread
+    monkeypatch.setattr(pydicom, "dcmread", lambda path, **how: parsed.append(path) or dcmread(path, **how))
+    assert_is(tg.read_volume(tmp_path), VOXELS)
+    assert sorted(parsed) == sorted(files)
+
+
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+@pytest.mark.parametrize(("slope", "intercept"), [(1, 0), (1, -1024), (2, 0), (-1, 0), (0.5, 0), (100000, 0)])
+@pytest.mark.parametrize(("dtype", "bits"), [("u2", 12), ("u2", 16), ("i2", 16)])
+def test_a_rescaled_dicom_has_itk_s_type(tmp_path, photometric, slope, intercept, dtype, bits):
+    tags = {"BitsStored": bits, "HighBit": bits - 1, "RescaleSlope": slope, "RescaleIntercept": intercept}
+    (path,) = write_dicom(tmp_path, VOXELS[:1].astype(dtype), PhotometricInterpretation=photometric, **tags)
+    expected = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path, imageIO="GDCMImageIO"))[0]
+    np.testing.assert_array_equal(tg.read_luma(path).pixels, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "693_J2KI",
+        "ExplVR_BigEnd",
+        "J2K_pixelrep_mismatch",
+        "JPEGLSNearLossless_16",
+        "JPGExtended",
+        "SC_jpeg_no_color_transform",
+        "SC_rgb_jpeg_dcmtk",
+        "SC_rgb_jpeg_gdcm",
+        "SC_rgb_rle",
+        "SC_ybr_full_422_uncompressed",
+        "examples_palette",
+        "image_dfl",
+    ],
+)
+def test_transfer_syntaxes_and_colours_as_itk_reads_them(name):
+    path = pydicom.data.get_testdata_file(f"{name}.dcm", download=False)
+    expected = np.atleast_3d(SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path))[0])
+    for band, channel in enumerate(np.moveaxis(expected, -1, 0), 1):
+        np.testing.assert_array_equal(tg.read_luma(path, band).pixels, channel, strict=True)
+
+
+def write_compressed(folder, syntax, lost=0, **tags):
+    """One slice, whose stream lacks its last `lost` bytes."""
+    image = pydicom.dcmread(path := write_dicom(folder, VOXELS[:1].astype(np.uint16))[0])
+    streams = {
+        "JPEGLosslessSV1": imagecodecs.jpeg8_encode(image.pixel_array, lossless=True, predictor=1, bitspersample=16),
+        "JPEGLSLossless": imagecodecs.jpegls_encode(image.pixel_array),
+        "JPEG2000Lossless": imagecodecs.jpeg2k_encode(image.pixel_array, codecformat="j2k", reversible=True),
+        "RLELossless": pydicom.pixels.encoders.RLELosslessEncoder.encode(image),
+    }
+    image.file_meta.TransferSyntaxUID = getattr(pydicom.uid, syntax)
+    image.add_new("PixelData", "OB", pydicom.encaps.encapsulate([bytes(streams[syntax][: -lost or None])]))
+    image.update(tags)
+    image.save_as(path)
+    return path
+
+
+@pytest.mark.parametrize("syntax", ["JPEGLosslessSV1", "JPEGLSLossless", "JPEG2000Lossless", "RLELossless"])
+def test_a_compressed_dicom_is_whole_or_refused(tmp_path, syntax):
+    np.testing.assert_array_equal(tg.read_luma(path := write_compressed(tmp_path, syntax)).pixels, VOXELS[0])
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(tg.InputError, match="truncated"):
+        tg.read_luma(path)
+    for wrong in {"lost": 20}, {"Rows": 10}, {"Rows": 8}, {"Rows": 20000, "Columns": 20000}, {"NumberOfFrames": 10**8}:
+        with pytest.raises(tg.InputError, match=r"damaged|header is wrong"):
+            tg.read_volume(write_compressed(tmp_path, syntax, **wrong))
+
+
+def test_a_dose_of_one_plane_is_scaled():
+    image = pydicom.dcmread(path := pydicom.data.get_testdata_file("rtdose_1frame.dcm", download=False))
+    np.testing.assert_array_equal(tg.read_luma(path).pixels, image.pixel_array * float(image.DoseGridScaling))
+
+
+def test_dicom_of_floats(tmp_path):
+    image = pydicom.dcmread(path := write_dicom(tmp_path, VOXELS[:1])[0])
+    del image.PixelData, image.BitsStored, image.HighBit, image.PixelRepresentation
+    expected = VOXELS[0] / np.float32(7)
+    image.update({"BitsAllocated": 32, "FloatPixelData": expected.tobytes()})
+    image.save_as(path)
+    np.testing.assert_array_equal(tg.read_luma(path).pixels, expected, strict=True)
+
+
+def test_a_lone_dicom_image_is_a_plane_with_a_place_in_space(tmp_path):
+    plane = tg.read_luma(write_dicom(tmp_path)[2])
+    assert (plane.shape, plane.geometry.is_anchored) == ((9, 11), True)
+    np.testing.assert_allclose(plane.geometry.affine[:, [0, 1, 3]], moved((2, 0, 0))[:, [0, 1, 3]], atol=1e-4)

@@ -146,7 +146,7 @@ class CudaBackend(Backend):
     def select(self, plane: Planes, ranks: np.ndarray) -> np.ndarray:
         if is_on_device(plane.pixels) and plane.pixels.size < 2**31:
             try:
-                return cp.sort(valid_values(plane.pixels, plane.valid), axis=None)[cp.asarray(ranks)].get()
+                return cp.sort(valid_values(plane), axis=None)[cp.asarray(ranks)].get()
             except (OutOfMemoryError, MemoryError):
                 pass  # sorting takes a few copies of the plane
         return super().select(plane.on_host(), ranks)

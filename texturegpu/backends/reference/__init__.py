@@ -15,7 +15,8 @@ from texturegpu.backends.base import Backend
 from texturegpu.backends.rows import Request, Rows
 from texturegpu.features import FAMILY_OF, by_family
 from texturegpu.grid import Tile
-from texturegpu.quantize import INVALID, Quantizer, fit_quantizer, survey
+from texturegpu.quantize import INVALID, Quantizer, explicit_range, value_statistics
+from texturegpu.quantize.fitting import ArrayValues, fit_levels
 from texturegpu.spec import Spec
 from .window import ReferenceWindow
 
@@ -59,14 +60,15 @@ class ReferenceBackend(Backend):
             has_pixels[index] = True
             has_lone_pixels = has_lone_pixels or 1 in convolve(valid.astype(int), near, mode="constant")[valid]
             values = np.sort(pixels[valid])
-            rule = request.quantizer or fit_quantizer(spec, survey(spec, [(values, None)]), values.take)
+            rule = request.quantizer or fit_levels(spec, ArrayValues(Planes(values[None])))[0]
             scales.append((values.size, rule.levels, rule.lo, rule.hi))
             rows.append(_row(request, pixels, rule(pixels, valid), inside, rule.levels))
         if not rows:
             return Rows.empty(request, found)
         features = np.concatenate([_side_by_side(each) for each in zip(*rows, strict=True)])
         table = Rows.of_some(request, found, has_pixels, *map(np.array, zip(*scales, strict=True)), features)
-        return table._replace(survey=survey(spec, [(volume.pixels, is_counted)]), has_lone_pixels=has_lone_pixels)
+        seen = value_statistics(Planes(volume.pixels, is_counted), explicit_range(spec))
+        return table._replace(survey=seen, has_lone_pixels=has_lone_pixels)
 
 
 def measure(spec: Spec, plane: Planes, tile: Tile, quantizer: Quantizer) -> dict[str, np.ndarray]:

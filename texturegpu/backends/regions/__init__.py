@@ -10,7 +10,7 @@ from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.rows import Request, Rows
 from texturegpu.compiler.jobs import jobs_for
 from texturegpu.features import by_family
-from texturegpu.quantize import survey
+from texturegpu.quantize import explicit_range, value_statistics
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import bands
 from texturegpu.spec.settings import Shape
@@ -59,7 +59,7 @@ def tabulate(kernels: Kernels, request: Request, volume: Planes, labels: Any, fe
         grid = Grid(codes, places, levels.of_pixels)
         pixels = ListedPixels(kernels, box, grid, request.axes, regions, levels.count, levels.most, of_values)
         features = _features(request, pixels)
-        seen = survey(request.spec, [(values, None)]) if request.quantizer else None
+        seen = value_statistics(Planes(values), explicit_range(request.spec)) if request.quantizer else None
     columns = sizes, *map(to_host, (levels.count, levels.lo, levels.hi)), fetch(features)
     table = Rows.of_some(request, to_host(found), rows, *columns)
     return table._replace(survey=seen, has_lone_pixels=pixels.left_out_lone_pixels)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.quantize import Quantizer, explicit_range, fit_bins, linear_levels, shrink_for
+from texturegpu.quantize import Quantizer, linear_levels, shrink_for
+from texturegpu.quantize.fitting import fit_ranges
 from texturegpu.spec import Spec
-from texturegpu.spec.settings import percentiles
 from .distribution import Distribution
 from .segments import Partition
 
@@ -40,16 +40,11 @@ def own_levels(spec: Spec, regions: Partition, values: Any, distribution: Callab
     if spec.quantize == "equal":
         levels = spec.levels * distribution().ranks() // each(regions.sizes)
         return Levels(levels.astype(np.int32), spec.levels, count, lo, hi)
-    greatest = hi
-    if wanted := percentiles(spec.value_range):
-        lo, hi = distribution().percentiles(*wanted)
-    elif given := explicit_range(spec):
-        lo, hi = (xp.full(len(regions), end) for end in given)
+    count, lo, hi = fit_ranges(spec, lo, hi, lambda *wanted: distribution().percentiles(*wanted))
     shrink = shrink_for(float(lo.min()), float(hi.max()))
     if spec.bin_width is None:
         terms = spec.levels, each(np.where(hi > lo, hi * shrink - lo * shrink, 1))
         levels = linear_levels(values, spec.levels, each(lo), each(hi), shrink, *terms)
     else:
-        count, lo = fit_bins(spec, lo, hi, greatest)
         levels = linear_levels(values, np.inf, each(lo), each(hi), shrink, 1, spec.bin_width * shrink)
     return Levels(levels.astype(np.int32), int(count.max()), count, lo, hi)

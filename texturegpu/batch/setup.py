@@ -1,0 +1,160 @@
+"""What every frame of a batch goes by, and the way from an input to its frames."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from texturegpu.engine import Engine, spec_for
+from texturegpu.engine.budget import DEFAULT_BUDGET
+from texturegpu.engine.tiles import Budget, TiledImage
+from texturegpu.errors import BackendError, CannotStart, InputError, Warn
+from texturegpu.grid import Tile, whole
+from texturegpu.image import Box, Image, whole_box
+from texturegpu.inputs import Subject
+from texturegpu.inputs.overlays import OverlaySource
+from texturegpu.inputs.selection import OpenInput, Selection
+from texturegpu.quantize import explicit_range
+from texturegpu.quantize.fitting import Quantizers, fixed_quantizer
+from texturegpu.quantize.given import GivenLevels
+from texturegpu.readers import is_image
+from texturegpu.readers.formats import stem_of
+from texturegpu.readers.vectors import is_polygons
+from texturegpu.spec import Spec
+from .discovery import Input, comparable, is_folder
+from .identity import stamp_of
+
+_starting = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Work:
+    """One frame of an input."""
+
+    input: Input
+    subject: Subject
+    spec: Spec  # with the frame's axes
+    title: str
+    numbered: bool  # it is one of a video or a stack
+    share: float  # of its input; 0 where the number of frames is not known
+    stamp: str | None  # see `identity.stamp_of`
+
+    @property
+    def area(self) -> Box:
+        return self.subject.area or whole_box(self.subject.image.shape)
+
+    @property
+    def cells(self) -> Tile:
+        return self.subject.cells or whole(self.spec, self.subject.image.shape)
+
+    def tiled(self, budget: Budget | None) -> TiledImage:
+        return TiledImage(self.subject.image, self.subject.area, budget)
+
+
+@dataclass(frozen=True)
+class Setup:
+    spec: Spec
+    selection: Selection  # whose mask and labels can be folders, with a file for each input
+    backend: str = "auto"
+    device: int | None = None
+    threads: int | None = None
+    memory: int = DEFAULT_BUDGET  # bytes, for the whole process
+    levels: GivenLevels | None = None  # that all the frames share, where a Spec cannot hold them
+    passes: int = 1  # over each input, where its channels are taken one at a time
+    # Masks and labels by folder and stem. The copies of a Setup share it.
+    _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict, compare=False)
+
+    @property
+    def overlay_paths(self) -> list[Path]:
+        """Those of the masks and labels."""
+        overlays = filter(None, (self.selection.mask, self.selection.labels))
+        return [each.source for each in overlays if isinstance(each.source, Path)]
+
+    def reading(self, **changes: Any) -> "Setup":
+        """Return the Setup with other `ReadOptions`."""
+        return replace(self, selection=replace(self.selection, options=replace(self.selection.options, **changes)))
+
+    def engine_for(self, work: Work) -> Engine:
+        """Return the engine, which is started when a frame first needs it and then kept, once for each process."""
+        with _starting:
+            try:
+                return _start(work.spec, self.backend, self.device or 0, self.threads)  # no image comes on a card
+            except (BackendError, ValueError) as error:
+                raise CannotStart(str(error)) from error
+
+    def given_levels(self, image: Image, warn: Warn) -> Quantizers | None:
+        return self.levels.for_channels(image.channel_count, image.channels, warn) if self.levels else None
+
+    def fits_each(self, image: Image) -> bool:
+        """Say whether a frame gets levels from its own values alone."""
+        return not (self.levels or explicit_range(self.spec) or fixed_quantizer(self.spec, image.full_scales[0]))
+
+    def open(self, item: Input, files: ExitStack, selection: Selection) -> OpenInput:
+        selection = replace(selection, options=replace(selection.options, series=item.series))
+        return selection.open(item.title if item.series else item.path, self.spec, files)
+
+    def frames(self, item: Input, files: ExitStack) -> Iterator[Work]:
+        """Yield the selected frames of an input, which can be read until `files` is closed."""
+        if item.fault:
+            raise InputError(item.fault)
+        selection = self._selection_for(item)
+        opened = self.open(item, files, selection)
+        reader = opened.reader
+        stamp = None
+        mask_files = opened.masks.files if opened.masks else []
+        if not item.is_stream and reader.files is not None and mask_files is not None:
+            how = replace(selection, options=replace(selection.options, frames=None, times=None))
+            stamp = stamp_of([*reader.files, *mask_files], how, self.spec)
+        share = 1 / (len(reader.wanted()) * self.passes or 1) if reader.frame_count else 0.0
+        for subject in opened:
+            image, title = subject.image, item.title
+            if reader.many_frames:
+                title += f", frame {image.metadata.frame}"
+            if self.passes > 1 and image.channels:
+                title += f", band {image.channels[0]}"
+            own_stamp = stamp and f"{stamp} {image.metadata.frame}"
+            yield Work(item, subject, spec_for(self.spec, image), title, reader.many_frames, share, own_stamp)
+
+    def _selection_for(self, item: Input) -> Selection:
+        mask, labels = (each and self._own_file(item, each) for each in (self.selection.mask, self.selection.labels))
+        if item.case and labels:
+            case = item.case
+            labels = replace(labels, source=case.labels, label=case.label or labels.label, layer=case.layer)
+            labels = replace(labels, label_is_of_first_layer=bool(case.label))
+        return replace(self.selection, mask=mask, labels=labels)
+
+    def _own_file(self, item: Input, overlay: OverlaySource) -> OverlaySource:
+        """In a folder, find the file of the input's name, or else the one that differs in extension or letter case."""
+        if not (isinstance(overlay.source, Path) and is_folder(overlay.source)):
+            return overlay
+        path = overlay.source / item.relative
+        if path.is_file():
+            return replace(overlay, source=path)
+        if path.parent not in self._listings:
+            self._listings[path.parent] = defaultdict(list)
+            for each in sorted(path.parent.glob("*")):
+                self._listings[path.parent][comparable(stem_of(each))].append(each)
+        named = [each for each in self._listings[path.parent][comparable(item.stem)] if each.is_file()]
+        found = [*filter(is_image, named)] or [*filter(is_polygons, named)]  # a .json beside an image is its metadata
+        if len(found) > 1:
+            raise InputError(f"its mask could be {' or '.join(map(str, found))}; name the right one {path.name}")
+        if not found:
+            raise InputError(f"it has no mask: there is no {path}, with this or another extension")
+        return replace(overlay, source=found[0])
+
+
+@lru_cache(maxsize=2)  # a batch can hold both planes and volumes
+def _start(spec: Spec, backend: str, device: int, threads: int | None) -> Engine:
+    if spec.all_windows:
+        engine = Engine(spec, backend, device, threads)
+        turns = 1 if threads else 2  # with two, one frame's copies and set-up hide behind the other's kernels
+    else:
+        engine = Engine(spec, backend, device, 1)  # on the CPU, each table takes one thread
+        turns = 2 if engine.backend.name == "cuda" else threads or os.cpu_count() or 1
+    engine.turns = threading.Semaphore(turns)
+    return engine

@@ -1,0 +1,213 @@
+"""The one way from an image to its maps, whether those go into memory, into a file, or only into moments."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import cycle
+from typing import Any, TypeVar
+
+from texturegpu.arrays import Planes, is_on_device, moved_beside
+from texturegpu.backends.moments import Moments
+from texturegpu.errors import Warn
+from texturegpu.grid import Tile, whole
+from texturegpu.image import Image, box_shape, box_within
+from texturegpu.image.geometry import Geometry
+from texturegpu.quantize import Survey, explicit_range
+from texturegpu.quantize.fitting import Quantizers, Values, fit_levels, fixed_quantizer
+from texturegpu.quantize.warnings import channel_title, quantization_warning, scale_hint
+from texturegpu.spec.bands import band_names, common_bands
+from texturegpu.writers.base import WriteTile
+from texturegpu.writers.header import Header
+from . import Engine, spacing_warning
+from .budget import bytes_a_pixel, tile_shape
+from .cells import compute_maps, compute_moments
+from .tiles import TiledImage
+from .values import BackendValues, TiledValues
+
+Result = TypeVar("Result")
+
+_SAMPLED_PIXELS, _SAMPLED_ROW_STEP = 2**21, 61
+
+
+class Sweep:
+    """An image with its levels fitted, ready to be gone over. The results have the same bits however it is tiled.
+
+    `cells` are those that are wanted, if not all; the tiled area is then their source.
+    """
+
+    def __init__(
+        self, engine: Engine, tiled: TiledImage, warn: Warn, given: Quantizers | None = None, cells: Tile | None = None
+    ) -> None:
+        self.engine = engine
+        self.tiled = tiled
+        self.cells = cells or whole(engine.spec, tiled.image.shape)
+        self._warn = warn
+        self._are_given = bool(given)
+        self._surveys: list[Survey] | None = None
+        self._adopted: Planes | None = None
+        self.has_two_levels = False  # in every channel; known once the levels have been checked
+        uneven = spacing_warning(engine.spec, tiled.image)
+        if uneven:
+            warn(uneven)
+        self.quantizers = self._fit(given)
+
+    def _fit(self, given: Quantizers | None) -> Quantizers:
+        engine, image = self.engine, self.tiled.image
+        if self.tiled.budget:
+            return self._fit_to(TiledValues(self.tiled, engine.spec, given), given)
+        fixed = fixed_quantizer(engine.spec, image.full_scales[0])
+        if fixed and not given and len(image.full_scales) == 1 and image.dtype.kind != "f":
+            return (fixed,)  # only the warnings need a survey, which can wait until the kernels are on their way
+        planes = self.tiled.planes
+        with engine.session(planes.pixels):
+            self._adopted = engine.backend.adopt(planes)
+            return self._fit_to(BackendValues(engine.backend, self._adopted, given), given)
+
+    def _fit_to(self, values: Values, given: Quantizers | None) -> Quantizers:
+        quantizers = given or fit_levels(self.engine.spec, values, self.tiled.image.full_scales)
+        self._surveys = values.surveys
+        self._check_levels(quantizers, values.surveys)
+        return quantizers
+
+    def header(self, batch_shape: tuple[int, ...]) -> Header:
+        """Describe the maps, with the image's channels along these leading axes."""
+        spec, image = self.engine.spec, self.tiled.image
+        names = tuple(band.name for band in common_bands(spec, [each.levels for each in self.quantizers]))
+        geometry = geometry_of_part(image, self.cells)
+        shape = (*batch_shape, len(names), *self.cells.shape)
+        return Header(spec, self.quantizers, names, shape, geometry, image.channels, self._are_given)
+
+    def maps(self, header: Header, out: Any = None) -> Any:
+        """Return the maps of an image of one tile, where its pixels are."""
+        backend, pixels = self.engine.backend, self.tiled.planes.pixels
+        shape = (len(pixels), len(header.names), *self.cells.shape)
+
+        def work(planes: Planes, tile: Tile, quantizers: Quantizers) -> Any:
+            is_direct = out is not None and (backend.writes_to_card or not is_on_device(out))
+            maps = out.reshape(shape) if is_direct else backend.empty(shape, is_on_device(pixels))
+            compute_maps(backend, planes, tile, quantizers, out=maps, all_valid=self._is_all_valid())
+            return out if is_direct else moved_beside(pixels, maps.reshape(header.shape), out)
+
+        ((_, _, maps),) = self._each_tile(work)
+        return maps
+
+    def write(self, write: WriteTile, whole_rows: bool = False) -> None:
+        """Hand over each tile's maps, with their first channel and cell, while the next tile is computed."""
+        work = partial(compute_maps, self.engine.backend, all_valid=self._is_all_valid())
+        with ThreadPoolExecutor(1) as writer, closing(self._each_tile(work, whole_rows)) as tiles:
+            writing = None
+            for channels, tile, maps in tiles:
+                corner = [run.start for run in tile.cells_in(self.cells)]
+                if not self.tiled.budget:
+                    write(maps, channels.start, corner)
+                    continue
+                if writing:
+                    writing.result()
+                writing = writer.submit(write, maps, channels.start, corner)
+                del maps  # so that it is freed as soon as it is written
+            if writing:
+                writing.result()
+
+    def moments(self) -> list[dict[str, Moments]]:
+        """Return the moments of each channel's bands, by their names."""
+        engine = self.engine
+
+        def work(planes: Planes, tile: Tile, quantizers: Quantizers) -> list[list[Moments]]:
+            each_channel = zip(range(len(planes.pixels)), cycle(quantizers))
+            return [compute_moments(engine.backend, planes[at : at + 1], tile, own) for at, own in each_channel]
+
+        pooled: dict[tuple[int, int], Moments] = defaultdict(Moments)
+        with closing(self._each_tile(work)) as tiles:
+            for channels, _, found in tiles:
+                for channel, moments in zip(channels, found, strict=True):
+                    for band, own in enumerate(moments):
+                        pooled[channel, band] += own
+        return [
+            {name: pooled[channel, band] for band, name in enumerate(band_names(engine.spec, quantizer.levels))}
+            for channel, quantizer in zip(range(self.tiled.image.channel_count), cycle(self.quantizers))
+        ]
+
+    def _each_tile(
+        self, work: Callable[[Planes, Tile, Quantizers], Result], whole_rows: bool = False
+    ) -> Generator[tuple[range, Tile, Result], None, None]:
+        """Do the work on each tile, in a session of the back end. Yield its channels, the tile and the result."""
+        engine = self.engine
+        with closing(self._read_tiles(whole_rows)) as tiles:
+            for channels, tile, planes in tiles:
+                quantizers = self.quantizers
+                if len(quantizers) > 1:
+                    quantizers = quantizers[channels.start : channels.stop]
+                with engine.session(planes.pixels):
+                    if self._surveys is None:
+                        result = self._work_and_check(work, planes)
+                    else:
+                        result = work(engine.backend.adopt(planes), tile, quantizers)
+                yield channels, tile, result
+                del result
+
+    def _read_tiles(self, whole_rows: bool) -> Generator[tuple[range, Tile, Planes], None, None]:
+        image, budget = self.tiled.image, self.tiled.budget
+        if budget is None:
+            planes = self._adopted or self.tiled.planes
+            yield range(image.channel_count), self.cells, self._under_windows(planes) if self._adopted else planes
+            return
+        band_count = len(band_names(self.engine.spec, max(each.levels for each in self.quantizers)))
+        shape = tile_shape(self.cells, bytes_a_pixel(image), band_count, budget.room, whole_rows)
+        tiles = list(self.cells.split(*shape))
+        parts = [(range(channel, channel + 1), tile) for channel in range(image.channel_count) for tile in tiles]
+        with closing(self.tiled.read_each([(tile.source, channels) for channels, tile in parts])) as reads:
+            for (channels, tile), planes in zip(parts, reads, strict=True):
+                yield channels, tile, planes
+
+    def _under_windows(self, planes: Planes) -> Planes:
+        """Cut off the pixels of the area that a step leaves under no window."""
+        if self.cells.shape == planes.pixels.shape[1:]:
+            return planes
+        return planes[:, *box_within(self.cells.source, self.tiled.area)]
+
+    def _work_and_check(self, work: Callable[[Planes, Tile, Quantizers], Result], planes: Planes) -> Result:
+        """Start the work on the one tile of an image that has not been surveyed, and check its levels meanwhile."""
+        backend = self.engine.backend
+        # With no range to clip, the one question is whether each channel has two levels. A few rows nearly always show.
+        is_sampled = planes.pixels.size > _SAMPLED_PIXELS and not explicit_range(self.engine.spec)
+        planes = backend.adopt(planes, read_once=is_sampled)
+        result = work(self._under_windows(planes), self.cells, self.quantizers)
+        if is_sampled:
+            samples = BackendValues(backend, planes[..., ::_SAMPLED_ROW_STEP, :]).survey()
+            self.has_two_levels = _have_two_levels(self.quantizers, samples)
+        if not self.has_two_levels:
+            self._check_levels(self.quantizers, BackendValues(backend, planes).survey())
+        return result
+
+    def _check_levels(self, quantizers: Quantizers, surveys: list[Survey]) -> None:
+        """Warn of each channel that its levels do not suit; but of only the first plane of a batch."""
+        image = self.tiled.image
+        for channel, (found, quantizer) in enumerate(zip(surveys, cycle(quantizers))):
+            reason = quantization_warning(quantizer, found, scale_hint(image, channel))
+            if reason:
+                self._warn(channel_title(image, channel) + reason)
+                if not image.channels:
+                    return
+        if self._surveys is None:
+            self.has_two_levels = _have_two_levels(quantizers, surveys)
+
+    def _is_all_valid(self) -> bool:
+        if not self._surveys:
+            return False
+        size = math.prod(box_shape(self.tiled.area))
+        return all(found.count == size for found in self._surveys)
+
+
+def geometry_of_part(image: Image, cells: Tile) -> Geometry | None:
+    """Return the place of an image's pixels, counted from those of the first of these cells."""
+    corner = [span.start * span.step for span in cells.spans]
+    if image.geometry and any(corner):
+        return image.geometry.regridded(corner)
+    return image.geometry
+
+
+def _have_two_levels(quantizers: Quantizers, surveys: list[Survey]) -> bool:
+    return all(found.count and not quantizers[0].share_a_level(found.least, found.greatest) for found in surveys)

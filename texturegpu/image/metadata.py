@@ -1,0 +1,75 @@
+"""What a file says about an image, beyond its pixels and its place."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from texturegpu.errors import Remark
+
+UPRIGHT, BOTTOM_UP = 1, 4  # as EXIF and TIFF number orientations
+
+
+class Photometric(Enum):
+    """What the stored channels mean."""
+
+    GRAY = auto()  # one channel, or several that are not colour
+    MIN_IS_WHITE = auto()
+    INK = auto()  # as that, but no writer means it otherwise: so a mask is inverted too
+    Y_FIRST = auto()  # luma, and then chroma
+    PALETTE = auto()
+    RGB = auto()
+    CMYK = auto()
+    SEGMENTS = auto()  # the layers of a segmentation
+
+
+@dataclass(frozen=True, eq=False)
+class Metadata:
+    name: str = "the image"  # for messages
+    frame: int = 0  # its number in its file
+    remarks: tuple[Remark, ...] = ()
+
+    # From stored samples to luma
+    photometric: Photometric | None = None  # None once they are luma
+    alpha: int | None = None  # the channel that is 0 where a pixel is fully transparent
+    alpha_masks: bool = True  # GDAL ignores alpha beside nodata, where it is often a channel such as near infrared
+    palette: np.ndarray | None = None  # uint8 rows of red, green, blue and perhaps alpha
+    weights: str = "bt601"
+    orientation: int = UPRIGHT
+    is_of_colours: bool = False  # the luma was made of several
+
+    # Of each channel, where they have any
+    channel_names: tuple[str | None, ...] = ()
+    scalings: tuple[tuple[float, float], ...] = ()  # the scale and offset that would make quantities of its counts
+    full_scales: tuple[int | None, ...] = ()  # only where the channels differ in depth
+
+    # For reading it as a mask
+    lossy: bool | None = False  # None where that is not known
+    black: int = 0  # what video in limited range stores for 0
+    segments: tuple[tuple[int, int], ...] = ()  # the layer of each segment of a segmentation, and its value there
+    stored: Any = None  # of a Luma: the Image that it was made from, where that is a different mask
+    checksum: int = 0  # of the Luma's pixels then, which its owner may since have changed
+
+    # Of video and stacks
+    time: float | None = None  # in seconds from the first frame
+    full_range: bool | None = None
+    slice_of: tuple[int, int] | None = None  # of a stack's page that is read as a frame: its slice, and how many
+    maps_format: str = "tif"  # the kind of file that a volume's maps keep
+
+
+def usual_colours(channel_count: int, **others: Any) -> Metadata:
+    """Describe gray, gray and alpha, RGB, or RGB and alpha. More channels than four are not colour."""
+    photometric = Photometric.RGB if channel_count in (3, 4) else Photometric.GRAY
+    alpha = channel_count - 1 if channel_count in (2, 4) else None
+    return Metadata(photometric=photometric, alpha=alpha, **others)
+
+
+def limited_black(bits: int) -> int:
+    """Return the Y of black in video of limited range."""
+    return 16 << (bits - 8)
+
+
+def scale_of_depth(bits: int) -> int | None:
+    """Return the `full_scale` of unsigned samples of this depth."""
+    return 2**bits if bits < 16 else None

@@ -1,0 +1,78 @@
+"""From a caller's files and arrays to what is measured: an Image under its mask, and its Regions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from texturegpu.errors import InputError, Remark
+from texturegpu.grid import Tile, whole
+from texturegpu.image import Box, Image
+from texturegpu.image.regions import Regions
+from texturegpu.spec import Spec
+from texturegpu.transforms import preprocess
+from texturegpu.transforms.validity import masked
+from .overlays import Overlay
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is measured of one frame."""
+
+    image: Image  # preprocessed, and under its mask
+    unmasked: Image
+    mask: Regions | None
+    regions: Regions | None
+    cells: Tile | None  # those that are wanted, if not all
+
+    @classmethod
+    def of(
+        cls,
+        stored: Image,
+        spec: Spec,
+        masks: Overlay | None = None,
+        labels: Overlay | None = None,
+        bounds: tuple[float, ...] | None = None,
+    ) -> "Subject":
+        image = unmasked = preprocess(stored, spec)
+        mask = regions = cells = None
+        if masks:
+            mask = masks.on(unmasked)
+            image = masked(unmasked, mask.as_mask())
+        if labels:
+            regions = labels.on(unmasked)
+        if bounds:
+            cells = _cells_within(bounds, image, spec)
+        return cls(image, unmasked, mask, regions, cells)
+
+    @property
+    def area(self) -> Box | None:
+        """The pixels under the wanted cells' windows."""
+        return self.cells.source if self.cells else None
+
+    def remarks(self) -> list[Remark]:
+        """Return what the user should know about its files, from all that has been read."""
+        overlays = filter(None, (self.mask, self.regions))
+        return [*self.image.metadata.remarks, *(remark for regions in overlays for remark in regions.remarks())]
+
+
+def _cells_within(bounds: tuple[float, ...], image: Image, spec: Spec) -> Tile:
+    """Return those of a scene's cells whose own pixel has its centre within the bounds, or on their edge."""
+    geometry = image.geometry
+    if not (geometry and geometry.matrix and geometry.axes == 2):
+        raise InputError("it has no grid on the ground, which --bounds needs")
+    (width, x_skew, left), (y_skew, height, top) = geometry.matrix
+    if x_skew or y_skew:
+        raise InputError("its grid is rotated, so --bounds is no block of it; give a polygon as --mask, or warp it")
+    west, south, east, north = bounds
+    everything = whole(spec, image.shape)
+    runs = []
+    axes = (everything.rows, top, height, south, north), (everything.columns, left, width, west, east)
+    for span, edge, size, least, greatest in axes:
+        centres = edge + size * (np.arange(span.count) * span.step + span.step // 2 + 0.5)
+        inside = np.flatnonzero((centres >= least) & (centres <= greatest))
+        if not inside.size:
+            corners = np.sort([(left, top), (left + width * image.shape[1], top + height * image.shape[0])], axis=0)
+            own = ",".join(f"{end:.10g}" for end in corners.flat)
+            raise InputError(f"none of its cells lies within --bounds; in its own CRS, it spans {own}")
+        runs.append(slice(int(inside[0]), int(inside[-1]) + 1))
+    return everything.part(*runs)

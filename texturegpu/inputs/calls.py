@@ -1,0 +1,233 @@
+"""The way in for the arguments of a library call, whatever kind of array or file each is."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from texturegpu.arrays import to_host
+from texturegpu.errors import InputError, Warn, WrongArgument, warn
+from texturegpu.image.luma import Luma
+from texturegpu.interop import data_arrays, geospatial
+from texturegpu.interop.axes import axis_warning, channels_before_plane
+from texturegpu.interop.checks import as_booleans, check_mask, checked_labels, checked_luma
+from texturegpu.interop.convert import as_array, as_luma, as_numpy, is_data_array, is_lazy
+from texturegpu.readers import open_reader
+from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions
+from texturegpu.readers.vectors import is_polygons
+from texturegpu.spec import Spec
+from . import Subject
+from .overlays import ArrayOverlay, Overlay, OverlaySource
+from .selection import Band, Bounds, Frames, check_label, select
+
+ImageLike = ArrayLike | Luma | str | os.PathLike[str]  # CuPy, torch, xarray and Dask arrays too
+
+
+class InputKeywords(TypedDict, total=False):
+    channel_axis: int | None
+    band: Band
+    frames: Frames
+    raw: str | None
+    luma: str
+    label: int | None
+    bounds: Bounds
+
+
+@dataclass
+class CallInput:
+    subjects: list[Subject]  # one for each frame of a file; an array is one
+    batch_shape: tuple[int, ...]  # of the results
+    luma: Luma | None = None  # of an array. Where that is lazy, this has its shape and no values
+    mask: Any = None  # the caller's array
+    lazy: Any = None  # the Dask array
+    named: Any = None  # the DataArray, with its plane or volume last
+
+    def give_remarks(self, warn: Warn) -> None:
+        for remark in dict.fromkeys(remark for subject in self.subjects for remark in subject.remarks()):
+            warn(remark.text)
+
+
+def take_input(image: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, **keywords: Any) -> CallInput:
+    """Open and check a call's image, mask and labels. Their files stay open until `files` is closed."""
+    unknown = keywords.keys() - InputKeywords.__annotations__.keys() - {"label_field"}
+    if unknown:
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    if not is_path(image):
+        return _take_array(image, spec, mask, labels, files, **keywords)
+    if keywords.pop("channel_axis", None) is not None:
+        raise ValueError("channel_axis is not allowed with the path of an image: give band")
+    return _take_file(image, spec, mask, labels, files, **keywords)
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _take_file(path: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, **keywords: Any) -> CallInput:
+    mask, labels = (_as_file(name, value) for name, value in (("mask", mask), ("labels", labels)))
+    selection = select(mask=mask, labels=labels, **keywords)
+    if isinstance(labels, Luma) and labels.spacing:
+        selection = replace(selection, options=replace(selection.options, volumes=True))
+    try:
+        opened = selection.open(path, spec, files)
+        subjects = list(opened)
+    except InputError as error:
+        if str(error).startswith(f"{os.fspath(path)}: "):
+            raise
+        raise InputError(f"{os.fspath(path)}: {error}") from error  # of its mask or labels
+    batch_shape = []
+    if opened.reader.many_frames and not isinstance(keywords.get("frames"), int):
+        batch_shape.append(len(subjects))
+    channels = selection.options.channels
+    if len(channels) > 1 or channels == EVERY_CHANNEL or isinstance(keywords.get("band"), list | tuple | range):
+        batch_shape.append(subjects[0].image.channel_count)
+    return CallInput(subjects, tuple(batch_shape))
+
+
+def _as_file(name: str, overlay: Any) -> Any:
+    """Return what lies on the image of a file, with an array as a Luma."""
+    if overlay is None or is_path(overlay) or isinstance(overlay, Luma):
+        return overlay
+    placed = is_data_array(overlay) and _placed_luma(data_arrays.without_nodata(overlay))
+    array = np.ma.filled(to_host(as_array(name, overlay)), 0)
+    if array.ndim not in (2, 3):
+        raise ValueError(f"{name} of shape {array.shape} is not allowed: give (H, W) or (D, H, W)")
+    return placed or checked_luma(Luma(array), array.ndim)
+
+
+def _take_array(
+    image: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, channel_axis: int | None = None, **keywords: Any
+) -> CallInput:
+    label, label_field, bounds = (keywords.pop(name, None) for name in ("label", "label_field", "bounds"))
+    for name, value in keywords.items():
+        if value is not None and (name, value) != ("luma", "bt601"):
+            raise WrongArgument(name, value, "it says how to read a file, and the image is an array")
+    check_label(label, mask is not None, labels is not None)
+    if labels is not None:
+        labels = _plain_labels(labels)
+    axes = _axes_of(image, spec, labels)
+
+    named, lazy = None, None
+    knows_plane = channel_axis is not None  # from names or arguments, so that its shape need not be doubted
+    may_stay_lazy = labels is None
+    if is_data_array(image):
+        named, knows_plane = data_arrays.with_plane_last(image, channel_axis, axes)
+        luma = as_luma(data_arrays.pixels_of(named), may_stay_lazy)
+        geometry = geospatial.geometry_of(named) if axes == 2 else None
+        luma = replace(luma, georeference=geometry, bands=data_arrays.channels_of(named, axes))
+    else:
+        luma = as_luma(image, may_stay_lazy)
+    if mask is not None:
+        mask = _in_order("mask", mask, image, named, luma, axes)
+    if labels is not None:
+        labels = _in_order("labels", labels, image, named, luma, axes)
+    if channel_axis is not None and named is None:
+        luma, mask = channels_before_plane(luma, mask, channel_axis, axes)
+    knows_plane |= bool(luma.bands) or luma.spacing is not None
+    knows_plane |= axes == 2 and getattr(labels, "shape", None) == luma.pixels.shape[-2:]
+    doubt = not knows_plane and axis_warning(luma.pixels.shape, axes)
+    if doubt:
+        warn(doubt)
+    if is_lazy(luma.pixels):
+        from texturegpu.interop.dask import in_even_chunks
+
+        lazy = in_even_chunks("image", luma.pixels)
+        luma = replace(luma, pixels=np.broadcast_to(np.zeros((), lazy.dtype), lazy.shape))
+    luma = checked_luma(luma, axes)
+
+    masks = regions = None
+    if mask is not None:
+        masks = _mask_overlay(mask, label, luma, files)
+        label = None
+    if labels is not None:
+        regions = _label_overlay(labels, label, label_field, luma, files)
+    subject = Subject.of(luma, spec, masks, regions, bounds if bounds is None else select(bounds=bounds).bounds)
+    return CallInput([subject], luma.batch_shape, luma, mask, lazy, named)
+
+
+def _plain_labels(labels: Any) -> Any:
+    if is_data_array(labels):
+        if labels.ndim == 3 and labels.sizes.get("band") == 1:  # the lone band of a raster makes no volume
+            labels = labels.squeeze("band", drop=True)
+        labels = data_arrays.without_nodata(labels).fillna(0)
+        return data_arrays.with_plane_last(labels, None, labels.ndim)[0]
+    return labels if is_path(labels) or isinstance(labels, Luma) else as_array("labels", labels)
+
+
+def _axes_of(image: Any, spec: Spec, labels: Any) -> int:
+    """Say whether the image's last two axes are one plane, or its last three one volume."""
+    is_volume = bool(spec.spacing) or (isinstance(image, Luma) and image.spacing is not None)
+    if labels is None:
+        return 3 if is_volume else spec.axes
+    if not is_path(labels):
+        shape = tuple(np.shape(labels.pixels) if isinstance(labels, Luma) else labels.shape)
+        if len(shape) not in (2, 3):
+            raise ValueError(f"labels of shape {shape} are not allowed: give (H, W) or (D, H, W)")
+        return 3 if spec.spacing else len(shape)
+    if is_volume or is_polygons(Path(labels)) or np.ndim(getattr(image, "pixels", image)) < 3:
+        return 3 if is_volume else 2
+    with open_reader(labels, ReadOptions(as_labels=True)) as reader:
+        return 3 if reader.has_depth or reader.many_frames else 2
+
+
+def _in_order(name: str, overlay: Any, image: Any, named: Any, luma: Luma, axes: int) -> Any:
+    """Return a mask or labels as a path, as a Luma that is laid by its place, or as an array in the image's order."""
+    if is_path(overlay):
+        return Path(overlay)
+    if isinstance(overlay, Luma):
+        overlay = as_luma(overlay)
+        is_plane_or_volume = overlay.pixels.ndim == 2 or (overlay.pixels.ndim == 3 and overlay.spacing)
+        if type(overlay.pixels) is np.ndarray and overlay.pixels.size and is_plane_or_volume:
+            return checked_luma(overlay, overlay.pixels.ndim)
+        return overlay.pixels if overlay.valid is None else overlay.pixels * (overlay.valid != 0)
+    if is_data_array(overlay):
+        overlay = data_arrays.without_nodata(overlay)
+        is_aligned = named is not None and data_arrays.are_aligned(named, overlay)
+        placed = luma.georeference and axes == 2 and not is_aligned and _placed_luma(overlay)
+        if placed:
+            return placed
+    if named is not None:
+        if name == "labels":  # which have no batch
+            named = named.isel(dict.fromkeys(named.dims[:-axes], 0), drop=True)
+        given_dims = tuple(dim for dim in image.dims if dim in named.dims)
+        overlay = data_arrays.in_order_of(named, overlay, given_dims, axes, name)
+    return as_array(name, overlay, may_stay_lazy=is_lazy(luma.pixels))
+
+
+def _placed_luma(overlay: Any) -> Luma | None:
+    """Return a DataArray of one plane as a Luma, if it has a place on the ground."""
+    plane = data_arrays.with_plane_last(overlay, None, 2)[0]
+    geometry = plane.ndim >= 2 and set(plane.shape[:-2]) <= {1} and geospatial.geometry_of(plane)
+    return Luma(as_numpy(plane).reshape(plane.shape[-2:]), georeference=geometry) if geometry else None
+
+
+def _mask_overlay(mask: Any, label: int | None, luma: Luma, files: ExitStack) -> Overlay:
+    if isinstance(mask, Path | Luma):
+        return OverlaySource(mask, True, label).open(files, volumes=len(luma.shape) == 3)
+    if is_lazy(mask):
+        from texturegpu.interop.dask import in_even_chunks
+
+        mask = np.broadcast_to(np.ones((), mask.dtype), in_even_chunks("mask", mask).shape)
+        check_mask(mask, luma.pixels.shape)
+        return ArrayOverlay(Luma(np.broadcast_to(True, luma.shape), spacing=luma.spacing), is_mask=True)
+    check_mask(mask, luma.pixels.shape)
+    mask = as_booleans(mask, label)
+    shape = luma.shape if mask.ndim <= len(luma.shape) else luma.pixels.shape
+    if mask.shape != shape:
+        mask = np.broadcast_to(mask, shape)
+    return ArrayOverlay(Luma(mask, spacing=luma.spacing), is_mask=True)
+
+
+def _label_overlay(labels: Any, label: int | None, field: str | None, luma: Luma, files: ExitStack) -> Overlay:
+    if isinstance(labels, Path | Luma):
+        return OverlaySource(labels, False, label, field).open(files, volumes=len(luma.shape) == 3)
+    if field is not None:
+        raise WrongArgument("label_field", field, "it names an attribute of polygons, and the labels are an array")
+    labels = checked_labels(labels, luma.pixels.shape)
+    if label is not None:
+        labels = labels * (labels == label)
+    return ArrayOverlay(checked_luma(Luma(labels, spacing=luma.spacing), len(luma.shape)), False, label)

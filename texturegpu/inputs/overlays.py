@@ -1,0 +1,165 @@
+"""What lies on an input's frames, as a mask or as labels: a file of rasters or of polygons, a Luma, or an array."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from texturegpu.errors import InputError
+from texturegpu.image import Image
+from texturegpu.image.luma import Luma
+from texturegpu.image.regions import Regions
+from texturegpu.readers import Reader, open_reader
+from texturegpu.readers.options import ReadOptions
+from texturegpu.readers.vectors import files_of_polygons, is_polygons, read_polygons
+from texturegpu.transforms.gray import renumbers_segments
+from texturegpu.transforms.labels import StoredLabels
+from .layers import LabelLayers
+
+
+class Overlay(ABC):
+    files: list[Path] | None = None  # all that it depends on, if that is known
+
+    @abstractmethod
+    def on(self, image: Image) -> Regions:
+        """Return its regions on the next frame."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Check, after the last frame, that it has no more."""
+
+
+@dataclass(frozen=True)
+class OverlaySource:
+    """Where a mask or labels come from, and which of them count."""
+
+    source: Path | Luma
+    is_mask: bool
+    label: int | None = None
+    field: str | None = None  # the attribute that names polygons
+    layer: int | None = None  # counted from 0
+    label_is_of_first_layer: bool = False  # where layers repeat their values, as in pyradiomics
+
+    def open(self, files: ExitStack, volumes: bool, frames: Reader | None = None) -> Overlay:
+        """`frames` is the reader of the image, if that is a file."""
+        if isinstance(self.source, Path) and is_polygons(self.source):
+            return _PolygonOverlay(self.source, self)
+        if self.field is not None:
+            cause = "--label-field names an attribute of polygons, and this is no file of polygons"
+            raise InputError(f"{self.source if isinstance(self.source, Path) else 'the labels'}: {cause}")
+        if isinstance(self.source, Luma):
+            return _LumaOverlay(self.source, self)
+        return _RasterOverlay(self.source, self, files, volumes, frames)
+
+    def laid(self, stored: Image, image: Image, is_among_frames: bool = False) -> Regions:
+        labels = StoredLabels(stored, self.is_mask, self.label)
+        return LabelLayers(labels, image, self.is_mask, self.label, is_among_frames)
+
+
+@dataclass
+class ArrayOverlay(Overlay):
+    """Checked booleans or labels, on the grid that the image had before it was preprocessed."""
+
+    array: Luma
+    is_mask: bool
+    label: int | None = None
+
+    def on(self, image: Image) -> Regions:
+        return LabelLayers(self.array, image, self.is_mask, self.label)
+
+
+@dataclass
+class _LumaOverlay(Overlay):
+    luma: Luma
+    source: OverlaySource
+
+    def on(self, image: Image) -> Regions:
+        luma, about = self.luma, self.luma.metadata
+        stored: Image = luma
+        if about.stored and about.checksum == zlib.crc32(np.ascontiguousarray(luma.pixels).data):
+            stored = about.stored.changed(geometry=luma.geometry)
+            if luma.geometry and luma.geometry.resampled_from:
+                stored = about.stored
+        are_placed = all(each.geometry and each.geometry.is_anchored for each in (luma, image))
+        if luma.shape == image.shape and not are_placed:  # only the shapes can be compared
+            image = luma
+        return self.source.laid(stored.described(remarks=()), image)
+
+
+class _PolygonOverlay(Overlay):
+    def __init__(self, path: Path, source: OverlaySource) -> None:
+        file = read_polygons(path, source.field)
+        from .polygons import Polygons  # after that has named any missing extra
+
+        self.files = files_of_polygons(path)
+        self._laid = lru_cache(maxsize=1)(partial(Polygons, file, source.label, source.is_mask))
+
+    def on(self, image: Image) -> Regions:
+        return self._laid(image.shape, image.geometry)
+
+
+class _RasterOverlay(Overlay):
+    """A still one serves every frame, and one of slices every channel; any other is matched frame by frame."""
+
+    def __init__(self, path: Path, source: OverlaySource, files: ExitStack, volumes: bool, frames: Reader | None):
+        self._path = path
+        self._source = source
+        self._files = files
+        self._image_reader = frames
+        self._options = ReadOptions(volumes=volumes, as_labels=True)
+        if source.layer is not None:
+            self._options = replace(self._options, channels=(source.layer + 1,))
+        self._reader = self._open()
+        self.files = self._reader.files
+        self._count = self._reader.frame_count or sum(1 for _ in self._open())
+        self._frames: Iterator[Image] | None = None
+        self._slices: list[Image] = []
+
+    def _open(self, **changes: object) -> Reader:
+        return self._files.enter_context(open_reader(self._path, replace(self._options, **changes)))  # type: ignore[arg-type]
+
+    def on(self, image: Image) -> Regions:
+        own_count = self._image_reader.frame_count if self._image_reader else 1
+        z, depth = image.metadata.slice_of or (0, 0)
+        if self._count == 1:
+            self._slices = self._slices or [self._still()]
+            return self._source.laid(self._slices[0], image)
+        if self._count == depth != own_count:
+            self._slices = self._slices or list(self._reader)
+            return self._source.laid(self._slices[z], image, is_among_frames=True)
+        self._frames = self._frames or self._matching_frames(own_count)
+        frame = next(self._frames, None)
+        if frame is None:
+            raise InputError(f"its mask {self._path} has fewer frames than it has")
+        return self._source.laid(frame, image, is_among_frames=True)
+
+    def _still(self) -> Image:
+        try:
+            still = next(iter(self._reader))
+        except InputError as error:
+            if self._source.layer is None:
+                raise
+            raise InputError(f"{error} (Label_channel counts from 0)") from error
+        if self._source.label_is_of_first_layer and renumbers_segments(still.metadata):
+            return next(iter(self._open(channels=(1,))))
+        return still
+
+    def _matching_frames(self, own_count: int | None) -> Iterator[Image]:
+        reader = self._image_reader
+        if own_count not in (None, self._count) and not (reader and reader.fault):
+            which = "fewer" if self._count < (own_count or 0) else "more"
+            raise InputError(
+                f"its mask {self._path} has {which} frames than it has: {self._count}, and not {own_count}"
+            )
+        chosen = reader and reader.options.frames
+        if not chosen:
+            return iter(self._reader)
+        return iter(self._open(frames=slice(*chosen.indices(own_count or self._count))))
+
+    def finish(self) -> None:
+        if self._frames and next(self._frames, None):
+            raise InputError(f"its mask {self._path} has more frames than it has")

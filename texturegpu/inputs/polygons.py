@@ -1,0 +1,146 @@
+"""Polygons on an image's grid. A polygon covers the pixels whose centres it holds. This needs the geo extra."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import shapely
+from rasterio import Affine, features, warp
+from rasterio.crs import CRS
+
+from texturegpu.arrays import Planes
+from texturegpu.errors import InputError, Remark
+from texturegpu.faults import printable, quietly
+from texturegpu.image import Box, Image, LazyImage, box_shape
+from texturegpu.image.gdal import gdal_calls
+from texturegpu.image.geometry import Geometry
+from texturegpu.image.regions import BoundingBoxes, Regions
+from texturegpu.readers.vectors import PolygonFile
+
+_MOST_DEGREES = 10  # beyond the image, where a polygon such as a continent is cut off
+_LON_LAT = "EPSG:4326", "EPSG:4979"  # which a GeoJSON has unless it names another
+
+
+class Polygons(Regions):
+    """They are labelled from 1 in the file's order."""
+
+    def __init__(
+        self, file: PolygonFile, label: int | None, is_mask: bool, shape: tuple[int, ...], geometry: Geometry | None
+    ) -> None:
+        if len(shape) != 2:
+            raise InputError(f"it is a volume, and the polygons of {file.name} can lie only on a plane")
+        self._file = file
+        self._shape = shape
+        self._said: list[Remark] = []
+        self._y_sign = 1
+        self._labels = file.numbers_of(label)
+        self._polygons = self._in_pixels(file.polygons[self._labels - 1], geometry)
+        corners = np.nan_to_num(shapely.bounds(self._polygons)).reshape(-1, 2, 2)[..., ::-1].clip(0, shape)
+        self._starts = np.floor(corners[:, 0]).astype(np.int64)
+        self._stops = np.ceil(corners[:, 1]).astype(np.int64)
+        if not (self._starts < self._stops).all(1).any():
+            if is_mask:
+                raise InputError(f"its mask {file.name} lies in another place, and covers none of it")
+            self._said.append(Remark("none of its polygons lies on the image", "warning"))
+
+    def _in_pixels(self, polygons: np.ndarray, geometry: Geometry | None) -> np.ndarray:
+        """Return the polygons with x as the column and y as the row, from the image's corner."""
+        is_on_the_ground = geometry is not None and geometry.axes == 2
+        if not (is_on_the_ground and geometry and geometry.matrix):
+            if is_on_the_ground or self._file.crs not in (None, *_LON_LAT):
+                raise InputError(f"it has no grid on the ground, so the polygons of {self._file.name} cannot be laid")
+            self._said.append(Remark("the image has no georeference, so its x and y are taken as pixels", "warning"))
+            return polygons
+        if self._file.crs and geometry.crs:
+            try:
+                with gdal_calls():
+                    polygons = self._projected(polygons, geometry)
+            except ValueError as error:
+                cause = printable(error)
+                raise InputError(
+                    f"the polygons of {self._file.name} cannot be brought into its CRS: {cause}"
+                ) from error
+        else:
+            self._said.append(Remark("it or the image names no CRS, so they are taken to have the same"))
+        (a, b, left), (d, e, top) = geometry.matrix
+        determinant = a * e - b * d
+        self._y_sign = int(np.sign(determinant))
+        # Dividing last keeps an edge that runs through pixels' centres exactly there.
+        return shapely.transform(polygons, lambda points: (points - (left, top)) @ [[e, -d], [-b, a]] / determinant)
+
+    def _projected(self, polygons: np.ndarray, geometry: Geometry) -> np.ndarray:
+        own, target = CRS.from_user_input(self._file.crs), CRS.from_wkt(geometry.crs)
+        if own == target:
+            return polygons
+        corners = [geometry.affine[:2] @ (x, y, 1) for y, x in itertools.product(*((-1, n + 1) for n in self._shape))]
+        bounds = warp.transform_bounds(target, own, *np.min(corners, 0), *np.max(corners, 0), densify_pts=101)
+        near = _near(polygons, bounds, own.is_geographic)
+        moved = shapely.transform(near, lambda points: np.column_stack(warp.transform(own, target, *points.T)))
+        if not np.isfinite(shapely.get_coordinates(moved)).all():
+            raise ValueError("some are beyond what it can map")
+        return moved
+
+    def as_mask(self) -> Image:
+        def read(box: Box, channels: Sequence[int]) -> Planes:
+            polygons = self._polygons[self._meeting(box)]
+            return Planes(self._rasterized(polygons, np.ones(len(polygons), np.uint8), box).view(bool)[None])
+
+        return LazyImage(self._shape, np.dtype(bool), read)
+
+    def bounding_boxes(self) -> BoundingBoxes:
+        return BoundingBoxes(self._labels, self._starts, self._stops)
+
+    def layers(self, box: Box, chosen: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """Put polygons whose boxes meet into different layers."""
+        if chosen is None:
+            chosen = self._labels[self._meeting(box)]
+        polygons = self._polygons[np.searchsorted(self._labels, chosen)]
+        layers = np.full(len(chosen), -1)
+        tree = shapely.STRtree(polygons)
+        for at, polygon in enumerate(polygons):
+            taken = set(layers[tree.query(polygon)].tolist())
+            layers[at] = next(layer for layer in itertools.count() if layer not in taken)
+        for layer in range(layers.max(initial=-1) + 1):
+            yield self._rasterized(polygons[layers == layer], chosen[layers == layer].astype(np.uint32), box)
+
+    def expected_labels(self) -> np.ndarray:
+        return self._labels
+
+    def names(self, labels: np.ndarray) -> np.ndarray:
+        return labels if self._file.names is None else self._file.names[labels - 1]
+
+    def remarks(self) -> list[Remark]:
+        return [Remark(f"{self._file.name}: {text}", kind) for text, kind in self._said]
+
+    def _meeting(self, box: Box) -> np.ndarray:
+        """Say of each polygon whether its bounding box meets this one."""
+        starts = np.maximum(self._starts, [run.start for run in box])
+        return (starts < np.minimum(self._stops, [run.stop for run in box])).all(1)
+
+    def _rasterized(self, polygons: np.ndarray, values: np.ndarray, box: Box) -> np.ndarray:
+        out = np.zeros(box_shape(box), values.dtype)
+        if len(polygons):
+            # Which way y runs decides, in GDAL, about an edge through pixels' centres.
+            mirrored = shapely.transform(polygons, lambda points: points * (1, self._y_sign))
+            grid = Affine(1, 0, box[1].start, 0, self._y_sign, self._y_sign * box[0].start)
+            with gdal_calls(), quietly():
+                features.rasterize(zip(mirrored, values.tolist(), strict=True), out=out, transform=grid)
+        return out
+
+
+def _near(polygons: np.ndarray, bounds: tuple[float, ...], in_degrees: bool) -> np.ndarray:
+    """Drop what lies far from the image's bounds, since a projection gives nonsense far from its zone."""
+    west, south, east, north = shapely.bounds(polygons).T
+    if in_degrees and (np.fmax(abs(south), abs(north)) > 360).any():
+        raise ValueError("its numbers are not degrees; a GeoJSON in another CRS must name it")
+    if not np.isfinite(bounds).all():
+        return polygons
+    if in_degrees and (bounds[0] > bounds[2] or (east > 181).any()):  # longitudes that go round the date line
+        bounds = -360, bounds[1], 360, bounds[3]
+    near = polygons.copy()
+    near[(east < bounds[0]) | (north < bounds[1]) | (west > bounds[2]) | (south > bounds[3])] = None
+    if in_degrees:
+        reach = np.add(bounds, np.multiply(_MOST_DEGREES, (-1, -1, 1, 1)))
+        is_vast = (west < reach[0]) | (south < reach[1]) | (east > reach[2]) | (north > reach[3])
+        near[is_vast] = shapely.segmentize(shapely.clip_by_rect(near[is_vast], *reach), 0.01)
+    return near

@@ -1,0 +1,169 @@
+"""What to take from an input file: its channels and frames, its mask and labels, and a part of it."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from texturegpu.errors import InputError, WrongArgument
+from texturegpu.image import Channel
+from texturegpu.image.luma import Luma
+from texturegpu.readers import Reader, open_reader
+from texturegpu.readers.layouts import parse_raw
+from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions, as_channels
+from texturegpu.spec import Spec
+from texturegpu.spec.settings import is_integer
+from . import Subject
+from .overlays import OverlaySource
+
+Band = Channel | Sequence[Channel] | None
+Frames = slice | int | str | None
+Bounds = Sequence[float] | str | None
+
+_WHOLE = r"\s*(-?[0-9]{1,15})?\s*"
+_SECONDS = r"\s*(?:([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*s|(0))?\s*"
+
+
+@dataclass(frozen=True)
+class Selection:
+    options: ReadOptions
+    mask: OverlaySource | None = None
+    labels: OverlaySource | None = None
+    bounds: tuple[float, ...] | None = None
+
+    def open(self, path: str | os.PathLike[str], spec: Spec, files: ExitStack) -> "OpenInput":
+        """Open a file and what lies on it, until `files` is closed."""
+        options = replace(self.options, volumes=self.options.volumes or spec.axes == 3 or bool(spec.spacing))
+        reader = files.enter_context(open_reader(path, options))
+        if self.labels and not (reader.gives_volumes or reader.file.is_pipe):
+            # A table has no window of three sides to ask for a volume with.
+            is_deep = reader.has_depth
+            if is_deep is None:
+                is_deep = bool(spec.aggregate) and reader.many_frames
+            if is_deep:
+                reader = files.enter_context(open_reader(path, replace(options, volumes=True)))
+        return OpenInput(reader, spec, self, files)
+
+
+class OpenInput:
+    """Iterate over it once, for the Subject of each selected frame."""
+
+    def __init__(self, reader: Reader, spec: Spec, selection: Selection, files: ExitStack) -> None:
+        self.reader = reader
+        self._spec = spec
+        self._bounds = selection.bounds
+        overlays = selection.mask, selection.labels
+        self.masks, self._labels = (
+            each.open(files, reader.gives_volumes, reader) if each else None for each in overlays
+        )
+
+    def __iter__(self) -> Iterator[Subject]:
+        for stored in self.reader:
+            if self.reader.options.volumes and stored.shape[0] == 1 and not self.reader.has_depth:
+                raise InputError("it has no slices, and a window of three sides, or --spacing, needs a volume")
+            yield Subject.of(stored, self._spec, self.masks, self._labels, self._bounds)
+        for overlay in filter(None, (self.masks, self._labels)):
+            overlay.finish()
+
+
+def select(
+    *,
+    mask: Any = None,
+    labels: Any = None,
+    label: int | None = None,
+    label_field: str | None = None,
+    band: Band = None,
+    frames: Frames = None,
+    raw: str | None = None,
+    luma: str = "bt601",
+    bounds: Bounds = None,
+) -> Selection:
+    """Check these keywords, each of which can also be its flag's text. `label` is of the mask, if there is one."""
+    check_label(label, mask is not None, labels is not None)
+    times, chosen = _parse_frames(frames)
+    layout = None if raw is None else parse_raw(raw)
+    selection = Selection(ReadOptions(_parse_band(band), layout, luma, chosen, times), bounds=_parse_bounds(bounds))
+    if mask is not None:
+        selection = replace(selection, mask=OverlaySource(_source("mask", mask), True, label))
+        label = None
+    if labels is not None:
+        selection = replace(selection, labels=OverlaySource(_source("labels", labels), False, label, label_field))
+    return selection
+
+
+def check_label(label: Any, has_mask: bool, has_labels: bool) -> None:
+    if label is None:
+        return
+    if not (has_mask or has_labels):
+        raise WrongArgument("label", label, "it picks a label of --mask, and none was given")
+    if not (is_integer(label) and (0 if has_mask else 1) <= label < 2**63):
+        raise WrongArgument("label", label, "give a whole number; regions are labelled from 1 up")
+
+
+def _source(name: str, value: Any) -> Path | Luma:
+    if isinstance(value, Luma):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        raise WrongArgument(name, type(value), "give the path of a file or a folder")
+    return Path(value)
+
+
+def _parse_band(band: Any) -> tuple[Channel, ...]:
+    members = list(band) if isinstance(band, list | tuple) else [band]
+    if not (members and all(isinstance(each, str) for each in members)):
+        return as_channels(band)
+    words = [word.strip() for text in members for word in text.split(",")]
+    if "all" in map(str.lower, words):
+        if len(words) > 1:
+            raise WrongArgument("band", ",".join(words), "give all alone, or a list such as 2,3,4")
+        return EVERY_CHANNEL
+    channels = (int(word) if re.fullmatch(r"\+?[0-9]{1,9}", word) else word for word in words)
+    return as_channels(list(dict.fromkeys(channels)))
+
+
+def _parse_frames(frames: Any) -> tuple[tuple[float | None, float | None] | None, Any]:
+    """Return any times, and the slice of frames."""
+    if is_integer(frames):
+        return None, slice(frames, frames + 1 or None)
+    if not isinstance(frames, str):
+        return None, frames
+    if "s" in frames.lower():
+        return _parse_times(frames)
+    match = re.fullmatch(f"{_WHOLE}(?::{_WHOLE}(?::{_WHOLE})?)?", frames)
+    if match:
+        start, stop, step = (int(part) if part else None for part in match.groups())
+        if ":" not in frames and start is not None:
+            return _parse_frames(start)
+        first = start or 0
+        is_empty = stop is not None and (stop == 0 or (stop <= first and (stop < 0) == (first < 0)))
+        if ":" in frames and (step is None or step > 0) and not is_empty:
+            return None, slice(start, stop, step)
+    allowed = "give N or START:STOP:STEP, counted from 0, with STOP after START and STEP above 0, as in 0:100 or ::10"
+    raise WrongArgument("frames", frames, allowed)
+
+
+def _parse_times(text: str) -> tuple[tuple[float | None, float | None], slice]:
+    match = re.fullmatch(f"{_SECONDS}:{_SECONDS}(?::{_WHOLE})?", text.lower())
+    if match:
+        start, stop = (None if part is None else float(part) for part in (match[1], match[3] or match[4]))
+        step = None if match[5] is None else int(match[5])
+        if (stop is None or stop > (start or 0)) and (step is None or step > 0):
+            return (start, stop), slice(None, None, step)
+    allowed = "give times that rise, both in seconds, and any step in frames, as in 10s:20s, 1.5s: or :60s:5"
+    raise WrongArgument("frames", text, allowed)
+
+
+def _parse_bounds(bounds: Any) -> tuple[float, ...] | None:
+    if bounds is None:
+        return None
+    ends = bounds
+    if isinstance(bounds, str):
+        ends = re.split(r"\s*,\s*|\s+", bounds.strip("[]() ").replace("−", "-"))
+    with suppress(ValueError, TypeError):
+        left, bottom, right, top = map(float, ends)
+        if left < right and bottom < top:
+            return left, bottom, right, top
+    raise WrongArgument("bounds", bounds, "give XMIN,YMIN,XMAX,YMAX in the scene's CRS, each MIN below its MAX")

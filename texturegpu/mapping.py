@@ -1,0 +1,180 @@
+"""The maps of any kind of image. Its arrays are converted once on the way in, and once on the way out."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from texturegpu.arrays import is_on_device
+from texturegpu.engine import Engine, spacing_warning
+from texturegpu.engine.maps import Sweep
+from texturegpu.engine.repeats import KnownCall, KnownCalls
+from texturegpu.engine.tiles import TiledImage
+from texturegpu.engine.values import TiledValues
+from texturegpu.errors import Warn, WrongArgument, warn
+from texturegpu.grid import whole
+from texturegpu.image import Image
+from texturegpu.image.luma import Luma
+from texturegpu.image.stacking import stack_channels
+from texturegpu.inputs.calls import CallInput, take_input
+from texturegpu.interop import data_arrays, tensors
+from texturegpu.interop.checks import as_booleans, check_out
+from texturegpu.interop.convert import as_out, is_instance, is_lazy
+from texturegpu.maps import Maps
+from texturegpu.quantize.fitting import PooledValues, Quantizers, Values, fit_levels, fixed_quantizer
+from texturegpu.quantize.given import GivenLevels
+from texturegpu.quantize.warnings import quantization_warning
+from texturegpu.spec import Spec
+from texturegpu.spec.bands import common_bands
+from texturegpu.transforms import preprocess
+from texturegpu.transforms.warping import resampled_to
+from texturegpu.writers.header import Header
+
+POOLED = "pooled"  # in place of given levels: one set is fitted to all the planes of a batch
+Levels = GivenLevels | str | None
+
+
+def maps_of(
+    engine: Engine,
+    image: Any,
+    mask: Any = None,
+    *,
+    out: Any = None,
+    levels: Levels = None,
+    known: KnownCalls | None = None,
+    warn: Warn = warn,
+    **keywords: Any,
+) -> Maps:
+    """`known` are earlier calls that this one may repeat. The keywords are those of `take_input`."""
+    if isinstance(out, Maps):
+        out = out.array
+    if known and mask is None and levels is None and not keywords and is_instance(image, "cupy", "ndarray"):
+        call = image.ndim == 2 and known.find(image, (None, None, None, None))
+        repeated = call and _repeated(call, image, as_out(out), known)
+        if repeated:
+            return repeated if out is None else replace(repeated, array=tensors.as_given(repeated.array, image, out))
+    with ExitStack() as files, tensors.on_stream_of(image):
+        taken = take_input(image, engine.spec, mask, None, files, **keywords)
+        first = taken.subjects[0]
+        engine = engine.for_image(first.image)
+        if taken.lazy is None:
+            maps = _computed(engine, taken, as_out(out), levels, known, warn)
+        elif out is None:
+            maps = _lazy(engine, taken, levels, keywords.get("label"), warn)
+        else:
+            raise ValueError("out is not allowed with a Dask image: the maps are lazy, so use dask.array.store")
+        taken.give_remarks(warn)
+        coordinates = None
+        if taken.named is not None and not engine.spec.spacing:  # which leaves the input's coordinates behind
+            cells = first.cells or whole(engine.spec, first.image.shape)
+            coordinates = data_arrays.coordinates_of_cells(taken.named, cells)
+        return Maps(tensors.as_given(maps.array, image, out), maps.header, coordinates)
+
+
+def _computed(engine: Engine, taken: CallInput, out: Any, levels: Levels, known: KnownCalls | None, warn: Warn) -> Maps:
+    first, luma = taken.subjects[0], taken.luma
+    about = None
+    is_plain = luma is first.image and levels is None and first.cells is None
+    if is_plain and known is not None and luma and luma.valid is None and is_on_device(luma.pixels):
+        about = luma.full_scale, luma.spacing and tuple(luma.spacing), luma.georeference, luma.bands
+        call = known.find(luma.pixels, about)
+        repeated = call and _repeated(call, luma.pixels, out, known)
+        if repeated:
+            return repeated
+
+    tiled = TiledImage(frames_as_channels(taken), first.area)
+    given = given_levels(levels, engine.spec, taken, TiledValues(tiled, engine.spec), warn)
+    sweep = Sweep(engine, tiled, warn, given, first.cells)
+    header = _with_levels(sweep.header(taken.batch_shape), levels)
+    if out is not None:
+        check_out(out, header.shape, luma.pixels if luma else tiled.planes.pixels, taken.mask)
+    array = sweep.maps(header, out)
+    if about and known is not None:
+        known.remember(sweep, header, array, about)
+    return Maps(array, header)
+
+
+def _repeated(call: KnownCall, pixels: Any, out: Any, known: KnownCalls) -> Maps | None:
+    if out is not None:
+        check_out(out, call.header.shape, pixels)
+    done = call.repeat(pixels, out)
+    if done is None:
+        return None
+    array, has_two_levels = done
+    if has_two_levels:
+        return Maps(array, call.header)
+    known.clear()  # the long way warns of it, and more flat planes may follow
+    return None
+
+
+def frames_as_channels(taken: CallInput) -> Image:
+    images = [subject.image for subject in taken.subjects]
+    if len(images) == 1:
+        return images[0]
+    if len({image.shape for image in images}) > 1:
+        raise WrongArgument(
+            "image", images[0].metadata.name, "its frames differ in size; choose among them with frames"
+        )
+    return stack_channels(images)
+
+
+def given_levels(levels: Levels, spec: Spec, taken: CallInput, values: Values, warn: Warn) -> Quantizers | None:
+    """Return the levels of every plane of a call, unless each is to get its own."""
+    if levels is None:
+        return None
+    first = taken.subjects[0].image
+    planes = first.channel_count * len(taken.subjects)
+    count = first.channel_count if first.channels else planes
+    if isinstance(levels, GivenLevels):
+        levels.in_spec(spec)  # which refuses too many
+        given = levels.for_channels(count, first.channels, warn)
+    else:
+        given = fit_levels(spec, PooledValues(values, count if first.channels else 1))
+    return given if len(given) == 1 else given * (planes // len(given))
+
+
+def _with_levels(header: Header, levels: Levels) -> Header:
+    """Return a header whose Spec has the levels that were given."""
+    if levels is None:
+        return header
+    if not isinstance(levels, GivenLevels):
+        levels = GivenLevels(header.spec, header.quantizers)
+    return replace(header, spec=levels.in_spec(header.spec))
+
+
+def _lazy(engine: Engine, taken: CallInput, levels: Levels, label: int | None, warn: Warn) -> Maps:
+    """Return Dask maps. Nothing is computed here but levels that depend on the data."""
+    from texturegpu.interop import dask
+
+    spec, (subject,), image = engine.spec, taken.subjects, taken.subjects[0].image
+    assert taken.luma
+    if subject.cells:
+        raise ValueError("bounds is not allowed with a Dask image: the maps are lazy, so take a part of them")
+    pixels = dask.transformed(taken.luma, taken.lazy, partial(preprocess, spec=spec))
+    if is_lazy(taken.mask):
+        mask = taken.mask.map_blocks(as_booleans, label, meta=np.empty((0,) * taken.mask.ndim, bool))
+        if spec.spacing:
+            mask = dask.chunked_like(taken.lazy, mask)
+            stand_in = Luma(np.broadcast_to(True, mask.shape), spacing=taken.luma.spacing)
+            grid = Luma(np.broadcast_to(True, image.shape), georeference=image.geometry, spacing=spec.spacing)
+            mask = dask.transformed(stand_in, mask, partial(resampled_to, image=grid))
+        pixels = dask.under_mask(pixels, mask, spec.axes)
+    elif subject.mask:
+        counted = subject.mask.as_mask().read().pixels
+        shape = pixels.shape if len(counted) > 1 else counted.shape[1:]
+        pixels = dask.under_mask(pixels, counted.reshape(shape), spec.axes)
+
+    values = dask.ChunkedValues(pixels, spec)
+    given = given_levels(levels, spec, taken, values, warn)
+    quantizers = given or fit_levels(spec, values, image.full_scales)
+    reasons = [spacing_warning(spec, image)]
+    if not (given or fixed_quantizer(spec, image.full_scales[0])):
+        reasons.append(next(filter(None, map(quantization_warning, quantizers, values.surveys)), None))
+    for reason in filter(None, reasons):
+        warn(reason)
+    names = tuple(band.name for band in common_bands(spec, [each.levels for each in quantizers]))
+    shape = (*taken.batch_shape, len(names), *whole(spec, image.shape).shape)
+    header = Header(spec, quantizers, names, shape, image.geometry, image.channels, bool(given))
+    return Maps(dask.lazy_maps(engine, pixels, header), _with_levels(header, levels))

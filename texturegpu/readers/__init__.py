@@ -1,0 +1,74 @@
+"""Files as Images. Each format has one reader, which is imported when a file of that format is met."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from pkgutil import resolve_name
+
+from texturegpu.errors import WrongArgument
+from texturegpu.faults import Unreadable, reading
+from . import formats
+from .base import Reader as Reader
+from .detached import data_file_of as data_file_of
+from .file import STANDARD_INPUT, InputFile
+from .formats import DICOM, RAW, Y4M, Format, extension_of, identify, zarr_marker
+from .options import ReadOptions
+from .series import is_dicom, series_at
+
+
+def open_reader(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Reader:
+    """Open a file, or "-" for standard input. All that goes wrong, now or later, is an `InputError` that names it."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise WrongArgument("path", path, "give the path of a file")
+    name = os.fsdecode(path)
+    options = options or ReadOptions()
+    with reading("standard input" if name == STANDARD_INPUT else name), ExitStack() as on_failure:
+        first_file = options.series[0] if options.series else zarr_marker(Path(name))
+        if not first_file and (Path(name).is_dir() or (options.volumes and is_dicom(Path(name)))):
+            options = replace(options, series=series_at(Path(name)))
+            first_file = next(iter(options.series), None)
+        file = InputFile(str(first_file or name))
+        on_failure.callback(file.close)
+        found = DICOM if options.series else _format_of(file, Path(name), options)
+        reader = resolve_name(f"{__package__}.{found.reader}")(file, name, found.driver, options)
+        on_failure.callback(lambda: reader.file.close())  # which the reader may have replaced
+        reader.open()
+        on_failure.pop_all()
+        return reader
+
+
+def _format_of(file: InputFile, path: Path, options: ReadOptions) -> Format:
+    if file.is_pipe:
+        return RAW if options.raw else Y4M
+    if file.size == 0:
+        raise Unreadable("the file is empty")
+    extension = extension_of(path)
+    found = identify(path)
+    if options.raw and found is not Y4M and (found is None or extension in formats.RAW_EXTENSIONS):
+        return RAW  # whose samples can look like any short signature
+    if found and found.reader:
+        return found
+    if found:
+        raise Unreadable(f"{found.name} is not supported; convert it to TIFF or PNG")
+    if extension == "hdr":
+        raise Unreadable("it is only a header: give the file of samples beside it")
+    if extension in formats.UNREAD_EXTENSIONS:
+        raise Unreadable(f".{extension} files are not read; convert it to GeoTIFF, as with gdal_translate")
+    cause = "its content is not an image or video of a known format"
+    if extension not in formats.IMAGE_EXTENSIONS:
+        cause += "; if it is raw video, give its layout with raw (--raw)"
+    raise Unreadable(cause)
+
+
+def is_image(path: str | os.PathLike[str], options: ReadOptions | None = None) -> bool:
+    """Say whether a file found in a folder is an input. With `options.raw`, files named like raw video are."""
+    file, extension = Path(path), extension_of(path)
+    is_named_raw = bool(options and options.raw) and extension in formats.RAW_EXTENSIONS
+    is_named_so = is_named_raw or extension in formats.IMAGE_EXTENSIONS
+    try:
+        if extension in formats.SIDECAR_EXTENSIONS or (file.exists() and not file.is_file()):  # a pipe would block
+            return zarr_marker(file) is not None
+        return is_named_so or identify(file) is not None
+    except OSError:
+        return is_named_so

@@ -1,0 +1,61 @@
+"""NumPy's .npy: a plane, a colour image, or a stack of either. Only the header goes through NumPy, never pickle."""
+
+import math
+from io import BytesIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from texturegpu.faults import CutShort, Unreadable, quietly
+from texturegpu.image import Image
+from texturegpu.image.metadata import usual_colours
+from .base import Reader
+from .limits import MAX_HEADER_BYTES, MAX_PIXELS, check_claim, check_shape
+from .samples import strided_image
+
+
+class NpyReader(Reader):
+    def read_header(self) -> None:
+        head = BytesIO(self.file.read(0, MAX_HEADER_BYTES))
+        is_first_version = npy_format.read_magic(head) == (1, 0)
+        read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
+        with quietly():
+            shape, is_fortran, self._dtype = read_header(head)
+        self._start = head.tell()
+        if self._dtype.hasobject:
+            raise Unreadable("it holds pickled Python objects, which are never loaded; save an array of numbers")
+        if self._dtype.kind not in "biuf" or len(shape) < 2 or min(shape) < 0:
+            allowed = "(H, W), (H, W, 3), (H, W, 4) or a stack of these, of integers or real floats"
+            raise Unreadable(f"an array of shape {shape} and type {self._dtype.name} is no image: give {allowed}")
+        if len(shape) == 2 or shape[-1] not in (1, 3, 4):
+            shape = (*shape, 1)
+        self._shape = shape
+        faster_axes = [shape[:axis] if is_fortran else shape[axis + 1 :] for axis in range(len(shape))]
+        self._strides = tuple(math.prod(sizes) * self._dtype.itemsize for sizes in faster_axes)
+        self._count_frames(is_fortran)
+
+    def _count_frames(self, is_fortran: bool) -> None:
+        *stack, height, width, channels = self._shape
+        check_shape(height, width, MAX_PIXELS)
+        declared = math.prod(stack)
+        frame_bytes = height * width * channels * self._dtype.itemsize
+        held = self.file.size - self._start
+        # In Fortran order the frames are interleaved, so that none is whole until all are.
+        check_claim(height, width, frame_bytes * (declared if is_fortran else min(declared, 1)), held)
+        self.frame_count = min(declared, held // frame_bytes)
+        if self.frame_count < declared:
+            self.fault = CutShort(f"it holds {self.frame_count} whole frame(s) of {declared}")
+        elif self.options.volumes and stack and declared:
+            self.frame_count = declared // stack[-1]
+            self.gives_volumes = True
+            self.has_depth = stack[-1] > 1
+
+    def frame(self, index: int) -> Image:
+        own_axes = 4 if self.gives_volumes else 3
+        place = np.unravel_index(index, self._shape[:-own_axes])
+        offset = self._start + sum(int(at) * stride for at, stride in zip(place, self._strides, strict=False))
+        *shape, count = self._shape[-own_axes:]
+        strides = self._strides[-own_axes:]
+        return strided_image(
+            self.file, offset, tuple(shape), self._dtype, strides, channel_count=count, metadata=usual_colours(count)
+        )

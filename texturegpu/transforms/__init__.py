@@ -1,0 +1,26 @@
+"""The stage between reading and quantising. Each transform is an Image that is computed from another."""
+
+from pkgutil import resolve_name
+
+from texturegpu.image import Image
+from texturegpu.spec import Spec
+from .gray import Gray
+from .validity import WithoutNodata
+
+# Those of luma in their order, each as "module:Class" under the setting that asks for it.
+TRANSFORMS = {
+    "spacing": "resampling:Resampled",
+    "valid_range": "validity:WithinRange",
+}
+
+
+def preprocess(image: Image, spec: Spec) -> Image:
+    """Return the image whose texture the Spec measures. Nothing is read until that is."""
+    if spec.nodata:  # which is a stored value
+        image = WithoutNodata(image, spec)
+    if image.metadata.photometric:
+        image = Gray(image)
+    for setting, transform in TRANSFORMS.items():
+        if getattr(spec, setting):
+            image = resolve_name(f"{__package__}.{transform}")(image, spec)
+    return image

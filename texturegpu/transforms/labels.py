@@ -1,0 +1,144 @@
+"""A mask is not a picture: it is read by its stored values, whatever colours those show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from texturegpu.arrays import Planes
+from texturegpu.errors import InputError, Remark
+from texturegpu.image import Box, Image, strips, whole_box
+from texturegpu.image.metadata import Photometric
+from .base import Transform
+from .gray import Gray, segment_labels, segment_type
+
+_GRAY = 0x010101  # the labels of all grays are multiples of it
+_NEARLY_WHOLE = 1e-3
+_HIDE_VALUES = Photometric.PALETTE, Photometric.MIN_IS_WHITE
+
+
+class StoredLabels(Transform):
+    """A file's labels, with 0 for none, and a channel for each layer of a segmentation. A mask's are booleans."""
+
+    def __init__(self, source: Image, is_mask: bool, label: int | None = None) -> None:
+        super().__init__(source)
+        self._stored = stored = source.metadata
+        if label is not None and stored.lossy:
+            raise InputError(f"its mask {stored.name} has lossy compression, which keeps no labels")
+        self._is_mask = is_mask
+        self._label = label
+        self._pools_labels = is_mask and label is None
+        self._seen: set[Any] = set()  # a few of the labels that have been read
+        self._packs_colours = stored.photometric is Photometric.RGB and source.dtype == np.uint8 and not stored.lossy
+        self.metadata = replace(stored, photometric=None, remarks=())
+        self.channel_count = 1
+        if is_mask or stored.lossy:
+            self.dtype = np.dtype(bool)
+        elif stored.photometric is Photometric.SEGMENTS:
+            self.dtype, self.channel_count = segment_type(source), source.channel_count
+        elif self._packs_colours:
+            self.dtype = np.dtype(np.uint32)
+        elif source.dtype.kind in "fc":
+            self.dtype = np.dtype(np.int64)
+
+    def _read(self, box: Box, channels: Sequence[int]) -> Planes:
+        values = self._values(box)
+        if self._stored.lossy:
+            return Planes(values > self._cut)
+        if self._stored.black and self._extremes[0] >= self._stored.black:  # else they are straight in the Y plane
+            values = np.maximum(values, self._stored.black) - self._stored.black
+        if not self._pools_labels:
+            values = self._exact_labels(values)
+        self._seen.update(_some_labels(values))
+        if self._label is not None:
+            values = values * (values == self._label)
+        if self._is_mask:
+            return Planes(values.any(axis=0, keepdims=True))
+        return Planes(values[list(channels)].astype(self.dtype, copy=False))
+
+    def _values(self, box: Box) -> np.ndarray:
+        """Return a number for each pixel, which is 0 where all that is stored is 0, and where it is invalid."""
+        photometric = self._stored.photometric
+        if photometric in (None, Photometric.RGB, Photometric.SEGMENTS, *_HIDE_VALUES):
+            planes = self.source.read(box)
+        else:
+            planes = Gray(self.source).read(box)
+        values = planes.pixels
+        if photometric is Photometric.SEGMENTS:
+            values = np.zeros(values.shape, segment_type(self.source))
+            for label, (layer, value) in zip(segment_labels(self._stored), self._stored.segments, strict=True):
+                values[layer, planes.pixels[layer] == value] = label
+        elif self._packs_colours:
+            values = np.tensordot(np.array([[2**16, 2**8, 1]], np.uint32), values, 1)
+        elif photometric is Photometric.RGB:
+            values = np.abs(values).max(axis=0, keepdims=True)
+        if planes.valid is not None:
+            values = Planes(values, planes.valid.any(axis=0, keepdims=True)).filled(0)
+        if values.dtype.kind == "f":
+            values = np.nan_to_num(values, posinf=0, neginf=0)
+        return values
+
+    def _exact_labels(self, values: np.ndarray) -> np.ndarray:
+        if self._is_gray:
+            return values // _GRAY
+        if values.dtype.kind != "f":
+            return values
+        # Floats that nibabel saves as integers, with a scale, come back as 1.000015 and the like.
+        nearest = np.rint(values)
+        values = np.where(np.isclose(values, nearest, rtol=0, atol=_NEARLY_WHOLE) & (nearest != 0), nearest, values)
+        is_wrong = (values != nearest) | (abs(values) > np.float64(2**53))
+        if is_wrong.any() and not self._is_mask:
+            allowed = "labels must be whole numbers; save them as integers, with no scale"
+            raise InputError(f"{self._stored.name} holds {values[is_wrong][0]}, and {allowed}")
+        return values
+
+    def _all_values(self) -> Iterator[np.ndarray]:
+        return map(self._values, strips(whole_box(self.shape)))
+
+    @cached_property
+    def _extremes(self) -> tuple[float, float]:
+        ends = np.array([(strip.min(), strip.max()) for strip in self._all_values()], np.float64)
+        return ends.min(), ends.max()
+
+    @cached_property
+    def _is_gray(self) -> bool:
+        """Whether labels were saved as RGB grays, which keep their values."""
+        return self._packs_colours and not any((strip % _GRAY).any() for strip in self._all_values())
+
+    @property
+    def _cut(self) -> float:
+        """Halfway from black to the greatest value, and above the noise that other frames leave in an empty one."""
+        greatest, black = self._extremes[1], self._stored.black
+        if 2 * greatest > black > 0:
+            return max((greatest + black) / 2, 2 * black)
+        return greatest / 2
+
+    def remarks(self) -> Iterator[Remark]:
+        """Yield what the user should know, from all that has been read."""
+        if self._looks_inverted():
+            said = "its colours show 0 as the bright part, but a mask goes by its stored values"
+            yield Remark(f"{said}: pixels count where it is not 0", "warning")
+        if self._stored.lossy:
+            yield Remark("its compression is lossy, so it is cut at half its greatest value", "warning")
+        if self._stored.lossy is None:
+            said = "its compression may be lossy, and its values are taken as they are"
+            yield Remark(f"{said}; save it with deflate to be sure", "warning")
+        if self._pools_labels and len(self._seen) > 1:
+            yield Remark("it holds several labels, and all that are not 0 are taken as one region")
+
+    def _looks_inverted(self) -> bool:
+        """Say whether a viewer shows the value 0 brighter than each of the labels."""
+        if self._stored.photometric not in _HIDE_VALUES or not self._seen:
+            return False
+        shown = Gray(self.source).luma_of(np.array([0, *self._seen], self.source.dtype))
+        return bool(shown[0] > shown[1:].max())
+
+
+def _some_labels(values: np.ndarray) -> np.ndarray:
+    """Return the least and the greatest value that is not 0; of bytes, which may go through a palette, all of them."""
+    if values.dtype == np.uint8:
+        return np.flatnonzero(np.bincount(values.ravel())[1:]) + 1
+    labels = values[values != 0]
+    return np.unique([labels.min(), labels.max()]) if labels.size else labels

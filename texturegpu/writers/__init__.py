@@ -1,0 +1,11 @@
+"""Stored maps, tables and previews. docs/stored-format.md defines the maps."""
+
+# The formats of maps by their names under --format, each as "module:Class". Their modules are imported when needed.
+MAP_FORMATS = {
+    "tif": "tiff:TiffFormat",
+    "cog": "cog:CogFormat",
+    "npy": "npy:NpyFormat",
+    "nifti": "nifti:NiftiFormat",
+    "nrrd": "nrrd:NrrdFormat",
+}
+COMPRESSIONS = "zstd", "deflate"

@@ -1,0 +1,178 @@
+"""What maps say about themselves, and its JSON form."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from texturegpu import __version__
+from texturegpu.faults import Unreadable
+from texturegpu.features.family import MAX_LEVELS
+from texturegpu.image import Channel
+from texturegpu.image.geometry import Geometry
+from texturegpu.quantize import Quantizer
+from texturegpu.spec import DEFAULTS, Spec, for_image
+from texturegpu.spec.bands import folded_names
+from .records import geometry_of_record, numbers, record_of_geometry, typed, whole_number
+from .version4 import geometry_of_old_record
+
+FORMAT_NAME = "texturegpu-maps"
+FORMAT_VERSION = 5
+
+
+@dataclass(frozen=True)
+class Header:
+    """All that is known of maps, but their values."""
+
+    spec: Spec
+    quantizers: tuple[Quantizer, ...]  # one for all the channels, or one for each
+    names: tuple[str, ...]
+    shape: tuple[int, ...]  # (..., bands, [D,] H, W)
+    geometry: Geometry | None = None  # of the input's pixels
+    channels: tuple[Channel, ...] | None = None  # the number or name of each in the input
+    levels_given: bool = False  # the quantizers came with the call, and were not fitted to this input
+    provenance: Mapping[str, Any] = field(default_factory=dict)  # whatever JSON the writer supplied
+    is_whole: bool = True  # False where the stored values are cut short
+    old_record: Mapping[str, Any] | None = field(default=None, compare=False)  # the JSON of an older version
+
+    @property
+    def channel_count(self) -> int:
+        return math.prod(self.shape[: -self.spec.axes - 1])
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether a TIFF holds several channels in its one page."""
+        return len(self.channels or ()) > 1 and self.spec.axes == 2
+
+    @property
+    def flat_names(self) -> tuple[str, ...]:
+        """The names of the bands that a GIS sees."""
+        if self.channels and self.is_folded:
+            return folded_names(self.channels, self.names)
+        return self.names
+
+    @property
+    def depth(self) -> int:
+        return self.shape[-3] if self.spec.axes == 3 else 1
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """(x, y, z, bands), as medical files count. A single band has no axis, so that it opens as a plain volume."""
+        sizes = self.shape[-1], self.shape[-2], self.depth
+        return (*sizes, len(self.names)) if len(self.names) > 1 else sizes
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * math.prod(self.shape)
+
+    @property
+    def is_on_the_ground(self) -> bool:
+        return self.geometry is not None and self.geometry.axes == 2
+
+    @property
+    def cell_geometry(self) -> Geometry | None:
+        """Where the cells lie."""
+        return self.geometry and _cells_of(self.geometry, for_image(self.spec, self.geometry.axes))
+
+    @property
+    def cells_in_space(self) -> Geometry:
+        """Where the cells lie as a volume. Those of a plane are one slice."""
+        voxels = self.geometry
+        if voxels is None or voxels.axes == 2:
+            voxels = Geometry.of_volume()
+        return _cells_of(voxels, for_image(self.spec, 3))
+
+    def to_json(self, indent: int | None = None) -> str:
+        """Return strict JSON in ASCII, with the format's name first."""
+        quantizers = self.quantizers[:1] if len(set(self.quantizers)) == 1 else self.quantizers
+        record = {
+            "format": FORMAT_NAME,
+            "format_version": FORMAT_VERSION,
+            "software": f"texturegpu {__version__}",
+            "shape": self.shape,
+            "names": self.names,
+            "input_bands": self.channels or (),
+            "spec": self.spec.to_dict(),
+            "quantizers": [
+                {"levels": q.levels, "value_range": (q.lo, q.hi), "bin_width": q.bin_width, "edges": q.edges}
+                for q in quantizers
+            ],
+            "levels_given": self.levels_given,
+            "geometry": self.geometry and record_of_geometry(self.geometry),
+            "provenance": dict(self.provenance),
+        }
+        return json.dumps(record, indent=indent, allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Header":
+        """Read the JSON of any version. Unknown keys are ignored, so that a version can gain some."""
+        try:
+            return _parse(json.loads(text))
+        except KeyError as error:
+            raise Unreadable(f"its metadata is damaged: {error} is missing") from None
+        except (ValueError, OverflowError, RecursionError) as error:
+            raise Unreadable(f"its metadata is damaged: {error}") from None
+
+
+def is_header(text: str) -> bool:
+    """Say whether text starts as a header of any version does, even if the rest is damaged."""
+    return "".join(text[:100].split()).startswith(f'{{"format":"{FORMAT_NAME}"')
+
+
+def _cells_of(pixels: Geometry, spec: Spec) -> Geometry:
+    # An even step has no middle pixel, so an odd window is centred half a pixel past the middle of its block.
+    is_shifted = (np.array(spec.step) % 2 == 0) & (np.array(spec.all_windows) % 2).any(axis=0)
+    return pixels.regridded(np.where(is_shifted, 0.5, 0)[-pixels.axes :], spec.step[-pixels.axes :])
+
+
+def _parse(record: Any) -> Header:
+    if not isinstance(record, dict) or record.get("format") != FORMAT_NAME:
+        raise Unreadable("it holds no maps that texturegpu stored")
+    version = whole_number(record["format_version"], "format_version", 1, 2**63)
+    if version > FORMAT_VERSION:
+        raise Unreadable(
+            f"it is stored in format version {version}, and texturegpu {__version__} reads up to version "
+            f"{FORMAT_VERSION}; upgrade texturegpu"
+        )
+    channels = typed(record.get("input_bands", []), "input_bands", list)
+    header = Header(
+        spec=Spec.from_dict(DEFAULTS | typed(record["spec"], "spec", dict)),
+        quantizers=tuple(_parse_quantizer(each) for each in typed(record["quantizers"], "quantizers", list)),
+        names=tuple(typed(name, "a band name", str) for name in typed(record["names"], "names", list)),
+        shape=tuple(whole_number(side, "shape", 0, 2**62) for side in typed(record["shape"], "shape", list)),
+        channels=tuple(typed(channel, "an input band", int, str) for channel in channels) or None,
+        levels_given=typed(record.get("levels_given", False), "levels_given", bool),
+        provenance=typed(record["provenance"], "provenance", dict),
+    )
+    axes = header.spec.axes
+    if not header.spec.all_windows:
+        raise ValueError("its Spec has no window")
+    if not axes < len(header.shape) <= 64 or header.shape[-axes - 1] != len(header.names):
+        raise ValueError(f"the shape does not fit {len(header.names)} band names")
+    if len(header.quantizers) not in (1, header.channel_count):
+        raise ValueError(f"{len(header.quantizers)} quantizers do not fit {header.channel_count} planes")
+    if len(channels) not in (0, header.channel_count):
+        raise ValueError(f"{len(channels)} input bands do not fit {header.channel_count} planes")
+    if version < 5:
+        return replace(header, geometry=geometry_of_old_record(record), old_record=record)
+    return replace(header, geometry=record["geometry"] and geometry_of_record(record["geometry"]))
+
+
+def _parse_quantizer(record: Any) -> Quantizer:
+    levels = whole_number(typed(record, "a quantizer", dict)["levels"], "levels", 1, MAX_LEVELS)
+    quantizer = Quantizer(levels, *_rising(record["value_range"], "value_range", 2))  # type: ignore[arg-type]
+    if record["bin_width"] is not None:
+        quantizer = replace(quantizer, bin_width=_rising([record["bin_width"]], "bin_width", 1)[0])
+    if record["edges"] is not None:
+        quantizer = replace(quantizer, edges=_rising(record["edges"], "edges", levels - 1))
+    return quantizer
+
+
+def _rising(values: Any, name: str, count: int) -> tuple[float, ...]:
+    found = numbers(values, name)
+    if len(found) != count or not all(map(math.isfinite, found)) or list(found) != sorted(found):
+        raise ValueError(f"{name} is not {count} finite numbers in rising order")
+    return found

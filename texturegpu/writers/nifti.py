@@ -1,0 +1,66 @@
+"""Maps as NIfTI-1: (x, y, z, bands), with the header as a comment extension."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from texturegpu.faults import Unreadable
+from texturegpu.image.geometry import MILLIMETRES
+from .base import STORED_TYPE, MapFormat, refuse_all_but_one_volume
+from .header import Header, is_header
+
+_MAX_SIDE = 2**15 - 1
+_TEXT_START = 360  # of the first extension
+_UNITS = {None: "unknown", "m": "meter", "mm": "mm", "µm": "micron"}
+
+
+class NiftiFormat(MapFormat):
+    suffixes = (".nii",)
+    signatures = ((348).to_bytes(4, "little"),)
+
+    def check(self, path: Path, header: Header) -> None:
+        super().check(path, header)
+        refuse_all_but_one_volume(path, header)
+        if max(header.sizes) > _MAX_SIDE:
+            raise ValueError(f"cannot write {path}: a .nii has at most {_MAX_SIDE} bands or cells along an axis")
+
+    def write_header(self, files: Sequence[BinaryIO], header: Header) -> None:
+        from nibabel import nifti1
+
+        cells = header.cells_in_space
+        unit = cells.unit
+        affine = np.diag([-1.0, -1, 1, 1]) @ cells.affine  # NIfTI's x grows to the right, and its y to the front
+        if unit and unit not in _UNITS:
+            affine[:3] *= MILLIMETRES[unit] / MILLIMETRES["µm"]
+            unit = "µm"
+        fields: Any = nifti1.Nifti1Header(endianness="<")
+        fields.set_data_dtype(STORED_TYPE)
+        fields.set_data_shape(header.sizes)
+        fields.set_slope_inter(1, 0)
+        fields.set_xyzt_units(_UNITS[unit])
+        fields.set_qform(affine, "scanner")
+        fields.set_sform(affine, "scanner")
+        fields["descrip"] = ",".join(header.names).encode()[:79]
+        text = header.to_json().encode()
+        text += b" " * (-(_TEXT_START + len(text)) % 16)  # where nibabel would pad with zeros, which JSON does not take
+        fields.extensions.append(nifti1.Nifti1Extension("comment", text))
+        fields.write_to(files[0])
+
+    def is_own(self, path: Path) -> bool:
+        with path.open("rb") as file:
+            return is_header(file.read(_TEXT_START + 100)[_TEXT_START:].decode("latin-1"))
+
+    def locate(self, path: Path) -> tuple[Header, int]:
+        from nibabel import nifti1
+
+        if not self.is_own(path):
+            raise Unreadable("it is a NIfTI file, but holds no maps that texturegpu stored")
+        with path.open("rb") as file:
+            fields: Any = nifti1.Nifti1Header.from_fileobj(file, check=False)
+        header = Header.from_json(fields.extensions[0].get_content())
+        if (fields.get_data_shape(), fields.get_data_dtype()) != (header.sizes, STORED_TYPE):
+            cause = f"it describes float32 maps of shape {header.shape}, and it has none"
+            raise Unreadable(f"its metadata is damaged: {cause}")
+        return header, fields.get_data_offset()
