@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import psutil
 
+from texturegpu.errors import TooLarge
+
 
 @dataclass(frozen=True)
 class Planes:
@@ -42,10 +44,6 @@ class Planes:
         if self.valid is None:
             return self.pixels
         return np.where(self.valid, self.pixels, self.pixels.dtype.type(value))
-
-
-class TooLarge(MemoryError, ValueError):
-    """The arguments ask for more than memory holds."""
 
 
 def is_on_device(array: Any) -> bool:

@@ -1,17 +1,41 @@
-"""The exceptions and the warning that texturegpu raises, and the wording that they share."""
+"""The exceptions and warnings of texturegpu, the wording that they share, and how a library's faults become them."""
 
 import difflib
 import inspect
+import logging
 import reprlib
+import threading
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
 
+_is_reading = ContextVar("is_reading", default=False)
+_filtering = threading.RLock()
+
 
 class InputError(ValueError):
     """A file cannot be read or used. The message names the file and the cause."""
+
+
+class Unreadable(Exception):
+    """Why a file cannot be read. `reading` adds the file's name."""
+
+
+class CutShort(Unreadable):
+    def __init__(self, detail: str) -> None:
+        super().__init__(f"the file is truncated (cut short): {detail}")
+
+
+class MissingInput(FileNotFoundError, InputError):  # in the other order, Dask cannot unpickle it
+    """There is no such file."""
+
+
+class TooLarge(MemoryError, ValueError):
+    """The arguments ask for more than memory holds."""
 
 
 class BackendError(RuntimeError):
@@ -97,3 +121,49 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f'In the texturegpu source folder, run: python -m pip install ".[{extra}]"',
             name=module,
         ) from error
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Name the file in any fault of this block. Every step that touches a file runs in one."""
+    token = _is_reading.set(True)
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise MissingInput(f"{name}: no such file") from error
+    except InputError:  # of another file that this one led to
+        raise
+    except Exception as error:  # on damaged data, decoders raise exceptions of every type
+        raise InputError(f"{name}: {_cause(error)}") from error
+    finally:
+        _is_reading.reset(token)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Unreadable | TooLarge | ImportError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot be read: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to decode it"
+    return f"damaged, truncated or of an unsupported kind ({printable(error)})"
+
+
+def printable(error: Exception) -> str:
+    """Return a library's message without its control characters, since it can quote a file's bytes."""
+    return "".join(each if each.isprintable() else " " for each in str(error)[:300]) or type(error).__name__
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Drop the libraries' warnings about a header. The filters are the whole process's, so keep the block short."""
+    with _filtering, warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", module=rf"PIL|pydicom|rasterio|scipy\.io|{__package__}\.(errors|image|readers)"
+        )
+        yield
+
+
+# A log level would also silence other threads, and the caller's own use of these libraries.
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addFilter(lambda record: not _is_reading.get())

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import is_on_device
+from texturegpu.arrays import Planes, is_on_device
 from texturegpu.engine import Engine, spacing_warning
 from texturegpu.engine.maps import Sweep
-from texturegpu.engine.repeats import KnownCall, KnownCalls
+from texturegpu.engine.repeats import KnownCalls, layout_of
 from texturegpu.engine.tiles import TiledImage
 from texturegpu.engine.values import TiledValues
 from texturegpu.errors import Warn, WrongArgument, warn
@@ -50,9 +50,10 @@ def maps_of(
     """`known` are earlier calls that this one may repeat. The keywords are those of `take_input`."""
     if isinstance(out, Maps):
         out = out.array
-    if known and mask is None and levels is None and not keywords and is_instance(image, "cupy", "ndarray"):
-        call = image.ndim == 2 and known.find(image, (None, None, None, None))
-        repeated = call and _repeated(call, image, as_out(out), known)
+    is_bare = mask is None and levels is None and not keywords and is_instance(image, "cupy", "ndarray")
+    key = layout_of(Planes(image)) if is_bare and image.ndim == 2 else None
+    if known and key in known:
+        repeated = _repeated(known, key, Planes(image), as_out(out))
         if repeated:
             return repeated if out is None else replace(repeated, array=tensors.as_given(repeated.array, image, out))
     with ExitStack() as files, tensors.on_stream_of(image):
@@ -60,7 +61,7 @@ def maps_of(
         first = taken.subjects[0]
         engine = engine.for_image(first.image)
         if taken.lazy is None:
-            maps = _computed(engine, taken, as_out(out), levels, known, warn)
+            maps = _computed(engine, taken, as_out(out), levels, known, key, warn)
         elif out is None:
             maps = _lazy(engine, taken, levels, keywords.get("label"), warn)
         else:
@@ -73,39 +74,40 @@ def maps_of(
         return Maps(tensors.as_given(maps.array, image, out), maps.header, coordinates)
 
 
-def _computed(engine: Engine, taken: CallInput, out: Any, levels: Levels, known: KnownCalls | None, warn: Warn) -> Maps:
-    first, luma = taken.subjects[0], taken.luma
-    about = None
-    is_plain = luma is first.image and levels is None and first.cells is None
-    if is_plain and known is not None and luma and luma.valid is None and is_on_device(luma.pixels):
-        about = luma.full_scale, luma.spacing and tuple(luma.spacing), luma.georeference, luma.bands
-        call = known.find(luma.pixels, about)
-        repeated = call and _repeated(call, luma.pixels, out, known)
+def _computed(
+    engine: Engine, taken: CallInput, out: Any, levels: Levels, known: KnownCalls | None, key: object, warn: Warn
+) -> Maps:
+    """`key` is that of a bare array, under which a later call finds this one without even checking its arguments."""
+    first = taken.subjects[0]
+    image = frames_as_channels(taken)
+    tiled = TiledImage(image, first.area)
+    given = given_levels(levels, engine.spec, taken, TiledValues(tiled, engine.spec), warn) if levels else None
+    if known is None or given or first.cells or not is_on_device(tiled.planes.pixels):
+        key = None
+    elif key is None or image is not taken.luma:
+        key = layout_of(tiled.planes), taken.batch_shape, image.full_scales, image.geometry, image.channels
+        repeated = key in known and _repeated(known, key, tiled.planes, out)
         if repeated:
             return repeated
 
-    tiled = TiledImage(frames_as_channels(taken), first.area)
-    given = given_levels(levels, engine.spec, taken, TiledValues(tiled, engine.spec), warn)
     sweep = Sweep(engine, tiled, warn, given, first.cells)
     header = _with_levels(sweep.header(taken.batch_shape), levels)
     if out is not None:
-        check_out(out, header.shape, luma.pixels if luma else tiled.planes.pixels, taken.mask)
+        check_out(out, header.shape, taken.luma.pixels if taken.luma else tiled.planes.pixels, taken.mask)
     array = sweep.maps(header, out)
-    if about and known is not None:
-        known.remember(sweep, header, array, about)
+    if key and known is not None:
+        known.remember(key, sweep, header, array)
     return Maps(array, header)
 
 
-def _repeated(call: KnownCall, pixels: Any, out: Any, known: KnownCalls) -> Maps | None:
-    if out is not None:
-        check_out(out, call.header.shape, pixels)
-    done = call.repeat(pixels, out)
-    if done is None:
-        return None
-    array, has_two_levels = done
-    if has_two_levels:
-        return Maps(array, call.header)
-    known.clear()  # the long way warns of it, and more flat planes may follow
+def _repeated(known: KnownCalls, key: object, planes: Planes, out: Any) -> Maps | None:
+    call = known.get(key)
+    if call and out is not None:
+        check_out(out, call.header.shape, planes.pixels, planes.valid)
+    done = call and call.repeat(planes, out)
+    if call and done and done[1]:
+        return Maps(done[0], call.header)
+    known.pop(key, None)  # the long way warns of flat planes, and more of them may follow
     return None
 
 

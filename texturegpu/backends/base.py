@@ -18,8 +18,8 @@ from .rows import Request, Rows
 
 _SURVEY_PIXELS = 2**20  # at a time, so that temporaries stay small
 
-# (pixels, out or None) -> the maps, and whether each plane was seen to have two levels; None if it cannot after all
-Repeater = Callable[[Any, Any], tuple[Any, bool] | None]
+# (planes, out or None) -> the maps, and whether each plane was seen to have two levels; None if it cannot after all
+Repeater = Callable[[Planes, Any], tuple[Any, bool] | None]
 
 
 class Backend(ABC):
@@ -47,7 +47,7 @@ class Backend(ABC):
         """Return a row for each label above 0. `volume` and `labels` are (D, H, W), on the host or the card."""
 
     def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
-        """Return a short cut to the maps of further images on the card that lie in memory as these valid planes did."""
+        """Return a short cut to the maps of further images on the card that lie in memory as these planes did."""
         return None
 
     def session(self, image: Any) -> AbstractContextManager[Any]:

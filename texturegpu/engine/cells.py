@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import Planes, TooLarge, is_on_device, to_host
+from texturegpu.arrays import Planes, is_on_device, to_host
 from texturegpu.backends.base import Backend
 from texturegpu.backends.moments import Moments
+from texturegpu.errors import TooLarge
 from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer
 from texturegpu.spec.bands import bands

@@ -144,7 +144,7 @@ class Sweep:
                     if self._surveys is None:
                         result = self._work_and_check(work, planes)
                     else:
-                        result = work(engine.backend.adopt(planes), tile, quantizers)
+                        result = work(planes if self._adopted else engine.backend.adopt(planes), tile, quantizers)
                 yield channels, tile, result
                 del result
 

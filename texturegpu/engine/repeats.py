@@ -5,9 +5,8 @@ Working a call out anew would take longer than the kernels take for a small imag
 
 from typing import Any, NamedTuple
 
-from texturegpu.arrays import is_on_device
+from texturegpu.arrays import Planes
 from texturegpu.backends.base import Repeater
-from texturegpu.image.luma import Luma
 from texturegpu.quantize import explicit_range
 from texturegpu.writers.header import Header
 from .maps import Sweep
@@ -21,27 +20,29 @@ class KnownCall(NamedTuple):
 
 
 class KnownCalls(dict[object, KnownCall]):
-    """One Plan's calls, by the layout of their pixels."""
+    """One Plan's calls, by the layout of their arrays and all else that their result went by."""
 
-    def find(self, pixels: Any, about: object = None) -> KnownCall | None:
-        """`about` is all else that the earlier call's result went by."""
-        return self.get((pixels.shape, pixels.strides, pixels.dtype, about))
-
-    def remember(self, sweep: Sweep, header: Header, maps: Any, about: object = None) -> None:
-        """Keep a call on an unmasked array, if its levels needed no look at the values and nothing else touched it."""
-        engine, image = sweep.engine, sweep.tiled.image
-        if not (isinstance(image, Luma) and is_on_device(image.pixels) and sweep.has_two_levels and maps.size):
+    def remember(self, key: object, sweep: Sweep, header: Header, maps: Any) -> None:
+        """Keep a call, if its levels needed no look at the values and its cells are just what the kernels write."""
+        engine, planes = sweep.engine, sweep.tiled.planes
+        spec, backend = engine.spec, engine.backend
+        is_cropped = planes.valid is not None and spec.axes == 3  # to its mask
+        if is_cropped or spec.border == "fill" or explicit_range(spec):
             return
-        if explicit_range(engine.spec) or engine.spec.border == "fill" or not engine.backend.writes_to_card:
+        if not (sweep.has_two_levels and backend.writes_to_card and maps.size):
             return
-        pixels: Any = image.pixels
-        with engine.session(pixels):
-            source = engine.backend.adopt(image.read())[:, *sweep.cells.source]
+        with engine.session(planes.pixels):
+            source = backend.adopt(planes)[:, *sweep.cells.source]
             # A repeat reads from the image's first pixel, which a step past the window skips.
-            if source.pixels.data.ptr != pixels.data.ptr:
+            if source.pixels.data.ptr != planes.pixels.data.ptr:
                 return
-            repeat = engine.backend.repeater(source, sweep.cells, sweep.quantizers[0], maps)
+            repeat = backend.repeater(source, sweep.cells, sweep.quantizers[0], maps)
         if repeat:
             if len(self) >= _KNOWN_LAYOUTS:
                 self.clear()
-            self[pixels.shape, pixels.strides, pixels.dtype, about] = KnownCall(repeat, header)
+            self[key] = KnownCall(repeat, header)
+
+
+def layout_of(planes: Planes) -> object:
+    pixels, valid = planes.pixels, planes.valid
+    return pixels.shape, pixels.strides, pixels.dtype, None if valid is None else valid.strides

@@ -12,7 +12,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
-from texturegpu.faults import quietly
+from texturegpu.errors import quietly
 from .geometry import Geometry, unit_named
 
 _RPC_NAMES = [

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from texturegpu.faults import quietly
+from texturegpu.errors import quietly
 from .geometry import CRS_TAGS, Geometry
 
 # our name of each tag: its number, and its type as a `struct` code

@@ -55,27 +55,23 @@ class Luma(Image):
     metadata: Metadata = field(default=Metadata(), repr=False)
 
     @property
-    def _axes(self) -> int:
-        return 2 if self.spacing is None else 3
-
-    @property
     def batch_shape(self) -> tuple[int, ...]:
         """The axes of `pixels` that come before the plane or volume."""
-        return self.pixels.shape[: -self._axes]
+        return self.pixels.shape[: -len(self.shape)]
 
-    @cached_property
+    @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.pixels.shape[-self._axes :]
+        return self.pixels.shape[-2:] if self.spacing is None else self.pixels.shape[-3:]
 
-    @cached_property
+    @property
     def dtype(self) -> np.dtype:  # type: ignore[override]
         return self.pixels.dtype
 
-    @cached_property
+    @property
     def channel_count(self) -> int:  # type: ignore[override]
         return prod(self.batch_shape)
 
-    @cached_property
+    @property
     def channels(self) -> tuple[Channel, ...] | None:  # type: ignore[override]
         return self.bands
 
@@ -88,7 +84,6 @@ class Luma(Image):
             return self.georeference.with_spacing(spacing)
         return Geometry.of_volume(spacing)
 
-    @cached_property
     def _planes(self) -> Planes:
         shape = (self.channel_count, *self.shape)
         if self.valid is None:
@@ -97,9 +92,9 @@ class Luma(Image):
 
     def read(self, box: Box | None = None, channels: Sequence[int] | None = None) -> Planes:
         if box is None and channels is None:
-            return self._planes
+            return self._planes()
         return super().read(box, channels)
 
     def _read(self, box: Box, channels: Sequence[int]) -> Planes:
         index: tuple[Any, ...] = (channel_index(channels), *box)
-        return self._planes[index]
+        return self._planes()[index]

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from texturegpu.arrays import Planes
-from texturegpu.errors import sides
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable, sides
 from . import Box, Image, box_shape
 
 

@@ -9,8 +9,7 @@ from rasterio import Affine, features, warp
 from rasterio.crs import CRS
 
 from texturegpu.arrays import Planes
-from texturegpu.errors import InputError, Remark
-from texturegpu.faults import printable, quietly
+from texturegpu.errors import InputError, Remark, printable, quietly
 from texturegpu.image import Box, Image, LazyImage, box_shape
 from texturegpu.image.gdal import gdal_calls
 from texturegpu.image.geometry import Geometry

@@ -83,6 +83,8 @@ def fit_levels(spec: Spec, values: Values, full_scales: Sequence[int | None] = (
     fitted = {}
     if spec.quantize == "equal":
         fitted = {channel: _equal_levels(spec.levels, values, channel) for channel in filled}
+    elif spec.value_range in ("auto", "minmax") and not spec.bin_width:  # the usual case, kept clear of NumPy's delays
+        fitted = {at: Quantizer(spec.levels, surveys[at].least, surveys[at].greatest) for at in filled}
     elif filled:
         least, greatest = np.array([(surveys[channel].least, surveys[channel].greatest) for channel in filled]).T
         ranges = fit_ranges(spec, least, greatest, lambda *wanted: _percentiles(wanted, values, filled))

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
-from texturegpu.errors import WrongArgument
-from texturegpu.faults import Unreadable, reading
+from texturegpu.errors import Unreadable, WrongArgument, reading
 from . import formats
 from .base import Reader as Reader
 from .detached import data_file_of as data_file_of

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from texturegpu.errors import Remark
-from texturegpu.faults import Unreadable, reading
+from texturegpu.errors import Remark, Unreadable, reading
 from texturegpu.image import Image
 from texturegpu.image.geometry import Geometry
 from texturegpu.image.geotiff import tags_of_geometry

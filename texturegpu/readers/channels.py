@@ -7,8 +7,7 @@ from math import prod
 import numpy as np
 
 from texturegpu.arrays import Planes, check_memory
-from texturegpu.errors import listed, sides
-from texturegpu.faults import Unreadable, reading
+from texturegpu.errors import Unreadable, listed, reading, sides
 from texturegpu.image import Box, Channel, Image, box_shape
 from texturegpu.image.metadata import UPRIGHT, Photometric
 from texturegpu.transforms.gray import COMBINED, renumbers_segments

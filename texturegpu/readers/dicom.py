@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from texturegpu.errors import Remark, listed
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Remark, Unreadable, listed
 from texturegpu.image import Image
 from texturegpu.image.metadata import scale_of_depth, usual_colours
 from texturegpu.image.stacking import slice_of, stack_slices

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.errors import import_extra
-from texturegpu.faults import Unreadable, quietly
+from texturegpu.errors import Unreadable, import_extra, quietly
 from texturegpu.image.geometry import Geometry
 from .limits import check_decodable
 from .voxels import itk_geometry

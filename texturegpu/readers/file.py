@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Unreadable
 
 STANDARD_INPUT = "-"
 _SMALL_READ = 2**15  # bytes that cost about as much as one call to the system

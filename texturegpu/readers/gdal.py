@@ -13,7 +13,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from texturegpu.arrays import Planes
-from texturegpu.faults import Unreadable, quietly
+from texturegpu.errors import Unreadable, quietly
 from texturegpu.image import Box, Image, box_shape, pieces
 from texturegpu.image.gdal import gdal_calls, geometry_of_dataset
 from texturegpu.image.metadata import Metadata, Photometric

@@ -13,7 +13,7 @@ import numpy as np
 import rasterio
 from rasterio._err import CPLE_BaseError
 
-from texturegpu.faults import Unreadable, printable, quietly
+from texturegpu.errors import Unreadable, printable, quietly
 from texturegpu.image.gdal import gdal_calls
 from .formats import identify, sidecars_of
 from .limits import check_claim

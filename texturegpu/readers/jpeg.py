@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Unreadable
 from texturegpu.image import Image
 from texturegpu.image.metadata import Metadata, Photometric, scale_of_depth
 from .base import Reader

@@ -6,7 +6,7 @@ import struct
 import numpy as np
 from imagecodecs import jpeg2k_decode
 
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Unreadable
 from texturegpu.image import Image
 from texturegpu.image.metadata import Photometric, scale_of_depth, usual_colours
 from .base import Reader

@@ -1,7 +1,7 @@
 """The sizes that a header may claim. They are checked before anything is allocated."""
 
 from texturegpu.arrays import check_memory
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 
 MAX_PIXELS = 2**38  # in a plane that is read in parts
 MAX_DECODED_PIXELS = 2**32  # in a plane, strip or tile that can only be decoded whole

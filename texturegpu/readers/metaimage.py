@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from texturegpu.errors import import_extra
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Unreadable, import_extra
 from texturegpu.image.metadata import Metadata, Photometric
 from .voxels import GZIP_OR_ZLIB, VoxelReader, itk_geometry
 

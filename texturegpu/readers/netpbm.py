@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 from texturegpu.image import Image
 from texturegpu.image.metadata import BOTTOM_UP, Metadata, Photometric, usual_colours
 from .base import Reader

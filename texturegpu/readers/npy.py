@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from texturegpu.faults import CutShort, Unreadable, quietly
+from texturegpu.errors import CutShort, Unreadable, quietly
 from texturegpu.image import Image
 from texturegpu.image.metadata import usual_colours
 from .base import Reader

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from nrrd.reader import NRRDError, _determine_datatype, read_header
 
-from texturegpu.faults import Unreadable, printable
+from texturegpu.errors import Unreadable, printable
 from texturegpu.image.geometry import Geometry, unit_named
 from texturegpu.image.metadata import usual_colours
 from .voxels import BZIP2, GZIP_OR_ZLIB, VoxelReader, itk_geometry

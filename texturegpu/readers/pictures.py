@@ -9,7 +9,7 @@ import PIL.Image
 import PIL.ImagePalette
 from PIL.BmpImagePlugin import BIT2MODE, BmpImageFile
 
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Unreadable
 from texturegpu.image import Image
 from texturegpu.image.metadata import Metadata, Photometric, usual_colours
 from .base import Reader

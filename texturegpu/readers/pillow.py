@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from texturegpu.faults import Unreadable, quietly
+from texturegpu.errors import Unreadable, quietly
 from texturegpu.image.metadata import UPRIGHT
 from .limits import check_decodable
 

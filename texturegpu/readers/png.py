@@ -9,7 +9,7 @@ import numpy as np
 from imagecodecs import png_decode
 from PIL.PngImagePlugin import PngImageFile, putchunk
 
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Unreadable
 from texturegpu.image import Image
 from texturegpu.image.metadata import Photometric, scale_of_depth, usual_colours
 from .base import Reader

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from texturegpu.arrays import Planes
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 from texturegpu.image import Box, Image, LazyImage, box_shape, channel_index
 from texturegpu.transforms.validity import valid_where
 from .file import InputFile

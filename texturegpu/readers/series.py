@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 from .formats import DICOM, identify
 
 # The classes of a DICOMDIR, of presentation states, waveforms, raw data, reports, documents, RT structures and plans.

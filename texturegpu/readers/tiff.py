@@ -13,8 +13,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffPage
 
-from texturegpu.errors import Remark
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Remark, Unreadable
 from texturegpu.image import Image
 from texturegpu.image.geotiff import GEOTIFF_TAGS
 from texturegpu.image.metadata import UPRIGHT, Metadata, Photometric, scale_of_depth

@@ -13,7 +13,7 @@ import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffPage
 
 from texturegpu.arrays import Planes
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Unreadable
 from texturegpu.image import Box, Image, LazyImage, box_shape, channel_index, pieces
 from .file import InputFile
 from .limits import MAX_DEFLATE_RATIO, MAX_PIXELS, check_claim, check_decodable, check_shape

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 from tifffile import TiffFile, TiffPageSeries
 
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 from texturegpu.image.geometry import MILLIMETRES, Geometry, unit_named
 from .limits import MAX_SLICES
 

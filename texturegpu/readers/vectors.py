@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.errors import InputError, import_extra, listed
-from texturegpu.faults import Unreadable, quietly, reading
+from texturegpu.errors import InputError, Unreadable, import_extra, listed, quietly, reading
 
 _SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
 _GEOJSON = ".geojson", ".json"

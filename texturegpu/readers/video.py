@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from texturegpu.errors import Remark, import_extra
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Remark, Unreadable, import_extra
 from texturegpu.image import Image
 from .base import NO_TIMES, Reader
 from .video_frames import image_of_picture

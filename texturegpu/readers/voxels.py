@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.errors import Remark, listed, sides
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Remark, Unreadable, listed, sides
 from texturegpu.image import Image
 from texturegpu.image.geometry import Geometry
 from texturegpu.image.metadata import Metadata

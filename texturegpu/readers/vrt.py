@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 
 # From a source's name, the folder that it is relative to, and whether it is raw samples, to a name that is safe.
 CheckSource = Callable[[str, Path | None, bool], str]

@@ -10,8 +10,7 @@ import numpy as np
 import xarray
 
 from texturegpu.arrays import Planes
-from texturegpu.errors import Remark, listed
-from texturegpu.faults import CutShort, Unreadable, quietly
+from texturegpu.errors import CutShort, Remark, Unreadable, listed, quietly
 from texturegpu.image import Box, Image, LazyImage, channel_index
 from texturegpu.image.gdal import geometry_of_dataset
 from texturegpu.image.geometry import Geometry

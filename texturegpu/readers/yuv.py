@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from texturegpu.faults import CutShort, Unreadable
+from texturegpu.errors import CutShort, Unreadable
 from texturegpu.image import Image
 from texturegpu.image.metadata import Metadata, limited_black, scale_of_depth
 from .base import NO_TIMES, Reader

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from texturegpu.errors import WrongArgument
-from texturegpu.faults import quietly
+from texturegpu.errors import WrongArgument, quietly
 from texturegpu.features import FEATURES
 from .atomic import temporary_file
 from .base import WriteLayers, raw_writer

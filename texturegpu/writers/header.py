@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from texturegpu import __version__
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 from texturegpu.features.family import MAX_LEVELS
 from texturegpu.image import Channel
 from texturegpu.image.geometry import Geometry

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 from texturegpu.image.geometry import MILLIMETRES
 from .base import STORED_TYPE, MapFormat, refuse_all_but_one_volume
 from .header import Header, is_header

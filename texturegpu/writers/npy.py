@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 from .atomic import OutputExists
 from .base import STORED_TYPE, MapFormat
 from .header import Header, is_header

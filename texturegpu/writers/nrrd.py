@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable
 from .base import MapFormat, refuse_all_but_one_volume
 from .header import Header, is_header
 

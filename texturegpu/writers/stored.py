@@ -11,8 +11,7 @@ from pkgutil import resolve_name
 import numpy as np
 
 from texturegpu.arrays import check_memory
-from texturegpu.errors import InputError, WrongArgument
-from texturegpu.faults import Unreadable, reading
+from texturegpu.errors import InputError, Unreadable, WrongArgument, reading
 from . import MAP_FORMATS
 from .atomic import atomic_files, check_disk_space
 from .base import MapFormat, WriteTile

@@ -19,8 +19,7 @@ from xml.sax.saxutils import escape
 import numpy as np
 import tifffile
 
-from texturegpu.errors import WrongArgument
-from texturegpu.faults import Unreadable
+from texturegpu.errors import Unreadable, WrongArgument
 from texturegpu.image.geotiff import extratags, tags_of_geometry
 from .base import STORED_TYPE, MapFormat, WriteLayers, raw_writer, refuse_empty
 from .header import Header, is_header

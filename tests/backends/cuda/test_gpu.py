@@ -291,6 +291,16 @@ def test_moments_reduced_on_the_card_are_those_of_the_maps():
         assert_moments_of(band, found)
 
 
+@pytest.mark.parametrize("settings", [{}, {"valid_range": (30, 220)}, {"step": 3}])
+def test_a_repeated_call_takes_its_own_mask_and_pixels(cp, settings):
+    spec = tg.Spec(**settings)
+    plan, images = tg.Plan(spec, "cuda"), noise((4, 70, 300))
+    for image, mask in zip(images, [holes((70, 300)), ~holes((70, 300)), None, None], strict=True):
+        for _ in range(2):
+            maps = plan(cp.asarray(image), None if mask is None else cp.asarray(mask))
+            assert_same_bits(maps.array.get(), on_card(spec, image, mask))
+
+
 def test_a_repeated_call_has_the_bits_and_the_warnings_of_the_first(cp):
     plan, images = tg.Plan(backend="cuda"), noise((3, 2, 70, 300))
     results = [plan(cp.asarray(image)) for image in images]

@@ -11,12 +11,12 @@ import cupy as cp
 import numpy as np
 from cupy.cuda.memory import OutOfMemoryError
 
-from texturegpu.arrays import Planes, TooLarge, is_on_device
+from texturegpu.arrays import Planes, is_on_device
 from texturegpu.backends.base import Backend, Repeater
 from texturegpu.backends.moments import Moments
 from texturegpu.backends.regions import tabulate
 from texturegpu.backends.rows import Request, Rows
-from texturegpu.errors import BackendError, WrongArgument
+from texturegpu.errors import BackendError, TooLarge, WrongArgument
 from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer, Survey, explicit_range, valid_values
 from texturegpu.spec import Spec
@@ -199,14 +199,15 @@ class CudaBackend(Backend):
         in_one_part = self._card.part_size(pipeline, stack.tile, 0, 0, pipeline.usual_budget).cells == stack.tile.shape
         if others or not in_one_part or maps.data.ptr % 16:
             return None
-        launch = pipeline.launcher(stack, all_valid=True)
+        launch = pipeline.launcher(stack, all_valid=planes.valid is None)
         count = len(stack.tile.slices.padded)
         flags = cp.cuda.alloc_pinned_memory(4 * count)
         varied = np.frombuffer(flags, np.int32, count)
         enough = all if len(tile.spans) == 2 else any  # each plane must vary, but any slice of a volume will do
         context = cp.cuda.driver.ctxGetCurrent()
 
-        def repeat(pixels: Any, out: Any) -> tuple[Any, bool] | None:
+        def repeat(planes: Planes, out: Any) -> tuple[Any, bool] | None:
+            pixels, mask = planes.pixels, 0 if planes.valid is None else planes.valid.data.ptr
             data = pixels.data
             is_alike = data.ptr % pixels.itemsize == 0 and data.device_id == device.index and _is_current(context)
             if not is_alike or (out is not None and (out.data.ptr % 16 or out.data.device_id != device.index)):
@@ -215,9 +216,9 @@ class CudaBackend(Backend):
                 varied.fill(0)
                 try:
                     if out is None:
-                        out = cp.ndarray(shape, np.float32, launch(pixels=data.ptr, mask=0, varied=flags.ptr)["out"])
+                        out = cp.ndarray(shape, np.float32, launch(pixels=data.ptr, mask=mask, varied=flags.ptr)["out"])
                     else:
-                        launch(pixels=data.ptr, mask=0, varied=flags.ptr, out=out.data.ptr)
+                        launch(pixels=data.ptr, mask=mask, varied=flags.ptr, out=out.data.ptr)
                 except OutOfMemoryError:
                     return None
                 finally:

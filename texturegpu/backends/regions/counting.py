@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import TooLarge
 from texturegpu.compiler.jobs import PlacedJob
 from texturegpu.compiler.program import Program, level_bits, region_program
+from texturegpu.errors import TooLarge
 from texturegpu.features.items import MOST_IN_A_REGION
 from texturegpu.spec.settings import Shape
 from .distribution import Distribution, LevelHistogram

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.arrays import TooLarge, to_host
+from texturegpu.arrays import to_host
+from texturegpu.errors import TooLarge
 from texturegpu.features.items import MOST_IN_A_REGION
 from texturegpu.spec.settings import Shape
 from .segments import Arrays, Partition
