@@ -9,9 +9,8 @@ import sys
 from functools import partial
 
 import texturegpu as tg
-from texturegpu.checks.bench import processor_name
+from texturegpu.checks.bench import Timing, by_clock, processor_name
 from texturegpu.checks.mosaic import mosaic
-from texturegpu.checks.timing import Timing, by_clock
 from texturegpu.checks.verify import check_maps
 
 

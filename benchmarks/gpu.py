@@ -20,8 +20,8 @@ from discs import ALL_FAMILIES, check_rows, discs
 import texturegpu as tg
 from texturegpu.backends.cuda import card
 from texturegpu.backends.cuda.runtime import CupyKernel
+from texturegpu.checks.bench import by_clock, by_events
 from texturegpu.checks.mosaic import deepened, mosaic
-from texturegpu.checks.timing import by_clock, by_events
 from texturegpu.checks.verify import check_maps
 from texturegpu.features import can_be_mapped
 

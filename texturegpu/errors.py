@@ -98,10 +98,10 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"did you mean {nearest[0]!r}? " if nearest else ""
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], most: int = 100) -> str:
     """Return names from a file as a list that is fit for a message."""
-    shown = [name if name.isprintable() else ascii(name) for name in names[:100]]
-    if len(names) > 100:
+    shown = [name if name.isprintable() else ascii(name) for name in names[:most]]
+    if len(names) > most:
         shown.append("...")
     return ", ".join(shown)
 
@@ -116,11 +116,9 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise ImportError(
-            f"{purpose} needs the {extra} extra, texturegpu[{extra}] ({error}). "
-            f'In the texturegpu source folder, run: python -m pip install ".[{extra}]"',
-            name=module,
-        ) from error
+        cause = f"{purpose} needs the {extra} extra, texturegpu[{extra}] ({error})"
+        remedy = f'In the texturegpu source folder, run: python -m pip install ".[{extra}]"'
+        raise ImportError(f"{cause}. {remedy}", name=module) from error
 
 
 @contextmanager
@@ -158,9 +156,7 @@ def printable(error: Exception) -> str:
 def quietly() -> Iterator[None]:
     """Drop the libraries' warnings about a header. The filters are the whole process's, so keep the block short."""
     with _filtering, warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", module=rf"PIL|pydicom|rasterio|scipy\.io|{__package__}\.(errors|image|readers)"
-        )
+        warnings.filterwarnings("ignore", module=r"PIL|pydicom|rasterio|scipy\.io|texturegpu\.(errors|image|readers)")
         yield
 
 

@@ -9,24 +9,24 @@ import numpy as np
 
 from texturegpu.arrays import Planes
 from texturegpu.errors import Remark, WrongArgument, warn
-from texturegpu.image import Image
+from texturegpu.image import Channel, Image
 from texturegpu.image.luma import Luma
 from texturegpu.image.metadata import Photometric
 from texturegpu.image.stacking import slice_of
 from texturegpu.readers import open_reader
-from texturegpu.readers.layouts import parse_raw
-from texturegpu.readers.options import ReadOptions, as_channels
-from texturegpu.spec import Spec
+from texturegpu.readers.options import ReadOptions, as_channels, parse_raw
+from texturegpu.spec import Numbers, Spec
 from texturegpu.spec.settings import is_integer
 from texturegpu.transforms import preprocess
 
-Bands = int | str | Sequence[int | str] | None
+PathLike = str | os.PathLike[str]
+Bands = Channel | Sequence[Channel] | None
 
 _AS_STORED = Spec()
 _OTHER_AS_A_MASK = Photometric.PALETTE, Photometric.MIN_IS_WHITE, Photometric.RGB, Photometric.SEGMENTS
 
 
-def read_luma(path: str | os.PathLike[str], band: Bands = None, *, raw: str | None = None, luma: str = "bt601") -> Luma:
+def read_luma(path: PathLike, band: Bands = None, *, raw: str | None = None, luma: str = "bt601") -> Luma:
     """Read an image, or the first frame of a video or stack, as one plane of luma.
 
     Parameters
@@ -55,13 +55,7 @@ def read_luma(path: str | os.PathLike[str], band: Bands = None, *, raw: str | No
     return first
 
 
-def read_volume(
-    path: str | os.PathLike[str],
-    band: int | str | None = None,
-    *,
-    spacing: float | Sequence[float] | None = None,
-    frame: int = 0,
-) -> Luma:
+def read_volume(path: PathLike, band: Channel | None = None, *, spacing: Numbers | None = None, frame: int = 0) -> Luma:
     """Read a medical volume or a stack. MetaImage and DICOM need the medical extra.
 
     Parameters
@@ -80,11 +74,6 @@ def read_volume(
     -------
     Luma
         With (D, H, W) `.pixels`, x last, and `.spacing` as (z, y, x). Its maps keep its place in space.
-
-    Raises
-    ------
-    InputError
-        If the file cannot be read. The message names the file and the cause.
     """
     if not is_integer(frame):
         raise WrongArgument("frame", frame, "give a whole number, counted from 0")
@@ -94,12 +83,7 @@ def read_volume(
 
 
 def read_frames(
-    path: str | os.PathLike[str],
-    band: Bands = None,
-    *,
-    frames: slice | None = None,
-    raw: str | None = None,
-    luma: str = "bt601",
+    path: PathLike, band: Bands = None, *, frames: slice | None = None, raw: str | None = None, luma: str = "bt601"
 ) -> Iterator[Luma]:
     """Read the frames of a video, an animation or a stack, one at a time. A still image has one frame.
 
@@ -111,10 +95,6 @@ def read_frames(
         As for `read_luma`.
     frames : slice, optional
         The frames to take, counted from 0.
-
-    Returns
-    -------
-    iterator of Luma
 
     Raises
     ------
@@ -129,16 +109,14 @@ def _options(band: Bands, frames: slice | None, raw: str | None, luma: str) -> R
 
 
 def _lumas(
-    path: str | os.PathLike[str], options: ReadOptions, band: Bands, spec: Spec = _AS_STORED, as_planes: bool = False
+    path: PathLike, options: ReadOptions, band: Bands, spec: Spec = _AS_STORED, as_planes: bool = False
 ) -> Iterator[Luma]:
     said: set[Remark] = set()
     with open_reader(path, options) as reader:
         for stored in reader:
             if as_planes and len(stored.shape) == 3:
                 if stored.shape[0] > 1:
-                    warn(
-                        f"{reader.name}: this is the first of its {stored.shape[0]} slices; read_volume reads them all"
-                    )
+                    warn(f"{reader.name}: this is the first of its {stored.shape[0]} slices; read_volume reads all")
                 stored = slice_of(stored, 0)
             keeps_axis = isinstance(band, list | tuple | range) or (band is not None and stored.channel_count > 1)
             luma = _load(stored, spec, keeps_axis)
@@ -172,14 +150,6 @@ def _in_memory(image: Image, planes: Planes, keeps_channel_axis: bool) -> Luma:
         valid = None if valid is None else np.require(valid, requirements=["C", "W"])
     spacing = image.geometry.spacing if image.geometry and len(image.shape) == 3 else None
     about = image.metadata
-    return Luma(
-        pixels,
-        valid,
-        image.full_scale,
-        image.geometry,
-        spacing,
-        bands=image.channels if keeps_channel_axis else None,
-        time=about.time,
-        full_range=about.full_range,
-        metadata=about,
-    )
+    luma = Luma(pixels, valid, image.full_scale, image.geometry, spacing, metadata=about)
+    bands = image.channels if keeps_channel_axis else None
+    return replace(luma, bands=bands, time=about.time, full_range=about.full_range)

@@ -23,8 +23,7 @@ from texturegpu.interop import data_arrays, tensors
 from texturegpu.interop.checks import as_booleans, check_out
 from texturegpu.interop.convert import as_out, is_instance, is_lazy
 from texturegpu.maps import Maps
-from texturegpu.quantize.fitting import PooledValues, Quantizers, Values, fit_levels, fixed_quantizer
-from texturegpu.quantize.given import GivenLevels
+from texturegpu.quantize.fitting import GivenLevels, PooledValues, Quantizers, Values, fit_levels, fixed_quantizer
 from texturegpu.quantize.warnings import quantization_warning
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import common_bands
@@ -79,9 +78,9 @@ def _computed(
 ) -> Maps:
     """`key` is that of a bare array, under which a later call finds this one without even checking its arguments."""
     first = taken.subjects[0]
-    image = frames_as_channels(taken)
+    image = _frames_as_channels(taken)
     tiled = TiledImage(image, first.area)
-    given = given_levels(levels, engine.spec, taken, TiledValues(tiled, engine.spec), warn) if levels else None
+    given = given_levels(levels, engine.spec, taken, warn)
     if known is None or given or first.cells or not is_on_device(tiled.planes.pixels):
         key = None
     elif key is None or image is not taken.luma:
@@ -111,18 +110,18 @@ def _repeated(known: KnownCalls, key: object, planes: Planes, out: Any) -> Maps 
     return None
 
 
-def frames_as_channels(taken: CallInput) -> Image:
+def _frames_as_channels(taken: CallInput) -> Image:
     images = [subject.image for subject in taken.subjects]
     if len(images) == 1:
         return images[0]
     if len({image.shape for image in images}) > 1:
-        raise WrongArgument(
-            "image", images[0].metadata.name, "its frames differ in size; choose among them with frames"
-        )
+        raise WrongArgument("image", images[0].metadata.name, "its frames differ in size; choose some with frames")
     return stack_channels(images)
 
 
-def given_levels(levels: Levels, spec: Spec, taken: CallInput, values: Values, warn: Warn) -> Quantizers | None:
+def given_levels(
+    levels: Levels, spec: Spec, taken: CallInput, warn: Warn, values: Values | None = None
+) -> Quantizers | None:
     """Return the levels of every plane of a call, unless each is to get its own."""
     if levels is None:
         return None
@@ -133,6 +132,7 @@ def given_levels(levels: Levels, spec: Spec, taken: CallInput, values: Values, w
         levels.in_spec(spec)  # which refuses too many
         given = levels.for_channels(count, first.channels, warn)
     else:
+        values = values or TiledValues(TiledImage(_frames_as_channels(taken), taken.subjects[0].area), spec)
         given = fit_levels(spec, PooledValues(values, count if first.channels else 1))
     return given if len(given) == 1 else given * (planes // len(given))
 
@@ -162,14 +162,14 @@ def _lazy(engine: Engine, taken: CallInput, levels: Levels, label: int | None, w
             stand_in = Luma(np.broadcast_to(True, mask.shape), spacing=taken.luma.spacing)
             grid = Luma(np.broadcast_to(True, image.shape), georeference=image.geometry, spacing=spec.spacing)
             mask = dask.transformed(stand_in, mask, partial(resampled_to, image=grid))
-        pixels = dask.under_mask(pixels, mask, spec.axes)
+        pixels = dask.under_mask(pixels, mask)
     elif subject.mask:
         counted = subject.mask.as_mask().read().pixels
         shape = pixels.shape if len(counted) > 1 else counted.shape[1:]
-        pixels = dask.under_mask(pixels, counted.reshape(shape), spec.axes)
+        pixels = dask.under_mask(pixels, counted.reshape(shape))
 
     values = dask.ChunkedValues(pixels, spec)
-    given = given_levels(levels, spec, taken, values, warn)
+    given = given_levels(levels, spec, taken, warn, values)
     quantizers = given or fit_levels(spec, values, image.full_scales)
     reasons = [spacing_warning(spec, image)]
     if not (given or fixed_quantizer(spec, image.full_scales[0])):

@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from texturegpu.errors import WrongArgument, suggestion, warn
+from texturegpu.errors import Remark, Say, WrongArgument, suggestion, warn
 from texturegpu.image.geometry import Geometry
 from texturegpu.image.luma import Luma
 from texturegpu.interop import data_arrays, geospatial
 from texturegpu.interop.checks import checked_luma
 from texturegpu.interop.convert import as_luma, as_numpy, is_lazy
-from texturegpu.quantize.given import GivenLevels
-from texturegpu.spec import Spec
+from texturegpu.quantize.fitting import LEVEL_SETTINGS, GivenLevels
+from texturegpu.spec import DEFAULTS, Spec
 from texturegpu.spec.bands import common_bands, folded_names
 from texturegpu.writers.header import Header
 from texturegpu.writers.preview import contact_sheet, middle_slice, thinned_image
@@ -146,9 +146,8 @@ class Maps:
         batch = tuple(array.shape[: -axes - 1])
         coordinates = self.coordinates or data_arrays.plain_coordinates(len(batch), axes, self.header.channels)
         if flat:
-            attrs["long_name"] = folded_names(
-                self.header.channels or data_arrays.plane_names(coordinates, batch), names
-            )
+            channels = self.header.channels or data_arrays.plane_names(coordinates, batch)
+            attrs["long_name"] = folded_names(channels, names)
             names = list(attrs["long_name"])
             coordinates = data_arrays.without_batch(coordinates, axes)
             array = array.reshape(len(names), *array.shape[-axes:])
@@ -161,7 +160,7 @@ class Maps:
         return geospatial.with_geometry(maps, cells, self.spec.step, coordinates.grid_mapping)
 
     def save(self, path: str | os.PathLike[str], *, compress: str | None = None, format: str | None = None) -> Path:
-        """Store the maps with their names, Spec, range and place, for `read_maps`.
+        """Store the maps with their names, Spec, range and place, for `read_maps`, and return the path.
 
         Parameters
         ----------
@@ -172,10 +171,6 @@ class Maps:
             For a TIFF.
         format : {"cog"}, optional
             Make the TIFF a cloud-optimised GeoTIFF: tiled, with overviews and statistics, and by default deflated.
-
-        Returns
-        -------
-        Path
         """
         if format not in (None, "cog"):
             raise WrongArgument("format", format, "give 'cog' or None; the path's ending chooses the other formats")
@@ -249,11 +244,15 @@ def read_maps(path: str | os.PathLike[str]) -> Maps:
     return Maps(*read_values(Path(path)))
 
 
-def levels_of(earlier: Any) -> GivenLevels:
-    """Return what `levels_from` stands for. Of stored maps, only the header is read."""
+def levels_of(earlier: Any, spec: Spec, say: Say, given: Collection[str] = ()) -> GivenLevels:
+    """Return what `levels_from` stands for, and say which of a Spec's own settings that leaves idle."""
     if not isinstance(earlier, Maps | str | os.PathLike):
         raise WrongArgument("levels_from", earlier, "give a Maps, or the path of stored maps")
     header = earlier.header if isinstance(earlier, Maps) else read_header(earlier)
+    for name in LEVEL_SETTINGS:
+        value = getattr(spec, name)
+        if value != getattr(header.spec, name) and (name in given or value != DEFAULTS[name]):
+            say(Remark(f"{name} has no effect beside levels_from; leave one of them out", "warning"))
     return GivenLevels(header.spec, header.quantizers, header.channels)
 
 

@@ -9,17 +9,16 @@ from numpy.typing import ArrayLike
 
 from texturegpu.engine import Engine
 from texturegpu.engine.repeats import KnownCalls
-from texturegpu.errors import WrongArgument, warn
+from texturegpu.errors import Say, WrongArgument, warn_of
 from texturegpu.inputs.calls import ImageLike, InputKeywords
 from texturegpu.mapping import POOLED, Levels, maps_of
 from texturegpu.maps import Maps, levels_of
-from texturegpu.quantize.given import LEVEL_SETTINGS, GivenLevels
+from texturegpu.quantize.fitting import GivenLevels
 from texturegpu.spec import Spec
 from texturegpu.spec.config import read_protocol
 
 _DEFAULT_SPEC = Spec()
 _RECENT_PLANS = 8
-_IDLE = "{} has no effect beside levels_from; leave one of them out"
 
 
 class Plan:
@@ -86,11 +85,7 @@ class Plan:
         **keywords: Unpack[InputKeywords],
     ) -> Maps:
         """Return the maps of an image. The arguments and the result are those of `texture_maps`."""
-        levels = None
-        if levels_from is not None:
-            levels = levels_of(levels_from)
-            for name in levels.overridden(self.spec):
-                warn(_IDLE.format(name))
+        levels = None if levels_from is None else levels_of(levels_from, self.spec, warn_of)
         return maps_of(self._engine, image, mask, out=out, levels=levels, known=self._known, **keywords)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -193,17 +188,19 @@ def texture_maps(
     return maps_of(plan._engine, image, mask, out=out, levels=levels, known=plan._known, **keywords)
 
 
-def spec_and_levels(config: Any, settings: dict[str, Any], levels_from: Any, for_table: bool) -> tuple[Spec, Levels]:
+def spec_and_levels(
+    config: Any, settings: dict[str, Any], levels_from: Any, for_table: bool, say: Say = warn_of
+) -> tuple[Spec, Levels]:
     """Part a call's settings into a Spec, and the levels that no Spec can hold."""
-    if levels_from is not None:
-        for name in LEVEL_SETTINGS:
-            if settings.pop(name, None) is not None:
-                warn(_IDLE.format(name))
-        return read_protocol(config, settings, for_table=for_table).spec, levels_of(levels_from)
     ends = settings.get("value_range")
     # Lists are left out, since two ranges would be taken for the lows and the highs.
-    if isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(e, np.ndarray) and e.ndim for e in ends):
-        spec = read_protocol(config, {**settings, "value_range": "auto"}, for_table=for_table).spec
-        return spec, GivenLevels.of_ranges(spec, *ends)
-    spec, pools_levels = read_protocol(config, settings, for_table=for_table)
+    is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+    is_for_each_plane = is_pair and all(isinstance(end, np.ndarray) and end.ndim for end in ends or ())
+    if is_for_each_plane:
+        settings = settings | {"value_range": "minmax"}
+    spec, pools_levels = read_protocol(config, settings, for_table=for_table, say=say)
+    if levels_from is not None:
+        return spec, levels_of(levels_from, spec, say, settings)
+    if is_for_each_plane:
+        return spec, GivenLevels.of_ranges(spec, *ends or ())
     return spec, POOLED if pools_levels else None

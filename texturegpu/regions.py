@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.backends.rows import Rows
+from texturegpu.backends.base import Rows
 from texturegpu.engine import Engine, spec_for
-from texturegpu.engine.budget import DEFAULT_BUDGET, table_pixels
 from texturegpu.engine.tables import Table, as_table, measure_regions
-from texturegpu.engine.tiles import Budget, TiledImage
-from texturegpu.engine.values import TiledValues
+from texturegpu.engine.tiles import DEFAULT_BUDGET, Budget, TiledImage, table_pixels
 from texturegpu.errors import WrongArgument, warn
 from texturegpu.inputs.calls import ImageLike, InputKeywords, take_input
 from texturegpu.interop import tensors
-from texturegpu.mapping import frames_as_channels, given_levels
+from texturegpu.mapping import given_levels
 from texturegpu.maps import Maps
 from texturegpu.plan import spec_and_levels
-from texturegpu.quantize.given import GivenLevels
+from texturegpu.quantize.fitting import GivenLevels
 
+_KEYWORDS = InputKeywords.__annotations__.keys() - {"bounds"}
 _recent_engine = lru_cache(maxsize=8)(Engine)
 
 
@@ -83,9 +82,7 @@ def region_table(
     """
     if labels is None:
         raise WrongArgument("labels", labels, "give (H, W) or (D, H, W) integers, a Luma, or the path of a file")
-    keywords = {
-        name: settings.pop(name) for name in InputKeywords.__annotations__.keys() - {"bounds"} & settings.keys()
-    }
+    keywords = {name: settings.pop(name) for name in _KEYWORDS if name in settings}
     spec, levels = spec_and_levels(config, settings, levels_from, for_table=True)
     if isinstance(levels, GivenLevels):
         spec = levels.in_spec(spec)
@@ -96,16 +93,14 @@ def region_table(
         spec = spec_for(spec, taken.subjects[0].image)
         is_hashable = isinstance(backend, str) and isinstance(device, int | None)
         engine = (_recent_engine if is_hashable else Engine)(spec, backend, device, 1)
-        given = levels and given_levels(
-            levels, spec, taken, TiledValues(TiledImage(frames_as_channels(taken)), spec), warn
-        )
+        given = given_levels(levels, spec, taken, warn)
         for subject in taken.subjects:
             assert subject.regions
             count = subject.image.channel_count
             own = given and (given if len(given) == 1 else given[len(planes) : len(planes) + count])
             is_large = taken.luma is None and count * np.prod(subject.image.shape) > table_pixels(DEFAULT_BUDGET)
             tiled = TiledImage(subject.image, budget=Budget() if is_large else None)
-            measured = measure_regions(engine, tiled, subject.regions, warn, own or None)
+            measured = measure_regions(engine, tiled, subject.regions, warn, own)
             planes += measured
             names += [subject.regions.names(rows.label) for rows in measured]
         taken.give_remarks(warn)

@@ -127,7 +127,7 @@ def test_levels_from_gives_another_scene_the_same_scale(levels):
 def test_levels_from_says_what_it_overrides_and_what_it_cannot_read():
     run("s.tif", "--band=2")
     said = run("s.tif", "--band=2", "--levels=8", "--levels-from=out/s.texture.tif", out="again")
-    assert "--levels has no effect" in said
+    assert "levels has no effect beside levels_from" in said
     np.testing.assert_array_equal(stored("again/s.texture.tif"), stored())
     assert "has the bands [2] and the image [3]" in run("s.tif", "--band=3", "--levels-from=out/s.texture.tif")
     assert "--levels-from s.tif" in run("s.tif", "--band=2", "--levels-from=s.tif", status=2)

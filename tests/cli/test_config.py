@@ -11,11 +11,10 @@ import pytest
 from command_line import COMMAND
 
 import texturegpu as tg
-from texturegpu.batch.options import parse_bytes, parse_shard
 from texturegpu.cli.flags import MAP_FLAGS, TABLE_FLAGS, with_flags
 from texturegpu.inputs.selection import select
 from texturegpu.spec.config import presets, read_protocol
-from texturegpu.spec.text import LIST_SETTINGS, parse_setting
+from texturegpu.spec.text import LIST_SETTINGS, parse_bytes, parse_setting, parse_shard
 
 CONFIG = """# Für Ziegel
 features = ["contrast", "max_probability"]

@@ -11,9 +11,8 @@ import pytest
 from texturegpu import InputError, Luma, Spec, read_maps
 from texturegpu.arrays import Planes
 from texturegpu.engine import Engine
-from texturegpu.engine.budget import DEFAULT_BUDGET, bytes_a_pixel, needs_tiles, tile_shape
 from texturegpu.engine.maps import Sweep
-from texturegpu.engine.tiles import Budget, TiledImage
+from texturegpu.engine.tiles import DEFAULT_BUDGET, Budget, TiledImage, bytes_a_pixel, needs_tiles, tile_shape
 from texturegpu.grid import whole
 from texturegpu.image import Image, whole_box
 from texturegpu.image.metadata import Metadata

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from texturegpu.grid import Tile
-from texturegpu.grid.span import Span
+from texturegpu.grid import Span, Tile
 
 
 @pytest.mark.parametrize("reflect", [False, True])

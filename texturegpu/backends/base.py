@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +13,58 @@ from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer, Survey, explicit_range, value_statistics
 from texturegpu.quantize.ranks import sorted_values
 from texturegpu.spec import Spec
+from texturegpu.spec.bands import bands
 from .moments import Moments, moments_of
-from .rows import Request, Rows
 
 _SURVEY_PIXELS = 2**20  # at a time, so that temporaries stay small
 
 # (planes, out or None) -> the maps, and whether each plane was seen to have two levels; None if it cannot after all
 Repeater = Callable[[Planes, Any], tuple[Any, bool] | None]
+
+
+class Request(NamedTuple):
+    """What a region table is to hold."""
+
+    spec: Spec
+    quantizer: Quantizer | None  # None: each region gets its own
+    axes: int  # along which pixels are neighbours
+    by_slice: bool
+
+
+class Rows(NamedTuple):
+    """A region table, as NumPy arrays by region."""
+
+    label: np.ndarray
+    pixels: np.ndarray
+    levels: np.ndarray
+    lo: np.ndarray
+    hi: np.ndarray
+    features: np.ndarray  # (bands, regions), with the bands of the greatest level count
+    survey: Survey | None = None  # of the labelled pixels, where they share their levels
+    has_lone_pixels: bool = False  # which tone differences leave out, for want of a neighbour
+
+    @property
+    def columns(self) -> tuple[np.ndarray, ...]:
+        return self[:6]
+
+    @classmethod
+    def empty(cls, request: Request, labels: np.ndarray, band_count: int | None = None) -> "Rows":
+        """Return the rows of regions with no valid pixel."""
+        spec = request.spec
+        given = request.quantizer or Quantizer(0 if spec.bin_width else spec.levels, np.nan, np.nan)
+        pixels, levels, lo, hi = (np.full(len(labels), each) for each in (0, given.levels, given.lo, given.hi))
+        band_count = band_count or len(bands(spec, max(given.levels, 1)))
+        return cls(labels, pixels, levels, lo, hi, np.full((band_count, len(labels)), np.nan))
+
+    @classmethod
+    def of_some(cls, request: Request, labels: np.ndarray, chosen: Any, *columns: np.ndarray) -> "Rows":
+        """Return rows for all the labels, from the `columns` of the chosen ones. The others are empty."""
+        if len(columns[0]) == len(labels):
+            return cls(labels, *columns)  # type: ignore[arg-type]
+        rows = cls.empty(request, labels, len(columns[-1]))
+        for whole, part in zip(rows.columns[1:], columns, strict=True):
+            whole[..., chosen] = part
+        return rows
 
 
 class Backend(ABC):

@@ -11,21 +11,20 @@ from texturegpu.spec.settings import as_choice
 from texturegpu.writers import COMPRESSIONS, MAP_FORMATS
 from texturegpu.writers.atomic import remove_stale_files
 from texturegpu.writers.table import is_own_settings, settings_path, table_writer
-from .discovery import Input
-from .naming import frame_beyond, inputs_named_like_outputs, name_outputs, possible_suffixes
-from .options import SELECTION_KEYWORDS, read_options
+from .discovery import Input, comparable, real_path
+from .naming import MARK, frame_beyond, name_outputs, possible_suffixes
 from .pipeline import Outcome
 from .report import Listener, Report
-from .session import Session, open_session
+from .session import Session
+from .setup import SELECTION_KEYWORDS
 from .store_maps import StoreMaps
 from .tables import MeasureRegions, PoolMoments, Sheet, table_settings
-
-__all__ = ["Report", "regions", "run", "stats"]
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
 _WARNINGS = Listener()
+_OF_REGIONS = "labels", "label_field", "cases"
 
 
 def run(
@@ -75,45 +74,38 @@ def run(
     folder = Path(out)
     if format is not None:
         format = as_choice("format", format, tuple(MAP_FORMATS))
-    if compress is not None:
-        compress = as_choice("compress", compress, ("none", *COMPRESSIONS))
-    if compress == "none":
+    if compress is None or as_choice("compress", compress, ("none", *COMPRESSIONS)) == "none":
         compress = None
-    if compress and format not in ("tif", "cog", None):
+    elif format not in ("tif", "cog", None):
         raise WrongArgument("compress", compress, "only --format tif and cog can be compressed")
     if str(folder) == "-" or (folder.exists() and not folder.is_dir()):
         raise WrongArgument("out", str(folder), "give a folder")
-    _refuse(options, "labels", "label_field")
-    with open_session(_paths(inputs), folder, read_options(listener.say, **options), listener) as session:
+    _refuse(options, *_OF_REGIONS)
+    session = Session(_paths(inputs), folder, listener, options)
+    with session.started() as setup:
         folder.mkdir(parents=True, exist_ok=True)
         remove_stale_files(folder)
-        setup, suffixes = session.final_setup(), possible_suffixes(format)
-        protected = inputs_named_like_outputs([*(item.path for item in session.inputs), *setup.overlay_paths])
-        task = StoreMaps(
-            setup, folder.absolute() if session.client else folder, format, compress, preview, overwrite, protected
-        )
+        suffixes = possible_suffixes(format)
+        read = map(real_path, [*(item.path for item in session.inputs), *setup.overlay_paths])
+        protected = frozenset(comparable(path) for path in read if f"{MARK}." in path.name.lower())
+        target = folder.absolute() if session.client else folder
+        task = StoreMaps(setup, target, format, compress and compress.strip().lower(), preview, overwrite, protected)
         session.inputs = name_outputs(session.inputs, folder, suffixes, setup)
         counts: dict[Input, int | None] = {}  # of each input's numbered frames; None once one has failed
 
         def count(outcome: Outcome) -> None:
-            if outcome.error:
+            if outcome.error or setup.selection.options.frames:
                 counts[outcome.input] = None
             elif counts.get(outcome.input, 0) is not None:
                 counts[outcome.input] = outcome.frame + 1 if outcome.numbered else 0
 
         session.work(task, count)
-        for item, frames in counts.items():
-            old = (
-                frames is not None
-                and not setup.selection.options.frames
-                and frame_beyond(item, frames, folder, suffixes)
-            )
-            if old:
-                listener.say(
-                    Remark(f"{item.title}: {old} and any after it are of frames that it no longer has", "warning")
-                )
-        if session.client:
-            remove_stale_files(folder)  # of workers that died
+    for item, frames in counts.items():
+        old = frames is not None and frame_beyond(item, frames, folder, suffixes)
+        if old:
+            listener.say(Remark(f"{item.title}: {old} and any after it are of frames that it no longer has", "warning"))
+    if session.client:
+        remove_stale_files(folder)  # of workers that died
     return session.tally.report()
 
 
@@ -124,12 +116,11 @@ def stats(
 
     `times` adds a column of each frame's time, in seconds. The other arguments and the result are those of `run`.
     """
-    table, paths = _table_path(out), _paths(inputs)
-    _refuse(options, "labels", "label_field")
-    with open_session(paths, table, read_options(listener.say, **options), listener) as session:
-        session.check_table_path(table, paths)
-        _write_table(session, PoolMoments(session.final_setup(), times), table)
-    return session.tally.report()
+    _refuse(options, *_OF_REGIONS)
+    session = Session(_paths(inputs), Path(out), listener, options)
+    session.check_table_path(Path(out))
+    with session.started() as setup:
+        return _write_table(session, PoolMoments(setup, times), Path(out))
 
 
 def regions(
@@ -154,37 +145,30 @@ def regions(
         A CSV file with the columns Image and Mask, in place of `inputs` and `labels`.
     inputs, out, listener, **options
         As for `run`, less the settings of windows and `bounds`. With no mask, `label` keeps one of the regions.
-
-    Returns
-    -------
-    Report
     """
-    table, paths = _table_path(out), _paths(inputs or [])
+    table, paths = Path(out), _paths(inputs or [])
     if (paths or labels) if cases else not (paths and labels):
         raise ValueError("give INPUT and --labels, or else --cases alone")
     _refuse(options, "bounds")
-    flags = _flags({"labels": labels, "label_field": label_field, "cases": cases} | options)
-    cases = Path(cases) if cases else None
-    checked = read_options(listener.say, True, labels=labels or cases, label_field=label_field, **options)
-    with open_session(paths, table, checked, listener, cases) as session:
-        session.check_table_path(table, paths)
-        label = checked.setup.selection.labels and checked.setup.selection.labels.label
-        if label and any(item.case and item.case.label not in (None, label) for item in session.inputs):
-            listener.say(
-                Remark(f"--label has no effect on the rows of {cases} that have a Label of their own", "warning")
-            )
-        beside = settings_path(table)
-        if beside.is_file() and not is_own_settings(beside):
-            raise WrongArgument("out", str(table), f"its settings would replace {beside}; give another name")
-        _write_table(session, MeasureRegions(session.final_setup()), table, flags)
-    return session.tally.report()
+    options |= {"labels": labels, "label_field": label_field, "cases": cases}
+    flags = _flags(options)
+    session = Session(paths, table, listener, options)
+    session.check_table_path(table)
+    label = options.get("mask") is None and options.get("label")
+    if label and any(item.case and item.case.label not in (None, label) for item in session.inputs):
+        listener.say(Remark(f"--label has no effect on the rows of {cases} that have a Label of their own", "warning"))
+    beside = settings_path(table)
+    if beside.is_file() and not is_own_settings(beside):
+        raise WrongArgument("out", str(table), f"its settings would replace {beside}; give another name")
+    with session.started() as setup:
+        return _write_table(session, MeasureRegions(setup), table, flags)
 
 
 class _NoRows(Exception):
     """Leaves the block that writes a table, so that an earlier table stays."""
 
 
-def _write_table(session: Session, task: PoolMoments | MeasureRegions, path: Path, flags: Sequence[str] = ()) -> None:
+def _write_table(session: Session, task: PoolMoments | MeasureRegions, path: Path, flags: Sequence[str] = ()) -> Report:
     has_settings = isinstance(task, MeasureRegions)
     with suppress(_NoRows), table_writer(path, has_settings) as writer:
         sheet = Sheet(writer, session.inputs)
@@ -196,16 +180,11 @@ def _write_table(session: Session, task: PoolMoments | MeasureRegions, path: Pat
             raise _NoRows
         if has_settings:
             writer.write_settings(table_settings(task.setup, sheet.has_pages), flags)
+    return session.tally.report()
 
 
 def _paths(inputs: Paths) -> list[Path]:
     return [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(each) for each in inputs]
-
-
-def _table_path(out: PathLike) -> Path:
-    if Path(out).is_dir():
-        raise WrongArgument("out", str(out), "it is a folder; give a file, such as stats.csv")
-    return Path(out)
 
 
 def _refuse(options: Mapping[str, Any], *names: str) -> None:

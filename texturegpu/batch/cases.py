@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from itertools import product
 from pathlib import Path, PurePath
 
 from .discovery import Case, Input
@@ -33,14 +34,11 @@ def read_cases(path: Path) -> list[Input]:
 def _rows(text: str) -> list[tuple[int, list[str]]]:
     """Return the header and the rows under it that are not blank, each with its line."""
     lines = io.StringIO(text).readlines()
-    for skipped, line in enumerate(lines):  # past any title
-        for delimiter in ",;\t":
-            if {cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)} >= _NEEDED:
-                return _rows_from(lines, skipped, delimiter)
-    raise ValueError("it has no header with the columns Image and Mask, between commas, semicolons or tabs")
-
-
-def _rows_from(lines: list[str], skipped: int, delimiter: str) -> list[tuple[int, list[str]]]:
+    for skipped, delimiter in product(range(len(lines)), ",;\t"):  # past any title
+        if {cell.strip().strip('"').strip().lower() for cell in lines[skipped].split(delimiter)} >= _NEEDED:
+            break
+    else:
+        raise ValueError("it has no header with the columns Image and Mask, between commas, semicolons or tabs")
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
     line = skipped + 1

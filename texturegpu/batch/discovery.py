@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
-from texturegpu.errors import Remark, Say
+from texturegpu.errors import Remark, Say, listed
 from texturegpu.readers import data_file_of, is_image
 from texturegpu.readers.file import STANDARD_INPUT
 from texturegpu.readers.formats import UNREAD_EXTENSIONS, extension_of, stem_of
@@ -75,9 +75,7 @@ def find_inputs(
         for item in _inputs_at(path, options, passed, unread):
             found.setdefault(real_path(item.path.parent) / item.path.name, item)
     if unread:
-        names = ", ".join(map(str, unread[:3]))
-        if len(unread) > 3:
-            names += ", ..."
+        names = listed([str(path) for path in unread], most=3)
         say(Remark(f"passed over {len(unread)} file(s) of formats that are not read ({names}); convert them to TIFF"))
     for data in filter(None, map(data_file_of, [*found, *passed])):
         found.pop(real_path(data.parent) / data.name, None)

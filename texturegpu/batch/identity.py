@@ -83,14 +83,11 @@ class InputCheck:
 
 def _is_same_place(first: Geometry | None, second: Geometry | None) -> bool:
     """Compare two places, but for the last digits and the wording of a CRS, which vary with a library's version."""
-    if first == second or not (first and second):
+    if first == second or not (first and second) or first.axes != second.axes:
         return first == second
-    if first.axes != second.axes:
-        return False
     if first.axes == 3:  # DICOM gives directions to six digits, and libraries differ in whether they normalise them
-        return first.unit == second.unit and np.allclose(
-            first.affine, second.affine, 0, 1e-5 * min(first.spacing or ())
-        )
+        tolerance = 1e-5 * min(first.spacing or ())
+        return first.unit == second.unit and np.allclose(first.affine, second.affine, 0, tolerance)
     for name in "matrix", "control_points", "rpcs":
         ours, theirs = (np.array(getattr(each, name) or (), float) for each in (first, second))
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-9, atol=1e-9, equal_nan=True):

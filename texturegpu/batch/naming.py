@@ -18,7 +18,7 @@ from texturegpu.inputs.selection import Selection
 from texturegpu.spec.bands import channel_prefix
 from texturegpu.writers.header import Header
 from texturegpu.writers.stored import format_named, read_header
-from .discovery import Input, comparable, real_path
+from .discovery import Input, comparable
 from .identity import InputCheck
 from .setup import Setup
 
@@ -193,8 +193,3 @@ def _losers(claims: list[_Claim]) -> list[_Claim]:
                 plainest = min(each.form for each in rivals)
                 losers += [each for each in rivals if each.form == plainest]
     return losers
-
-
-def inputs_named_like_outputs(paths: Sequence[Path]) -> frozenset[str]:
-    """Return the inputs that an output could land on, in the form that `comparable` gives."""
-    return frozenset(comparable(path) for path in map(real_path, paths) if f"{MARK}." in path.name.lower())

@@ -5,8 +5,8 @@ stage can be left waiting on a queue. The caller's thread opens the files, admit
 and hands back their outcomes in order.
 """
 
-import math
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -15,12 +15,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
-from texturegpu.engine.budget import maps_bytes, needs_tiles, working_bytes
-from texturegpu.engine.tiles import Budget, TiledImage
+from texturegpu.engine.tiles import Budget, TiledImage, maps_bytes, needs_tiles, working_bytes
 from texturegpu.errors import BackendError, Remark
-from texturegpu.image import Channel, box_shape
+from texturegpu.image import Channel
 from .discovery import Input
 from .setup import Setup, Work
 
@@ -28,9 +27,7 @@ _LEAST_THREADS, _MOST_THREADS = 3, 16  # at least one for each stage
 _SCRATCH_BYTES_A_PIXEL = 8  # for decoding or for the levels, which a frame never needs at once
 _FAULTS = (ValueError, OSError, MemoryError, ImportError, BackendError)  # of one input; anything else ends the batch
 
-FrameProgress = Callable[
-    [str, float], None
-]  # takes the title of a frame that goes in tiles, and the share that is done
+FrameProgress = Callable[[str, float], None]  # takes the title of a frame in tiles, and the share that is done
 
 
 @dataclass
@@ -65,7 +62,10 @@ class Task(ABC):
 
     setup: Setup
 
-    has_large_outcomes: ClassVar[bool] = False  # too large to pile up on a cluster
+    @property
+    def has_large_outcomes(self) -> bool:
+        """Whether they are too large to pile up on a cluster."""
+        return False
 
     @abstractmethod
     def do(self, work: Work, tiled: TiledImage, outcome: Outcome) -> None:
@@ -83,7 +83,7 @@ class Task(ABC):
         """Return the memory that a frame takes, if it is not large."""
         image = work.subject.image
         pixel_bytes = 2 * (image.dtype.itemsize + 1) + _SCRATCH_BYTES_A_PIXEL
-        return image.channel_count * (math.prod(box_shape(work.area)) * pixel_bytes + maps_bytes(work.spec, work.cells))
+        return work.pixel_count * pixel_bytes + image.channel_count * maps_bytes(work.spec, work.cells)
 
 
 def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambda title, share: None) -> Outcomes:
@@ -117,7 +117,7 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
                         said.add(cause)
                         in_hand.join(Outcome(item, item.title, error=cause))
                 in_hand.join(files)
-        yield from in_hand.empty()
+        yield from in_hand.make_room(sys.maxsize)
     finally:
         cancel.set()
         pool.shutdown(wait=False, cancel_futures=True)
@@ -138,42 +138,27 @@ class _WorkInHand:
     def make_room(self, size: int) -> Iterator[Outcome]:
         """Yield what is finished, and wait for more until `size` bytes fit. A frame over the budget goes alone."""
         while self._entries:
-            first, _ = self._entries[0]
+            first, taken = self._entries[0]
             fits = size <= self._free_bytes and len(self._entries) < self._most_entries
             if fits and isinstance(first, Future) and not first.done():
                 return
-            yield from self._leave()
-
-    def empty(self) -> Iterator[Outcome]:
-        while self._entries:
-            yield from self._leave()
-
-    def _leave(self) -> Iterator[Outcome]:
-        entry, size = self._entries.popleft()
-        if isinstance(entry, ExitStack):
-            entry.close()
-        elif isinstance(entry, Future):
-            yield entry.result()
-        else:
-            yield entry
-        self._free_bytes += size
+            self._entries.popleft()
+            if isinstance(first, ExitStack):
+                first.close()
+            elif isinstance(first, Future):
+                yield first.result()
+            else:
+                yield first
+            self._free_bytes += taken
 
 
 def _attempt(task: Task, work: Work, budget: Budget | None) -> Outcome:
     image = work.subject.image
-    outcome = Outcome(
-        work.input,
-        work.title,
-        image.metadata.frame,
-        work.numbered,
-        work.share,
-        pixels=image.channel_count * math.prod(box_shape(work.area)),
-        axes=len(image.shape),
-        channels=image.channels,
-        time=image.metadata.time,
-        is_limited=bool(image.metadata.black),
-        own_levels=task.setup.fits_each(image),
-    )
+    about = image.metadata
+    outcome = Outcome(work.input, work.title, about.frame, work.numbered, work.share, work.pixel_count)
+    outcome.axes, outcome.channels = len(image.shape), image.channels
+    outcome.time, outcome.is_limited = about.time, bool(about.black)
+    outcome.own_levels = task.setup.fits_each(image)
     try:
         task.do(work, work.tiled(budget), outcome)
         outcome.remarks += work.subject.remarks()

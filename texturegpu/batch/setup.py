@@ -1,5 +1,6 @@
 """What every frame of a batch goes by, and the way from an input to its frames."""
 
+import math
 import os
 import threading
 from collections import defaultdict
@@ -10,25 +11,28 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from texturegpu.backends import BACKENDS
 from texturegpu.engine import Engine, spec_for
-from texturegpu.engine.budget import DEFAULT_BUDGET
-from texturegpu.engine.tiles import Budget, TiledImage
-from texturegpu.errors import BackendError, CannotStart, InputError, Warn
+from texturegpu.engine.tiles import DEFAULT_BUDGET, Budget, TiledImage
+from texturegpu.errors import BackendError, CannotStart, InputError, Say, Warn
 from texturegpu.grid import Tile, whole
-from texturegpu.image import Box, Image, whole_box
+from texturegpu.image import Box, Image, box_shape, whole_box
 from texturegpu.inputs import Subject
 from texturegpu.inputs.overlays import OverlaySource
-from texturegpu.inputs.selection import OpenInput, Selection
+from texturegpu.inputs.selection import OpenInput, Selection, select
+from texturegpu.plan import spec_and_levels
 from texturegpu.quantize import explicit_range
-from texturegpu.quantize.fitting import Quantizers, fixed_quantizer
-from texturegpu.quantize.given import GivenLevels
+from texturegpu.quantize.fitting import GivenLevels, Quantizers, fixed_quantizer
 from texturegpu.readers import is_image
 from texturegpu.readers.formats import stem_of
 from texturegpu.readers.vectors import is_polygons
 from texturegpu.spec import Spec
+from texturegpu.spec.settings import as_choice
+from texturegpu.spec.text import parse_bytes, parse_setting
 from .discovery import Input, comparable, is_folder
 from .identity import stamp_of
 
+SELECTION_KEYWORDS = "labels", "label_field", "mask", "label", "band", "frames", "raw", "luma", "bounds"
 _starting = threading.Lock()
 
 
@@ -52,6 +56,10 @@ class Work:
     def cells(self) -> Tile:
         return self.subject.cells or whole(self.spec, self.subject.image.shape)
 
+    @property
+    def pixel_count(self) -> int:
+        return self.subject.image.channel_count * math.prod(box_shape(self.area))
+
     def tiled(self, budget: Budget | None) -> TiledImage:
         return TiledImage(self.subject.image, self.subject.area, budget)
 
@@ -65,6 +73,7 @@ class Setup:
     threads: int | None = None
     memory: int = DEFAULT_BUDGET  # bytes, for the whole process
     levels: GivenLevels | None = None  # that all the frames share, where a Spec cannot hold them
+    pools_levels: bool = False  # they are fitted to all the inputs together
     passes: int = 1  # over each input, where its channels are taken one at a time
     # Masks and labels by folder and stem. The copies of a Setup share it.
     _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict, compare=False)
@@ -96,7 +105,7 @@ class Setup:
 
     def open(self, item: Input, files: ExitStack, selection: Selection) -> OpenInput:
         selection = replace(selection, options=replace(selection.options, series=item.series))
-        return selection.open(item.title if item.series else item.path, self.spec, files)
+        return OpenInput(item.title if item.series else item.path, selection, self.spec, files)
 
     def frames(self, item: Input, files: ExitStack) -> Iterator[Work]:
         """Yield the selected frames of an input, which can be read until `files` is closed."""
@@ -106,10 +115,9 @@ class Setup:
         opened = self.open(item, files, selection)
         reader = opened.reader
         stamp = None
-        mask_files = opened.masks.files if opened.masks else []
-        if not item.is_stream and reader.files is not None and mask_files is not None:
+        if not item.is_stream and opened.files:
             how = replace(selection, options=replace(selection.options, frames=None, times=None))
-            stamp = stamp_of([*reader.files, *mask_files], how, self.spec)
+            stamp = stamp_of(opened.files, how, self.spec)
         share = 1 / (len(reader.wanted()) * self.passes or 1) if reader.frame_count else 0.0
         for subject in opened:
             image, title = subject.image, item.title
@@ -146,6 +154,32 @@ class Setup:
         if not found:
             raise InputError(f"it has no mask: there is no {path}, with this or another extension")
         return replace(overlay, source=found[0])
+
+
+def read_setup(
+    say: Say,
+    for_table: bool = False,
+    /,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    levels_from: Any = None,
+    backend: str = "auto",
+    device: int | None = None,
+    threads: int | None = None,
+    max_memory: int | str = DEFAULT_BUDGET,
+    **keywords: Any,
+) -> Setup:
+    """Check the keywords of a command, each of which can also be its flag's text."""
+    selection = select(**{name: keywords.pop(name) for name in SELECTION_KEYWORDS if name in keywords})
+    settings = {name: parse_setting(name, value) for name, value in keywords.items()}
+    try:
+        spec, levels = spec_and_levels(config, settings, levels_from, for_table, say)
+    except InputError as error:  # a wrong call, and no fault of each input
+        raise ValueError(f"--levels-from {error}") from error
+    setup = Setup(spec, selection, as_choice("backend", backend, BACKENDS), device, threads, parse_bytes(max_memory))
+    if isinstance(levels, GivenLevels):
+        return replace(setup, spec=levels.in_spec(spec), levels=levels)
+    return replace(setup, pools_levels=bool(levels))
 
 
 @lru_cache(maxsize=2)  # a batch can hold both planes and volumes

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from texturegpu.engine.budget import working_bytes
-from texturegpu.engine.tiles import TiledImage
+from texturegpu.engine.tiles import TiledImage, working_bytes
 from texturegpu.errors import InputError, Remark, WrongArgument
-from texturegpu.image import whole_box
+from texturegpu.image import box_shape, whole_box
 from texturegpu.quantize.fitting import Quantizers
 from texturegpu.spec.bands import band_names
 from texturegpu.writers.atomic import OutputExists, check_disk_space
@@ -22,10 +21,10 @@ from texturegpu.writers.stored import all_suffixes, format_named, is_own_output,
 from texturegpu.writers.version4 import UNRECORDED_SETTINGS
 from .discovery import comparable, real_path
 from .identity import InputCheck, has_stamp, put_stamp
+from .levels import sample_values, start_sweep
 from .naming import MARK, maps_path, suffix_for_channels
 from .pipeline import Outcome, Task
 from .setup import Work
-from .sweeps import SweepStarter
 
 _REMEDY = "add --overwrite to replace it, or choose another --out"
 
@@ -37,20 +36,15 @@ class StoreMaps(Task):
     compress: str | None = None
     preview: bool = False
     overwrite: bool = False
-    protected: frozenset[str] = frozenset()  # from `inputs_named_like_outputs`
+    protected: frozenset[str] = frozenset()  # the inputs that an output could land on, as `comparable` gives them
 
     def do(self, work: Work, tiled: TiledImage, outcome: Outcome) -> None:
         image = work.subject.image
         name = self.file_format or (image.metadata.maps_format if work.spec.axes == 3 else "tif")
         form = format_named(name)(self.compress, working_bytes(self.setup.memory) // 2)
         path = self._path_for(work, form, outcome)
-        given = self.setup.given_levels(image, outcome.warnings.append)
         self._refuse_foreign_files(form.files(path))
-        stored = self._stored_header(path)
-        if stored and has_stamp(path, work.stamp, stored.provenance.get("sha256")):
-            outcome.skipped = self._is_done(path, stored, work, given, is_same_input=True)
-        if not outcome.skipped:
-            self._read_and_store(work, tiled, path, form, stored, given, outcome)
+        self._store(work, tiled, path, form, outcome)
         if self.preview and not _preview_path(path).exists():
             _save_preview(path, work, tiled)
 
@@ -71,9 +65,7 @@ class StoreMaps(Task):
             if not _holds_other_channels(plain, work):
                 return plain
             if self.overwrite:
-                outcome.warnings.append(
-                    "--overwrite replaces its maps of other bands; without it, these go beside them"
-                )
+                outcome.warnings.append("--overwrite replaces its maps of other bands; without it, these go beside")
                 return plain
         said = f"{work.input.title}: an earlier run stored other bands, so these are in *{MARK}{own_suffix}"
         outcome.remarks.append(Remark(said))
@@ -97,19 +89,16 @@ class StoreMaps(Task):
                 return None
             raise OutputExists(f"{error}; {_REMEDY}") from error
 
-    def _read_and_store(
-        self,
-        work: Work,
-        tiled: TiledImage,
-        path: Path,
-        form: MapFormat,
-        stored: Header | None,
-        given: Quantizers | None,
-        outcome: Outcome,
-    ) -> None:
+    def _store(self, work: Work, tiled: TiledImage, path: Path, form: MapFormat, outcome: Outcome) -> None:
+        given = self.setup.given_levels(work.subject.image, outcome.warnings.append)
+        stored = self._stored_header(path)
+        is_stamped = stored and has_stamp(path, work.stamp, stored.provenance.get("sha256"))
+        if stored and is_stamped and self._is_done(path, stored, work, given, is_same_input=True):
+            outcome.skipped = True
+            return
         image = work.subject.image
         check = InputCheck(work.subject, tiled, stored)
-        starter = SweepStarter(self.setup, work, tiled)
+        samples = sample_values(tiled)
         if stored and self._is_done(path, stored, work, given, check.made_stored_maps()):
             outcome.skipped = True
             put_stamp(path, work.stamp, stored.provenance.get("sha256"))
@@ -117,7 +106,7 @@ class StoreMaps(Task):
         fewest_bands = len(band_names(work.spec, 1 if work.spec.bin_width else work.spec.levels))
         least_bytes = 4 * image.channel_count * fewest_bands * math.prod(work.cells.shape)
         check_disk_space(path, int(least_bytes * form.disk_share))  # now, since reading a large image takes long
-        sweep = starter.start(given, outcome)
+        sweep = start_sweep(self.setup, work, tiled, samples, given, outcome)
         provenance = {"input": work.input.relative.name, "frame": image.metadata.frame, "sha256": check.digest.text()}
         provenance |= {"compress": self.compress, "cog": self.file_format == "cog"}
         batch_shape = (image.channel_count,) if image.channel_count > 1 else ()
@@ -160,9 +149,7 @@ def _obstacle(stored: Header, work: Work, given: Quantizers | None, is_same_inpu
     """Say how the stored maps were made otherwise than this frame's would be, if they were."""
     was, now = stored.spec.to_dict(), work.spec.to_dict()
     unrecorded = UNRECORDED_SETTINGS if stored.old_record else ()
-    changes = [
-        f"{name} was {was[name]}, is {now[name]}" for name in now if was[name] != now[name] and name not in unrecorded
-    ]
+    changes = [f"{key} was {was[key]}, is {now[key]}" for key in now if was[key] != now[key] and key not in unrecorded]
     if changes:
         return f"from another Spec ({'; '.join(changes)})"
     if not is_same_input:
@@ -201,7 +188,7 @@ def _save_preview(path: Path, work: Work, tiled: TiledImage) -> None:
         cell, z = middle_slice(np.array(counted), header.spec)
         strips = (subject.unmasked.read(box)[0, 0] for box in slices[z : z + 1])
         title += f", slice {z}"
-    picture = thinned_image(strips, tuple(run.stop - run.start for run in tiled.area[-2:]))
+    picture = thinned_image(strips, box_shape(tiled.area[-2:]))
     maps, header = read_values(path, stride(header.shape[-2:], len(header.flat_names)), cell)
     save_preview(_preview_path(path), maps, header, picture, title)
 

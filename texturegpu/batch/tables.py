@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from texturegpu.engine.budget import TABLE_BYTES_A_PIXEL, table_pixels
 from texturegpu.engine.tables import COLUMNS, Table, as_table, measure_regions
-from texturegpu.engine.tiles import TiledImage
+from texturegpu.engine.tiles import TABLE_BYTES_A_PIXEL, TiledImage, table_pixels
 from texturegpu.errors import InputError, WrongArgument
 from texturegpu.inputs.selection import Selection
-from texturegpu.quantize.given import BATCH
 from texturegpu.readers.options import EVERY_CHANNEL
 from texturegpu.spec import WINDOW_SETTINGS
 from texturegpu.spec.bands import band_names, channel_prefix
@@ -21,9 +19,9 @@ from texturegpu.spec.idle import idle_settings
 from texturegpu.spec.settings import percentiles
 from texturegpu.writers.table import TableWriter
 from .discovery import Input
+from .levels import sample_values, start_sweep
 from .pipeline import Outcome, Task
 from .setup import Setup, Work
-from .sweeps import SweepStarter
 
 _LEADING = "file", "frame"
 _MOMENTS = "count", "mean", "std", "min", "max", "skewness", "kurtosis"
@@ -44,7 +42,8 @@ class PoolMoments(Task):
         image, warn = work.subject.image, outcome.warnings.append
         if 0 in work.cells.shape:
             warn(f"step {work.spec.step} is larger than its shape, {image.shape}, so it has no cell")
-        sweep = SweepStarter(self.setup, work, tiled).start(self.setup.given_levels(image, warn), outcome)
+        given = self.setup.given_levels(image, warn)
+        sweep = start_sweep(self.setup, work, tiled, sample_values(tiled), given, outcome)
         prefixes = map(channel_prefix, image.channels) if image.channels and image.channel_count > 1 else [""]
         rows = [
             {"band": prefix + name, **{column: getattr(found, column) for column in _MOMENTS}}
@@ -159,7 +158,7 @@ def table_settings(setup: Setup, has_pages: bool) -> dict[str, Any]:
     settings = spec.to_dict() | {"levels_per": spec.levels_per or "region"}
     if not has_pages:  # of which it would make volumes
         settings["aggregate"] = spec.aggregate or "3d"
-    if setup.levels and setup.levels.argument == BATCH:
+    if setup.levels and setup.pools_levels:
         settings["value_range"] = f"batch:{spec.value_range}" if percentiles(spec.value_range) else "batch"
     unused = {*WINDOW_SETTINGS, *(idle.name for idle in idle_settings(spec, settings.keys() - {"value_range"}))}
     if not setup.levels and spec.quantize == "equal":

@@ -1,10 +1,11 @@
-"""Measures one Spec on this machine, on the benchmark mosaic, and checks the output that it timed."""
+"""Timing, for `bench` and the scripts in benchmarks/: warm up, synchronise, and give the median and the spread."""
 
 import platform
+import statistics
+import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,36 +13,59 @@ from texturegpu.backends.cuda import card
 from texturegpu.backends.cuda.driver import current_card, on_card
 from texturegpu.plan import Plan
 from .mosaic import cube, deepened, mosaic
-from .timing import Timing, by_clock, by_events
 from .verify import Comparison, expect
 
 _CHECKED_CELLS = 40
 _COPY_BYTES = 2**28  # well past any cache
 
-
-@dataclass(frozen=True)
-class Measurement:
-    backend: str
-    hardware: str
-    pixels: int
-    first_call: float  # seconds, with compiling or loading from the disk cache
-    timings: dict[str, Timing]  # "call" is NumPy in, NumPy out; cuda adds "upload", "kernels" and "download"
-    memory_bandwidth: float  # bytes read and written in a second, by a plain copy
-    bandwidth_share: float  # the least that computing must move, over what a copy moves in that time
-    report: Comparison  # the worst of the timed outputs
-
-    def as_dict(self) -> dict[str, Any]:
-        return {
-            **{name: getattr(self, name) for name in ("backend", "hardware", "pixels", "bandwidth_share")},
-            "first_call_seconds": self.first_call,
-            "seconds": {name: asdict(timing) for name, timing in self.timings.items()},
-            "pixels_per_second": {name: self.pixels / timing.median for name, timing in self.timings.items()},
-            "memory_bandwidth_bytes_per_second": self.memory_bandwidth,
-            "output_correct": self.report.passed,
-        }
+Result = TypeVar("Result")
 
 
-def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> Measurement:
+class Timing(NamedTuple):
+    """Seconds."""
+
+    median: float
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, seconds: list[float]) -> "Timing":
+        return cls(statistics.median(seconds), min(seconds), max(seconds))
+
+    def rate(self, amount: float, unit: str) -> str:
+        """Return the rate as "median unit (slowest to fastest)"."""
+        return f"{amount / self.median:.3g} {unit} ({amount / self.most:.3g} to {amount / self.least:.3g})"
+
+
+def by_clock(call: Callable[[], Result], repeats: int, warm_up: int = 1) -> tuple[Timing, Result]:
+    """Time a call that has finished its work when it returns. Return its last result too, to be checked."""
+    return _timed(call, repeats, warm_up, time.perf_counter, lambda start, stop: stop - start)
+
+
+def by_events(call: Callable[[], Result], repeats: int, warm_up: int = 2) -> tuple[Timing, Result]:
+    """Time a call by CUDA events on the current stream, so time in which the card waits for Python counts too."""
+    from cupy import cuda
+
+    def seconds(start: Any, stop: Any) -> float:
+        stop.synchronize()
+        return cuda.get_elapsed_time(start, stop) / 1000
+
+    events = [cuda.Event() for _ in range(2 * (warm_up + repeats))]
+    return _timed(call, repeats, warm_up, lambda: cuda.get_current_stream().record(events.pop()), seconds)
+
+
+def _timed(call: Callable, repeats: int, warm_up: int, now: Callable, between: Callable) -> tuple[Timing, Any]:
+    seconds = []
+    for _ in range(warm_up + repeats):
+        start = now()
+        result = None  # dropped first, so that its memory can be used again
+        result = call()
+        seconds.append(between(start, now()))
+    return Timing.of(seconds[warm_up:]), result
+
+
+def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> tuple[dict[str, Any], Comparison]:
+    """Time a Plan on the mosaic. Return the figures, and how the worst of the timed outputs meets the reference."""
     image = mosaic(side) if plan.spec.axes == 2 else cube(round(side ** (2 / 3)))  # of as many voxels
     if plan.spec.levels > 256:
         image = deepened(image)
@@ -63,7 +87,18 @@ def measure(plan: Plan, side: int, repeats: int, device: int | None = None) -> M
         bandwidth, hardware = _copy_bandwidth(np, by_clock), processor_name()
     moved = (image.nbytes + maps.array.nbytes) / timings.get("kernels", timings["call"]).median
     worst = max(comparisons, key=lambda comparison: comparison.worst_error)
-    return Measurement(plan.backend, hardware, image.size, first_call, timings, bandwidth, moved / bandwidth, worst)
+    figures = {
+        "backend": plan.backend,
+        "hardware": hardware,
+        "pixels": image.size,
+        "bandwidth_share": moved / bandwidth,  # the least that computing must move, over what a copy moves meanwhile
+        "first_call_seconds": first_call,
+        "seconds": {stage: timing._asdict() for stage, timing in timings.items()},
+        "pixels_per_second": {stage: image.size / timing.median for stage, timing in timings.items()},
+        "memory_bandwidth_bytes_per_second": bandwidth,  # read and written, by a plain copy
+        "output_correct": worst.passed,
+    }
+    return figures, worst
 
 
 def processor_name() -> str:

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterator
 from importlib import metadata
+from itertools import product
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from texturegpu.engine import Engine
 from texturegpu.errors import BackendError
 from texturegpu.mapping import maps_of
 from texturegpu.spec import Spec
-from .verify import Comparison, check_maps
+from .verify import check_maps
 
 _SELF_TESTS = {
     "cpu": [Spec()],
@@ -24,24 +25,13 @@ def examine(device: int | None = None) -> Iterator[tuple[str, str, str]]:
     """Yield (what, its state, a verdict). The verdict is good, bad, missing, or empty."""
     yield from ((*line, "") for line in _inventory())
     problem = card.problem(device or 0)
-    yield "cpu", *_verdict("cpu", device)
+    yield "cpu", *_self_test("cpu", device)
     if not problem:
-        yield "cuda", *_verdict("cuda", device)
+        yield "cuda", *_self_test("cuda", device)
     elif problem.card_present or device is not None:
         yield "cuda", str(problem), "bad"
     else:
         yield "cuda", str(problem), "missing"
-
-
-def _verdict(backend: str, device: int | None) -> tuple[str, str]:
-    try:
-        comparison = _self_test(backend, device)
-    except BackendError as error:
-        return f"self-test FAILED: {error}", "bad"
-    detail = str(comparison).replace("\n", "; ")
-    if comparison.passed:
-        return f"self-test passed: {detail}", "good"
-    return f"self-test FAILED: {detail}", "bad"
 
 
 def _inventory() -> Iterator[tuple[str, str]]:
@@ -60,15 +50,21 @@ def _inventory() -> Iterator[tuple[str, str]]:
         yield "NVRTC", "not found"
 
 
-def _self_test(backend: str, device: int | None = None) -> Comparison:
-    """Return the worst of a few comparisons with the reference, on an image with flat, noisy and masked parts."""
+def _self_test(backend: str, device: int | None) -> tuple[str, str]:
+    """Return the worst of a few comparisons with the reference, and a verdict."""
     random = np.random.default_rng(0)
     image = random.integers(0, 256, (48, 200), np.uint8)
-    image[:, :40] = 77
+    image[:, :40] = 77  # so it has flat, noisy and masked parts
     mask = random.random(image.shape) > 0.1
-    comparisons = [
-        check_maps(maps_of(Engine(spec, backend, device), image, valid), image, valid, samples=30)
-        for spec in _SELF_TESTS[backend]
-        for valid in (None, mask)
-    ]
-    return max(comparisons, key=lambda comparison: comparison.worst_error)
+    comparisons = []
+    for spec, valid in product(_SELF_TESTS[backend], (None, mask)):
+        try:
+            maps = maps_of(Engine(spec, backend, device), image, valid)
+        except BackendError as error:
+            return f"self-test FAILED: {error}", "bad"
+        comparisons.append(check_maps(maps, image, valid, samples=30))
+    worst = max(comparisons, key=lambda comparison: comparison.worst_error)
+    detail = str(worst).replace("\n", "; ")
+    if worst.passed:
+        return f"self-test passed: {detail}", "good"
+    return f"self-test FAILED: {detail}", "bad"

@@ -12,12 +12,10 @@ from texturegpu.batch.discovery import find_inputs
 from texturegpu.batch.pipeline import describe
 from texturegpu.batch.setup import Setup
 from texturegpu.engine import Engine
-from texturegpu.engine.budget import needs_tiles
 from texturegpu.engine.maps import Sweep
-from texturegpu.engine.tiles import TiledImage
+from texturegpu.engine.tiles import TiledImage, needs_tiles
 from texturegpu.errors import InputError, warn
-from texturegpu.grid import whole
-from texturegpu.grid.span import Span
+from texturegpu.grid import Span, whole
 from texturegpu.image import Image, whole_box
 from texturegpu.image.luma import Luma
 from texturegpu.transforms import preprocess
@@ -66,9 +64,8 @@ def _check(engine: Engine, image: Image, channel: int, samples: int) -> Comparis
     for index, (_, *place) in enumerate(expected.cells.tolist()):
         tile = everything.part(*map(partial(_run_around, _TILE_PIXELS[len(place)]), everything.spans, place))
         sweep = Sweep(engine, TiledImage(luma, tile.source), lambda text: None, tuple(expected.quantizers), tile)
-        found[index] = sweep.maps(sweep.header(()))[
-            :, *(at - span.start for at, span in zip(place, tile.spans, strict=True))
-        ]
+        in_tile = [at - span.start for at, span in zip(place, tile.spans, strict=True)]
+        found[index] = sweep.maps(sweep.header(()))[:, *in_tile]
     return expected.check_cells(found)
 
 

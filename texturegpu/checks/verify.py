@@ -1,15 +1,14 @@
 """The accuracy that every back end promises, and a check of maps against the reference."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from texturegpu.arrays import Planes, to_host
 from texturegpu.backends.reference import combine, measure
 from texturegpu.engine import spec_for
-from texturegpu.errors import WrongArgument
 from texturegpu.features import FEATURES
 from texturegpu.grid import Tile, whole
 from texturegpu.image.luma import Luma
@@ -24,8 +23,7 @@ from texturegpu.spec.settings import Shape
 TOLERANCE = 1e-5  # times max(1, the size of the exact value)
 
 
-@dataclass(frozen=True)
-class Worst:
+class Worst(NamedTuple):
     """Where a feature is furthest from the reference."""
 
     error: float  # in tolerances, so 1 is the most allowed; infinite where only one of the two is NaN
@@ -39,8 +37,7 @@ class Worst:
         return self.error <= 1
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     worst: dict[str, Worst]  # by feature; empty where the maps have no cell
     cells: int  # how many were compared
     cells_with_values: int  # those of them that are not NaN in every band
@@ -62,11 +59,11 @@ class Comparison:
         return "\n".join(lines)
 
 
-@dataclass(frozen=True, eq=False)
-class Expected:
+class Expected(NamedTuple):
     """The reference's values at some cells, against which any number of results can be checked."""
 
-    shape: tuple[int, ...]  # of the maps
+    shape: Shape  # of the maps
+    batch: Shape  # its axes before the bands
     bands: tuple[Band, ...]
     quantizers: list[Quantizer]  # one for each plane
     cells: np.ndarray  # (cells, 1 + axes): the plane or volume, and the place in it
@@ -78,12 +75,8 @@ class Expected:
         if array.shape != self.shape:
             raise ValueError(f"maps of shape {array.shape} are not of this image and Spec, which give {self.shape}")
         planes, *places = self.cells.T
-        stacked = array.reshape(math.prod(self._batch), *self.shape[len(self._batch) :])
+        stacked = array.reshape(math.prod(self.batch), *self.shape[len(self.batch) :])
         return self.check_cells(to_host(stacked[planes, :, *places]))
-
-    @property
-    def _batch(self) -> tuple[int, ...]:
-        return self.shape[: -self.cells.shape[1]]
 
     def check_cells(self, found: np.ndarray) -> Comparison:
         """Compare the values at the chosen cells, shaped like `exact`."""
@@ -94,7 +87,7 @@ class Expected:
         worst = {}
         for feature in dict.fromkeys(features.tolist()):
             cell, band = np.unravel_index(np.where(features == feature, errors, -1).argmax(), errors.shape)
-            place = (*np.unravel_index(self.cells[cell, 0], self._batch), *self.cells[cell, 1:])
+            place = (*np.unravel_index(self.cells[cell, 0], self.batch), *self.cells[cell, 1:])
             error, *values = (float(each[cell, band]) for each in (errors, found, self.exact))
             worst[feature] = Worst(error, self.bands[band].name, tuple(map(int, place)), *values)
         return Comparison(worst, len(self.cells), int(np.count_nonzero(~np.isnan(self.exact).all(axis=1))))
@@ -107,8 +100,6 @@ def check_maps(maps: Maps, image: Any, mask: Any = None, samples: int | None = N
 
 def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None) -> Expected:
     """Do the reference's half of `check_maps`. It finds the levels afresh, so that a wrong range is caught too."""
-    if samples is not None and samples < 1:
-        raise WrongArgument("samples", samples, "give a whole number from 1 up")
     luma = image if isinstance(image, Luma) else Luma(image)
     luma = checked_luma(luma, 3 if luma.spacing else spec.axes)
     spec = spec_for(spec, luma)
@@ -127,8 +118,8 @@ def expect(spec: Spec, image: Any, mask: Any = None, samples: int | None = None)
     if spec.border == "fill":
         filled = _leaves_image(spec, cells[:, 1:], planes.pixels.shape[1:], all_bands)
         exact[filled], tolerance[filled] = np.float32(spec.fill_value), 0
-    shape = (*luma.pixels.shape[: -spec.axes], len(all_bands), *tile.shape)
-    return Expected(shape, all_bands, quantizers, cells, exact, tolerance)
+    batch = luma.pixels.shape[: -spec.axes]
+    return Expected((*batch, len(all_bands), *tile.shape), batch, all_bands, quantizers, cells, exact, tolerance)
 
 
 def _counted_cells(planes: Planes, spec: Spec) -> np.ndarray | None:

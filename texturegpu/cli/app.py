@@ -8,11 +8,8 @@ from typer.core import TyperCommand
 
 from texturegpu import __version__
 from .batches import regions, run, stats
-from .bench import bench
 from .console import reporting_errors, warn
-from .doctor import doctor
-from .features import features
-from .verify import verify
+from .reports import bench, doctor, features, verify
 
 
 class _Command(TyperCommand):
@@ -40,10 +37,9 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+
+
 @app.callback()
-def _texturegpu(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
-) -> None:
+def _texturegpu(version: Annotated[bool, _VERSION] = False) -> None:
     """Exact co-occurrence (GLCM, Haralick) and directional texture maps, on the GPU or the CPU."""

@@ -6,24 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from texturegpu.writers import COMPRESSIONS, MAP_FORMATS
-from . import console, signals
-from .flags import (
-    BACKEND_FLAGS,
-    BATCH_FLAGS,
-    BOUNDS_FLAG,
-    INPUT_FLAGS,
-    MAP_FLAGS,
-    OUTPUT,
-    REGIONS,
-    TABLE_FLAGS,
-    choice,
-    flag,
-    out,
-    switch,
-    with_flags,
-)
+from . import console, flags, signals
+from .flags import OUTPUT, REGIONS, choice, flag, out, switch, with_flags
 
-_SHARED_FLAGS = *INPUT_FLAGS, *BACKEND_FLAGS, *BATCH_FLAGS
+_MAP_FLAGS = *flags.MAP_FLAGS, flags.BOUNDS_FLAG
+_SHARED_FLAGS = *flags.INPUT_FLAGS, *flags.BACKEND_FLAGS, *flags.BATCH_FLAGS
 _TABLE = out("FILE.csv", "The table, or - for standard output.")
 _INPUTS = typer.Argument(
     metavar="INPUT",
@@ -38,21 +25,18 @@ _INPUTS = typer.Argument(
     choice("compress", OUTPUT, ("none", *COMPRESSIONS), "For TIFF; smaller and much slower"),
     switch("preview", "Also draw each image beside its maps."),
     switch("overwrite", "Replace maps made from another Spec or input."),
-    *MAP_FLAGS,
-    BOUNDS_FLAG,
+    *_MAP_FLAGS,
     *_SHARED_FLAGS,
 )
-def run(inputs: Annotated[list[Path], _INPUTS], **flags: Any) -> None:
+def run(inputs: Annotated[list[Path], _INPUTS], **given: Any) -> None:
     """Store the texture maps of images, volumes, folders and video. A second run skips what is done."""
-    _call("run", inputs, flags)
+    _call("run", inputs, given)
 
 
-@with_flags(
-    _TABLE, switch("times", "Add a column of each frame's time, in seconds."), *MAP_FLAGS, BOUNDS_FLAG, *_SHARED_FLAGS
-)
-def stats(inputs: Annotated[list[Path], _INPUTS], **flags: Any) -> None:
+@with_flags(_TABLE, switch("times", "Add a column of each frame's time, in seconds."), *_MAP_FLAGS, *_SHARED_FLAGS)
+def stats(inputs: Annotated[list[Path], _INPUTS], **given: Any) -> None:
     """Write the mean, spread and shape of each map as a table: a row for each file, frame and band."""
-    _call("stats", inputs, flags)
+    _call("stats", inputs, given)
 
 
 @with_flags(
@@ -60,26 +44,26 @@ def stats(inputs: Annotated[list[Path], _INPUTS], **flags: Any) -> None:
     flag("label_field", REGIONS, "NAME", "The attribute of the polygons to write as label."),
     flag("cases", REGIONS, "FILE.csv", "Columns Image and Mask, in place of INPUT and --labels.", kind=Path),
     _TABLE,
-    *TABLE_FLAGS,
+    *flags.TABLE_FLAGS,
     *_SHARED_FLAGS,
 )
-def regions(inputs: Annotated[list[Path] | None, _INPUTS] = None, **flags: Any) -> None:
+def regions(inputs: Annotated[list[Path] | None, _INPUTS] = None, **given: Any) -> None:
     """Write the texture of each labelled region as a table: a row for each lesion, cell or field.
 
     With no --mask, --label keeps one of the regions.
     """
-    _call("regions", inputs, flags)
+    _call("regions", inputs, given)
 
 
-def _call(command: str, inputs: list[Path] | None, flags: dict[str, Any]) -> None:
+def _call(command: str, inputs: list[Path] | None, given: dict[str, Any]) -> None:
     """Call the function of that name, print the closing line, and exit 1 if any input failed."""
     from texturegpu import batch
     from texturegpu.writers.atomic import remove_unfinished_files
     from .progress import ConsoleListener
 
     signals.before_exit.append(remove_unfinished_files)
-    report = getattr(batch, command)(inputs, listener=ConsoleListener(), **flags)
-    backends = " and ".join(sorted(report.backends)) or flags.get("backend", "auto").strip().lower()
+    report = getattr(batch, command)(inputs, listener=ConsoleListener(), **given)
+    backends = " and ".join(sorted(report.backends)) or given.get("backend", "auto").strip().lower()
     if backends == "auto":  # and starting one, only to learn what it stands for, would take seconds
         backends = "nothing computed"
     console.say(

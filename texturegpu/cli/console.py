@@ -42,6 +42,11 @@ def say(message: object, style: str | None = None) -> None:
     console().print(plain(message, keep="\n"), style=style, soft_wrap=True)
 
 
+def show(result: str, style: str | None = None) -> None:
+    """Print a result on standard output, unwrapped."""
+    console(stderr=False).print(result, style=style, soft_wrap=True)
+
+
 def warn(message: object) -> None:
     say(f"warning: {message}", "yellow")
 

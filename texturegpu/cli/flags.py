@@ -80,19 +80,11 @@ def _setting(name: str) -> inspect.Parameter:
     return flag(name, panel, metavar, text, *names, kind=list[str] if is_repeated else str)
 
 
-_CONFIG = flag(
-    "config", _WHAT, "FILE", f"A TOML file of these settings, or a preset: {', '.join(presets())}. Flags win."
-)
+_CONFIG = flag("config", _WHAT, "FILE", f"A TOML file of settings, or a preset: {', '.join(presets())}. Flags win.")
 MAP_FLAGS = [_CONFIG, *(_setting(name) for name in SETTING_NAMES if name not in REGION_SETTINGS)]
 TABLE_FLAGS = [_CONFIG, *(_setting(name) for name in SETTING_NAMES if name not in WINDOW_SETTINGS)]
 INPUT_FLAGS = [
-    flag(
-        "mask",
-        _VALID,
-        "FILE|DIR",
-        "An image that is 0 where pixels do not count, or polygons; or a folder of them.",
-        kind=Path,
-    ),
+    flag("mask", _VALID, "FILE|DIR", "An image that is 0 where pixels do not count; polygons; or a folder.", kind=Path),
     flag("label", _VALID, "N", "Keep only this label of the mask.", kind=int, min=0),
     flag("band", _SCENES, "N,NAME", "Bands, channels or variables, from 1 or by name; or all.", kind=list[str]),
     flag("frames", _VIDEO, "A:B:STEP", "The frames to read, counted from 0; or by time, as 10s:20s."),

@@ -12,8 +12,7 @@ import numpy as np
 
 from texturegpu.features.expressions import ONE, WINDOW, ZERO, FormulaError, Int, Real, integer, nodes, real, variable
 from texturegpu.features.family import MAX_LEVELS, Feature
-from texturegpu.features.items import Items, RegionItems
-from texturegpu.features.pairs import Pairs, Weight
+from texturegpu.features.pairs import Items, Pairs, RegionItems, Weight
 from .printer import Listing, Printer, word_bits_for
 
 XLOGX_TABLE_SIZE = 2**16  # larger counts are computed
@@ -27,7 +26,6 @@ class Counting:
     Bin 0 takes the invalid pairs. A mirrored histogram has the diagonal next, and then the lower triangle.
     """
 
-    histogram: str
     keys: tuple[str, ...]  # see `Pairs.keys`
     levels: int
     log_bits: int  # see `Pairs.log_bits`
@@ -130,8 +128,6 @@ def _compile(features: Features, window: Pairs, doubles: bool) -> Program:
         if node is window.k:
             return abs(window.i - window.j)
         match node.op:
-            case "pairs" | "absent" | "pixels":
-                return variable(node.op, node.high)
             case "extremes":
                 return variable(f"count{extremes_slot}", node.high)
             case "sum":
@@ -239,5 +235,5 @@ def _place_totals(window: Pairs, values: list[Real]) -> tuple[tuple[Counting, ..
         place[total] = range(slots, slots + size)
         slots += size
     levels = window.top_level + 1
-    countings = (Counting(name, window.keys(name), levels, window.log_bits(name), **at) for name, at in places.items())
+    countings = (Counting(window.keys(name), levels, window.log_bits(name), **at) for name, at in places.items())
     return tuple(countings), totals, slots

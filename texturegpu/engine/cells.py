@@ -23,7 +23,6 @@ def compute_maps(
     planes: Planes,
     tile: Tile,
     quantizers: Sequence[Quantizer],
-    *,
     out: Any = None,
     on_device: bool = False,
     all_valid: bool = False,

@@ -22,9 +22,8 @@ from texturegpu.spec.bands import band_names, common_bands
 from texturegpu.writers.base import WriteTile
 from texturegpu.writers.header import Header
 from . import Engine, spacing_warning
-from .budget import bytes_a_pixel, tile_shape
 from .cells import compute_maps, compute_moments
-from .tiles import TiledImage
+from .tiles import TiledImage, bytes_a_pixel, tile_shape
 from .values import BackendValues, TiledValues
 
 Result = TypeVar("Result")

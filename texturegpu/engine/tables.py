@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import Planes, check_memory, moved_beside
-from texturegpu.backends.rows import Request, Rows
+from texturegpu.arrays import check_memory, moved_beside
+from texturegpu.backends.base import Request, Rows
 from texturegpu.errors import Warn, sides
 from texturegpu.features import by_family
 from texturegpu.image import Box, Image
@@ -19,8 +18,7 @@ from texturegpu.quantize.warnings import quantization_warning, scale_hint
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import common_bands
 from . import Engine, spacing_warning
-from .budget import table_pixels
-from .tiles import TiledImage
+from .tiles import TiledImage, table_pixels
 from .values import BackendValues, TiledValues
 
 Table = dict[str, np.ndarray]
@@ -50,17 +48,20 @@ def measure_regions(
 
     parts: list[list[Rows]] = [[] for _ in channels]
     warnings = [spacing_warning(spec, image)]
+    warns_of_one_slice = spec.spans_slices and _follows_pyradiomics(spec, "glrlm")
     with closing(tiled.read_each([(box, channels) for box, _ in groups], in_order=False)) as reads:
         for (box, chosen), planes in zip(groups, reads, strict=True):
+            volumes = planes if len(box) == 3 else planes[:, None]  # the back ends take three axes
             for labels in regions.layers(box, chosen):
                 if chosen is not None:
                     needed = int(np.count_nonzero(labels)) * _LEAST_BYTES_LABELLED
                     check_memory(needed, f"the pixels of region {chosen[0]}", _REMEDY)
                 with engine.session(planes.pixels):
                     labels = moved_beside(planes.pixels, labels).reshape(-1, *labels.shape[-2:])
-                    warnings.append(_thin_region_warning(spec, labels))
+                    if warns_of_one_slice and int((labels > 0).any((1, 2)).sum()) == 1:
+                        warnings.append(_IN_ONE_SLICE)
                     for channel, request in enumerate(requests):
-                        parts[channel].append(engine.backend.rows(request, _volume(planes, channel), labels))
+                        parts[channel].append(engine.backend.rows(request, volumes[channel], labels))
 
     expected = regions.expected_labels()
     rows = [_joined(request, own, expected) for request, own in zip(requests, parts, strict=True)]
@@ -80,7 +81,8 @@ def as_table(spec: Spec, planes: Sequence[Rows]) -> Table:
     names = [band.name for band in common_bands(spec, [_most_levels(spec, rows) for rows in planes])]
     *leading, features = _concatenated(planes)
     table = dict(zip([*COLUMNS, *names], [*leading, *features], strict=True))
-    table["label"] = _widened(table["label"])
+    if table["label"].dtype != np.uint64:
+        table["label"] = table["label"].astype(np.int64)
     return table
 
 
@@ -116,11 +118,6 @@ def _groups(boxes: BoundingBoxes, image: Image, most_pixels: int) -> Iterator[tu
         waiting += np.array_split(members[np.argsort((starts + stops)[:, axis], kind="stable")], 2)[::-1]
 
 
-def _volume(planes: Planes, channel: int) -> Planes:
-    """Return one channel with three axes, as the back ends take it."""
-    return planes[channel] if planes.pixels.ndim == 4 else planes[channel : channel + 1]
-
-
 def _joined(request: Request, parts: list[Rows], expected: np.ndarray) -> Rows:
     """Return the rows of all the groups and layers as one, with empty ones for the expected labels that they lack."""
     if len(parts) == 1 and not len(expected):
@@ -150,18 +147,8 @@ def _most_levels(spec: Spec, rows: Rows) -> int:
     return int(rows.levels.max(initial=0)) or (1 if spec.bin_width else spec.levels)
 
 
-def _widened(labels: np.ndarray) -> np.ndarray:
-    return labels if labels.dtype == np.uint64 else labels.astype(np.int64)
-
-
 def _follows_pyradiomics(spec: Spec, family_name: str) -> bool:
     return spec.convention == "pyradiomics" and any(family.name == family_name for family in by_family(spec.features))
-
-
-def _thin_region_warning(spec: Spec, labels: Any) -> str | None:
-    if spec.spans_slices and _follows_pyradiomics(spec, "glrlm") and int((labels > 0).any((1, 2)).sum()) == 1:
-        return _IN_ONE_SLICE
-    return None
 
 
 def _row_warnings(image: Image, requests: Sequence[Request], planes: Sequence[Rows]) -> Iterator[str]:

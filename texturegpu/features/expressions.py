@@ -215,9 +215,9 @@ def whole(value: Any) -> Int:
 ZERO, ONE = whole(0), whole(1)
 
 
-def variable(name: str, high: int) -> Int:
-    """Return a value from 0 to `high` that the back end supplies."""
-    return integer("variable", (name,), 0, high, frozenset({name}))
+def variable(name: str, high: int, reads: frozenset[str] | None = None) -> Int:
+    """Return a value from 0 to `high` that the back end supplies: for each pair, unless it reads the `WINDOW`."""
+    return integer("variable", (name,), 0, high, reads or frozenset({name}))
 
 
 def real(value: Number) -> Real:

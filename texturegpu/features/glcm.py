@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .expressions import Real, expm1, if_positive, maximum, minimum, sqrt
+from .expressions import Real, expm1, if_positive, maximum, minimum, real, sqrt
 from .family import Feature, PairFamily
 from .pairs import Pairs, Weight
 
@@ -23,10 +23,14 @@ def _asm(w: Pairs, histogram: str = "joint") -> Real:
 
 
 def _correlation(w: Pairs) -> Real:
-    ratio = w.cospread / w.deviation_product
-    if not w.symmetric:  # the roots round
-        ratio = maximum(-1, minimum(1, ratio))
-    return if_positive(w.deviation_product, ratio, 1)
+    most = w.spread_x.high  # the covariance and the deviations are scaled as `spread_x` is
+    if w.symmetric:
+        covariance = w.spread(w.i + w.j) - w.n * w.sum(w.k**2)
+        return if_positive(w.spread_x, covariance.within(-most, most) / real(w.spread_x), 1)
+    covariance = w.n * w.sum(w.i * w.j) - w.sum(w.i) * w.sum(w.j)
+    deviations = sqrt(w.spread_x) * sqrt(w.spread(w.j))
+    ratio = covariance.within(-most, most) / deviations
+    return if_positive(deviations, maximum(-1, minimum(1, ratio)), 1)  # the roots round
 
 
 def _mutual_information(w: Pairs) -> Real:

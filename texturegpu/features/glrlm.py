@@ -9,7 +9,7 @@ from .size_matrices import size_features, textbook_features
 _NOTATION = """\
 There are N items, each with a level g, counted from 1, and a size s. p is the share of them with one g and s.
 An item is a run of one level along an offset, and s is its length."""
-_PERCENTAGE = "N / pixels", lambda w: w.n / w.sum(w.j + 1)  # merged directions each cover the pixels
+_PERCENTAGE = "N / pixels", lambda w: w.n / w.sum(w.size)  # merged directions each cover the pixels
 
 
 class _RunLengths(Family):
@@ -40,15 +40,11 @@ def _textbook_runs(window: Window, step: tuple[int, ...]) -> list[tuple[int, int
     return runs
 
 
-def _reference(window: Window) -> dict[str, list[float]]:
-    return textbook_features(window, [_textbook_runs(window, step) for step in window.offsets])
-
-
 GLRLM = _RunLengths(
     "glrlm",
     size_features("glrlm", "short_run", "long_run", "run_length", percentage=_PERCENTAGE),
     notation=_NOTATION,
     count=lambda counter: counter.matrix_features(counter.run_lengths),
     map_kernel=MapKernel.RUNS,
-    reference=_reference,
+    reference=lambda window: textbook_features(window, [_textbook_runs(window, step) for step in window.offsets]),
 )

@@ -1,6 +1,6 @@
 """The neighbourhood gray tone difference matrix (NGTDM): how far a pixel's level is from its neighbours' mean.
 
-A `t` is a `backends.regions.tone_differences.ToneDifferences`.
+A `t` is a `backends.regions.distribution.ToneDifferences`.
 """
 
 import math

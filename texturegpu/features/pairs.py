@@ -1,13 +1,16 @@
-"""The pairs of one window, as a feature's formula sees them: exact sums and exact histogram totals."""
+"""The pairs or items of a window or region, as a formula sees them: exact sums and exact histogram totals."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .expressions import WINDOW, FormulaError, Int, Real, if_positive, integer, real, sqrt, variable, whole
+from .expressions import WINDOW, FormulaError, Int, Real, if_positive, integer, real, variable, whole
 
 Weight = Callable[[Any, int], Any]  # (differences k, level count) -> weights from 0 to 1, of arrays or symbols
+MOST_IN_A_REGION = 2**31 - 1  # pairs or items in one matrix
+_GUARD_BITS = 20  # of a ratio, below its least value
+_MOST_FRACTION_BITS = 64
 
 
 def nats_per_unit(convention: str) -> float:
@@ -15,7 +18,7 @@ def nats_per_unit(convention: str) -> float:
     return 1 if convention == "skimage" else math.log(2)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Pairs:
     """A symbolic window. Its methods name the sums that a formula needs; the back ends compute only those.
 
@@ -29,41 +32,17 @@ class Pairs:
     precise_logs: bool
     bin_place: int = 0  # of the band being traced, in a run of bins
 
-    @property
-    def i(self) -> Int:
-        """Return the level of a pair's first pixel, counted from 0."""
-        return variable("i", self.top_level)
-
-    @property
-    def j(self) -> Int:
-        """Return the level of a pair's second pixel, counted from 0."""
-        return variable("j", self.top_level)
-
-    @property
-    def k(self) -> Int:
-        """Return |i − j|. It is a variable of its own, since a term of k alone can be looked up in a table."""
-        return variable("k", self.top_level)
-
-    @property
-    def bin(self) -> Int:
-        """Return this band's bin, in a family with bins. The back end supplies the first, so jobs share a program."""
-        return variable("first_bin", self.top_level) + self.bin_place
-
-    @property
-    def first_level(self) -> int:
-        """Return the number that the convention gives to the lowest level."""
-        return int(self.convention != "skimage")
-
-    @property
-    def n(self) -> Int:
-        """Return the number of valid pairs."""
-        return integer("pairs", (), 0, self.most_pairs, WINDOW)
-
-    @property
-    def extremes(self) -> tuple[Int, Int]:
-        """Return the least and the greatest level of the window's pixels."""
+    def __post_init__(self) -> None:
+        self.i = variable("i", self.top_level)  # the level of a pair's first pixel, counted from 0
+        self.j = variable("j", self.top_level)  # that of its second
+        self.k = variable("k", self.top_level)  # |i − j|; a variable, since a term of k alone can be looked up
+        self.n = variable("pairs", self.most_pairs, WINDOW)  # the number of valid pairs
+        # This band's bin, in a family with bins. The back end supplies the first, so jobs share a program.
+        self.bin = variable("first_bin", self.top_level) + self.bin_place
+        self.first_level = int(self.convention != "skimage")  # the convention's number for the lowest level
+        self.weight_bits = 20 if self.top_level < 256 else 31  # with many levels, weights are tiny
         both = integer("extremes", (), 0, 2**32 - 1, WINDOW)
-        return both.bits(0, 16), both.bits(16, 16)
+        self.extremes = both.bits(0, 16), both.bits(16, 16)  # the least and the greatest level of the window's pixels
 
     # Sums over pairs
 
@@ -92,11 +71,6 @@ class Pairs:
         """Return the mean of a function of k, from 0 to 1. It is tabulated in fixed point, so its sum is exact."""
         scale = 2**self.weight_bits
         return self.mean(integer("weight", (weight, self.k), 0, scale)) * (1 / scale)
-
-    @property
-    def weight_bits(self) -> int:
-        # With many levels, differences are large and weights are tiny.
-        return 20 if self.top_level < 256 else 31
 
     def spread(self, term: Int) -> Int:
         """Return n² times the variance of a term."""
@@ -140,20 +114,6 @@ class Pairs:
         total = self.spread(self.i + self.j) + self.n * self.sum(self.k**2)
         return total.within(0, (self.most_pairs * self.top_level) ** 2)
 
-    @property
-    def cospread(self) -> Int:
-        """Return the covariance, scaled like `spread_x`."""
-        if self.symmetric:
-            total = self.spread(self.i + self.j) - self.n * self.sum(self.k**2)
-        else:
-            total = self.n * self.sum(self.i * self.j) - self.sum(self.i) * self.sum(self.j)
-        return total.within(-self.spread_x.high, self.spread_x.high)
-
-    @property
-    def deviation_product(self) -> Real:
-        """Return σx·σy, scaled like `spread_x`."""
-        return real(self.spread_x) if self.symmetric else sqrt(self.spread_x) * sqrt(self.spread(self.j))
-
     # Histograms: "joint" (the matrix), "sum" (of i + j), "difference" (of k), "x" and "y" (the marginals)
 
     def keys(self, histogram: str) -> tuple[str, ...]:
@@ -183,7 +143,7 @@ class Pairs:
 
     def _absent(self, histogram: str) -> Int:
         """Return the count of the bin of invalid pairs. Kernels treat it as any other, so it is taken out here."""
-        return integer("absent", (), 0, self.most_pairs, WINDOW) * len(self.keys(histogram))
+        return variable("absent", self.most_pairs, WINDOW) * len(self.keys(histogram))
 
     def squares(self, histogram: str) -> Int:
         """Return the sum of a histogram's squared entries."""
@@ -238,6 +198,60 @@ class Pairs:
         """Return the bits of the whole part of the largest count · ln count."""
         most = self.total("joint").high
         return math.ceil(most * math.log(most) + 1).bit_length()
+
+
+@dataclass(unsafe_hash=True)
+class Items(Pairs):
+    """Runs, zones or dependences, as pairs of a level, i, and a size less one, j."""
+
+    top_j: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.j = variable("j", self.top_j)
+        self.level, self.size = self.i + 1, self.j + 1
+        self.pixels = variable("pixels", self.most_pairs, WINDOW)  # the number of valid ones in a region
+
+    def mean_ratio(self, numerator: Int | int, denominator: Int) -> Real:
+        """Return the mean of a ratio of terms. The denominator is at least 1."""
+        fraction_bits = min(denominator.high.bit_length() + _GUARD_BITS, _MOST_FRACTION_BITS)
+        return self._mean_in_fixed_point(numerator / real(denominator), whole(numerator).high, fraction_bits)
+
+    def mean_product(self, first: Int, second: Int) -> Real:
+        """Return the mean of a product, whose sum can be too wide for a whole number."""
+        product = first * second
+        if product.high * self.most_pairs < 2**64:
+            return self.mean(product)
+        return self._mean_in_fixed_point(real(product), product.high, 0)
+
+    def _mean_in_fixed_point(self, term: Real, most: int, fraction_bits: int) -> Real:
+        """Return a term's mean. It is cut into as many whole numbers as it takes to sum it exactly in any order."""
+        limb_bits = 63 - self.most_pairs.bit_length()
+        left = most.bit_length() + fraction_bits
+        rest, mean = term * 2.0**fraction_bits, real(0)
+        while left > 0:
+            bits = min(left, limb_bits)
+            left -= bits
+            limb = integer("truncate", (rest * 2.0**-left,), 0, 2**bits)
+            rest = rest - real(limb) * 2.0**left
+            mean = self.mean(limb) * 2.0 ** (left - fraction_bits) + mean
+        return mean
+
+
+class RegionItems(Items):
+    """Each region has a level count of its own, and its features are kept in float64."""
+
+    def mean_weight(self, weight: Weight) -> Real:
+        levels = variable("levels", self.top_level + 1)
+        return self._mean_in_fixed_point(real(weight(self.k, levels)), 1, self.weight_bits)  # type: ignore[arg-type]
+
+    def log_bits(self, histogram: str = "joint") -> int:
+        return min(40, 62 - self._whole_log_bits)
+
+    def _in_nats(self, bits: Int, fraction: int) -> Int:
+        """Convert with more digits of ln 2 than the fraction holds, or its rounding would be in every pair."""
+        upper, lower = divmod(round(math.log(2) * 2 ** (fraction + 20)), 2**20)
+        return bits * upper + (bits * lower + 2**19).bits(20, 44)
 
 
 def _counted(histogram: str, total: str, high: int) -> Int:

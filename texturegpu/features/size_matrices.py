@@ -4,17 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .expressions import Int, Real
+from .expressions import Real
 from .family import Feature, Window
-from .items import Items
-
-
-def _level(w: Items) -> Int:
-    return w.i + 1
-
-
-def _size(w: Items) -> Int:
-    return w.j + 1
+from .pairs import Items
 
 
 def _size_variance(w: Items) -> Real:
@@ -26,14 +18,14 @@ def _size_variance(w: Items) -> Real:
 
 # A name has blanks for the family's words. In a definition, g is the level and s the size.
 _FORMULAS: dict[str, tuple[str, Callable[[Items], Real]]] = {
-    "{small}_emphasis": ("Σ p / s²", lambda w: w.mean_ratio(1, _size(w) ** 2)),
-    "{large}_emphasis": ("Σ p·s²", lambda w: w.mean(_size(w) ** 2)),
-    "low_gray_level_emphasis": ("Σ p / g²", lambda w: w.mean_ratio(1, _level(w) ** 2)),
-    "high_gray_level_emphasis": ("Σ p·g²", lambda w: w.mean(_level(w) ** 2)),
-    "{small}_low_gray_level_emphasis": ("Σ p / (g²·s²)", lambda w: w.mean_ratio(1, (_level(w) * _size(w)) ** 2)),
-    "{small}_high_gray_level_emphasis": ("Σ p·g² / s²", lambda w: w.mean_ratio(_level(w) ** 2, _size(w) ** 2)),
-    "{large}_low_gray_level_emphasis": ("Σ p·s² / g²", lambda w: w.mean_ratio(_size(w) ** 2, _level(w) ** 2)),
-    "{large}_high_gray_level_emphasis": ("Σ p·g²·s²", lambda w: w.mean_product(_level(w) ** 2, _size(w) ** 2)),
+    "{small}_emphasis": ("Σ p / s²", lambda w: w.mean_ratio(1, w.size**2)),
+    "{large}_emphasis": ("Σ p·s²", lambda w: w.mean(w.size**2)),
+    "low_gray_level_emphasis": ("Σ p / g²", lambda w: w.mean_ratio(1, w.level**2)),
+    "high_gray_level_emphasis": ("Σ p·g²", lambda w: w.mean(w.level**2)),
+    "{small}_low_gray_level_emphasis": ("Σ p / (g²·s²)", lambda w: w.mean_ratio(1, (w.level * w.size) ** 2)),
+    "{small}_high_gray_level_emphasis": ("Σ p·g² / s²", lambda w: w.mean_ratio(w.level**2, w.size**2)),
+    "{large}_low_gray_level_emphasis": ("Σ p·s² / g²", lambda w: w.mean_ratio(w.size**2, w.level**2)),
+    "{large}_high_gray_level_emphasis": ("Σ p·g²·s²", lambda w: w.mean_product(w.level**2, w.size**2)),
     "gray_level_nonuniformity": ("N·Σ p(g)²", lambda w: w.squares("x") / w.n),
     "gray_level_nonuniformity_normalized": ("Σ p(g)²", lambda w: w.squares("x") / w.n**2),
     "{size}_nonuniformity": ("N·Σ p(s)²", lambda w: w.squares("y") / w.n),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -35,11 +35,8 @@ def geometry_of_dataset(dataset: Any) -> Geometry | None:
     """Return the place of a rasterio dataset, if it has one."""
     with gdal_calls(), quietly():
         points, crs_of_points = dataset.gcps
-        crs = dataset.crs or crs_of_points
+        about = _described(dataset.crs or crs_of_points)
         rpcs = dataset.rpcs
-        about: dict[str, Any] = {}
-        if crs:
-            about |= {"crs": crs.to_wkt(), "unit": _unit_of(crs)}
     if rpcs:
         errors = [-1 if error is None else error for error in (rpcs.err_bias, rpcs.err_rand)]
         about["rpcs"] = tuple(np.hstack([errors, *(getattr(rpcs, name) for name in _RPC_NAMES)]).tolist())
@@ -55,10 +52,8 @@ def describe_crs(text: str) -> dict[str, str | None]:
     """Return the `crs` and `unit` of a Geometry, from a CRS in any usual form. An unknown one is a ValueError."""
     with gdal_calls():
         if re.fullmatch(r"(\w+:)?\w+|\+[^/]*", text.strip()):
-            crs = CRS.from_user_input(text)
-        else:  # GDAL would take any other text for a file or an address, and open it
-            crs = CRS.from_wkt(text)
-        return {"crs": crs.to_wkt(), "unit": _unit_of(crs)}
+            return _described(CRS.from_user_input(text))
+        return _described(CRS.from_wkt(text))  # GDAL would take any other text for a file or an address, and open it
 
 
 def is_same_crs(first: str | None, second: str | None) -> bool:
@@ -68,9 +63,10 @@ def is_same_crs(first: str | None, second: str | None) -> bool:
         return CRS.from_wkt(first) == CRS.from_wkt(second)
 
 
-def _unit_of(crs: CRS) -> str | None:
-    try:
-        name = crs.units_factor[0]
-    except CRSError:
-        return None
-    return unit_named(name) or name
+def _described(crs: CRS | None) -> dict[str, Any]:
+    if not crs:
+        return {}
+    about = {"crs": crs.to_wkt()}
+    with suppress(CRSError):
+        about["unit"] = unit_named(crs.units_factor[0]) or crs.units_factor[0]
+    return about

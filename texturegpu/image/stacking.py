@@ -63,15 +63,11 @@ def gather(parts: Iterable[Planes], shape: tuple[int, ...], dtype: np.dtype, axi
 
 def as_volume(plane: Image) -> Image:
     """Return a plane as a volume of one slice."""
-    return plane.derived(
-        lambda box, channels: plane.read(box[1:], channels)[:, None], shape=(1, *plane.shape), block_shape=None
-    )
+    shape = (1, *plane.shape)
+    return plane.derived(lambda box, channels: plane.read(box[1:], channels)[:, None], shape=shape, block_shape=None)
 
 
 def slice_of(volume: Image, z: int) -> Image:
     """Return one slice as a plane. It keeps the volume's geometry, which is right for the first."""
-    return volume.derived(
-        lambda box, channels: volume.read((slice(z, z + 1), *box), channels)[:, 0],
-        shape=volume.shape[1:],
-        block_shape=None,
-    )
+    depth, shape = slice(z, z + 1), volume.shape[1:]
+    return volume.derived(lambda box, chosen: volume.read((depth, *box), chosen)[:, 0], shape=shape, block_shape=None)

@@ -36,10 +36,10 @@ class Subject:
         image = unmasked = preprocess(stored, spec)
         mask = regions = cells = None
         if masks:
-            mask = masks.on(unmasked)
+            mask = masks(unmasked)
             image = masked(unmasked, mask.as_mask())
         if labels:
-            regions = labels.on(unmasked)
+            regions = labels(unmasked)
         if bounds:
             cells = _cells_within(bounds, image, spec)
         return cls(image, unmasked, mask, regions, cells)

@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -12,17 +13,16 @@ from numpy.typing import ArrayLike
 from texturegpu.arrays import to_host
 from texturegpu.errors import InputError, Warn, WrongArgument, warn
 from texturegpu.image.luma import Luma
-from texturegpu.interop import data_arrays, geospatial
-from texturegpu.interop.axes import axis_warning, channels_before_plane
-from texturegpu.interop.checks import as_booleans, check_mask, checked_labels, checked_luma
+from texturegpu.interop import checks, data_arrays, geospatial
 from texturegpu.interop.convert import as_array, as_luma, as_numpy, is_data_array, is_lazy
 from texturegpu.readers import open_reader
 from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions
 from texturegpu.readers.vectors import is_polygons
 from texturegpu.spec import Spec
 from . import Subject
-from .overlays import ArrayOverlay, Overlay, OverlaySource
-from .selection import Band, Bounds, Frames, check_label, select
+from .layers import LabelLayers
+from .overlays import Overlay, OverlaySource
+from .selection import Band, Bounds, Frames, OpenInput, check_label, select
 
 ImageLike = ArrayLike | Luma | str | os.PathLike[str]  # CuPy, torch, xarray and Dask arrays too
 
@@ -56,11 +56,8 @@ def take_input(image: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack,
     unknown = keywords.keys() - InputKeywords.__annotations__.keys() - {"label_field"}
     if unknown:
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-    if not is_path(image):
-        return _take_array(image, spec, mask, labels, files, **keywords)
-    if keywords.pop("channel_axis", None) is not None:
-        raise ValueError("channel_axis is not allowed with the path of an image: give band")
-    return _take_file(image, spec, mask, labels, files, **keywords)
+    take = _take_file if is_path(image) else _take_array
+    return take(image, spec, mask, labels, files, **keywords)
 
 
 def is_path(value: Any) -> bool:
@@ -68,12 +65,14 @@ def is_path(value: Any) -> bool:
 
 
 def _take_file(path: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, **keywords: Any) -> CallInput:
+    if keywords.pop("channel_axis", None) is not None:
+        raise ValueError("channel_axis is not allowed with the path of an image: give band")
     mask, labels = (_as_file(name, value) for name, value in (("mask", mask), ("labels", labels)))
     selection = select(mask=mask, labels=labels, **keywords)
     if isinstance(labels, Luma) and labels.spacing:
         selection = replace(selection, options=replace(selection.options, volumes=True))
     try:
-        opened = selection.open(path, spec, files)
+        opened = OpenInput(path, selection, spec, files)
         subjects = list(opened)
     except InputError as error:
         if str(error).startswith(f"{os.fspath(path)}: "):
@@ -96,12 +95,11 @@ def _as_file(name: str, overlay: Any) -> Any:
     array = np.ma.filled(to_host(as_array(name, overlay)), 0)
     if array.ndim not in (2, 3):
         raise ValueError(f"{name} of shape {array.shape} is not allowed: give (H, W) or (D, H, W)")
-    return placed or checked_luma(Luma(array), array.ndim)
+    return placed or checks.checked_luma(Luma(array), array.ndim)
 
 
-def _take_array(
-    image: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, channel_axis: int | None = None, **keywords: Any
-) -> CallInput:
+def _take_array(image: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, **keywords: Any) -> CallInput:
+    channel_axis = keywords.pop("channel_axis", None)
     label, label_field, bounds = (keywords.pop(name, None) for name in ("label", "label_field", "bounds"))
     for name, value in keywords.items():
         if value is not None and (name, value) != ("luma", "bt601"):
@@ -126,18 +124,20 @@ def _take_array(
     if labels is not None:
         labels = _in_order("labels", labels, image, named, luma, axes)
     if channel_axis is not None and named is None:
-        luma, mask = channels_before_plane(luma, mask, channel_axis, axes)
+        luma, mask = checks.channels_before_plane(luma, mask, channel_axis, axes)
     knows_plane |= bool(luma.bands) or luma.spacing is not None
     knows_plane |= axes == 2 and getattr(labels, "shape", None) == luma.pixels.shape[-2:]
-    doubt = not knows_plane and axis_warning(luma.pixels.shape, axes)
+    doubt = not knows_plane and checks.axis_warning(luma.pixels.shape, axes)
     if doubt:
         warn(doubt)
     if is_lazy(luma.pixels):
         from texturegpu.interop.dask import in_even_chunks
 
         lazy = in_even_chunks("image", luma.pixels)
+        if is_lazy(mask):
+            mask = in_even_chunks("mask", mask)
         luma = replace(luma, pixels=np.broadcast_to(np.zeros((), lazy.dtype), lazy.shape))
-    luma = checked_luma(luma, axes)
+    luma = checks.checked_luma(luma, axes)
 
     masks = regions = None
     if mask is not None:
@@ -182,7 +182,7 @@ def _in_order(name: str, overlay: Any, image: Any, named: Any, luma: Luma, axes:
         overlay = as_luma(overlay)
         is_plane_or_volume = overlay.pixels.ndim == 2 or (overlay.pixels.ndim == 3 and overlay.spacing)
         if type(overlay.pixels) is np.ndarray and overlay.pixels.size and is_plane_or_volume:
-            return checked_luma(overlay, overlay.pixels.ndim)
+            return checks.checked_luma(overlay, overlay.pixels.ndim)
         return overlay.pixels if overlay.valid is None else overlay.pixels * (overlay.valid != 0)
     if is_data_array(overlay):
         overlay = data_arrays.without_nodata(overlay)
@@ -205,21 +205,17 @@ def _placed_luma(overlay: Any) -> Luma | None:
     return Luma(as_numpy(plane).reshape(plane.shape[-2:]), georeference=geometry) if geometry else None
 
 
-def _mask_overlay(mask: Any, label: int | None, luma: Luma, files: ExitStack) -> Overlay:
+def _mask_overlay(mask: Any, label: int | None, luma: Luma, files: ExitStack) -> Overlay | None:
     if isinstance(mask, Path | Luma):
         return OverlaySource(mask, True, label).open(files, volumes=len(luma.shape) == 3)
-    if is_lazy(mask):
-        from texturegpu.interop.dask import in_even_chunks
-
-        mask = np.broadcast_to(np.ones((), mask.dtype), in_even_chunks("mask", mask).shape)
-        check_mask(mask, luma.pixels.shape)
-        return ArrayOverlay(Luma(np.broadcast_to(True, luma.shape), spacing=luma.spacing), is_mask=True)
-    check_mask(mask, luma.pixels.shape)
-    mask = as_booleans(mask, label)
+    checks.check_mask(mask, luma.pixels.shape)
+    if is_lazy(mask):  # which is applied chunk by chunk
+        return None
+    mask = checks.as_booleans(mask, label)
     shape = luma.shape if mask.ndim <= len(luma.shape) else luma.pixels.shape
     if mask.shape != shape:
         mask = np.broadcast_to(mask, shape)
-    return ArrayOverlay(Luma(mask, spacing=luma.spacing), is_mask=True)
+    return partial(LabelLayers, Luma(mask, spacing=luma.spacing), is_mask=True)
 
 
 def _label_overlay(labels: Any, label: int | None, field: str | None, luma: Luma, files: ExitStack) -> Overlay:
@@ -227,7 +223,7 @@ def _label_overlay(labels: Any, label: int | None, field: str | None, luma: Luma
         return OverlaySource(labels, False, label, field).open(files, volumes=len(luma.shape) == 3)
     if field is not None:
         raise WrongArgument("label_field", field, "it names an attribute of polygons, and the labels are an array")
-    labels = checked_labels(labels, luma.pixels.shape)
+    labels = checks.checked_labels(labels, luma.pixels.shape)
     if label is not None:
         labels = labels * (labels == label)
-    return ArrayOverlay(checked_luma(Luma(labels, spacing=luma.spacing), len(luma.shape)), False, label)
+    return partial(LabelLayers, Luma(labels, spacing=luma.spacing), is_mask=False, label=label)

@@ -28,9 +28,7 @@ class LabelLayers(Regions):
         self._has_any: bool | None = None  # None until something has been read
         serves_slices = is_mask and self._laid.shape == image.shape[1:]
         if self._laid.shape != image.shape and not serves_slices:
-            shape = (
-                image.geometry.resampled_from[0] if image.geometry and image.geometry.resampled_from else image.shape
-            )
+            shape, _ = (image.geometry and image.geometry.resampled_from) or (image.shape, None)
             raise InputError(f"{self._title}: its shape is {labels.shape}, and the image's is {shape}")
 
     @property

@@ -1,12 +1,12 @@
-"""What lies on an input's frames, as a mask or as labels: a file of rasters or of polygons, a Luma, or an array."""
+"""What lies on an input's frames, as a mask or as labels: a file of rasters or of polygons, or a Luma."""
 
 import zlib
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,21 +16,14 @@ from texturegpu.image.luma import Luma
 from texturegpu.image.regions import Regions
 from texturegpu.readers import Reader, open_reader
 from texturegpu.readers.options import ReadOptions
-from texturegpu.readers.vectors import files_of_polygons, is_polygons, read_polygons
+from texturegpu.readers.vectors import is_polygons, read_polygons
 from texturegpu.transforms.gray import renumbers_segments
 from texturegpu.transforms.labels import StoredLabels
 from .layers import LabelLayers
 
+Overlay = Callable[[Image], Regions]  # gives its regions on each frame in turn
 
-class Overlay(ABC):
-    files: list[Path] | None = None  # all that it depends on, if that is known
-
-    @abstractmethod
-    def on(self, image: Image) -> Regions:
-        """Return its regions on the next frame."""
-
-    def finish(self) -> None:  # noqa: B027
-        """Check, after the last frame, that it has no more."""
+NO_ATTRIBUTES = "--label-field names an attribute of polygons, and this is no file of polygons"
 
 
 @dataclass(frozen=True)
@@ -47,38 +40,23 @@ class OverlaySource:
     def open(self, files: ExitStack, volumes: bool, frames: Reader | None = None) -> Overlay:
         """`frames` is the reader of the image, if that is a file."""
         if isinstance(self.source, Path) and is_polygons(self.source):
-            return _PolygonOverlay(self.source, self)
+            file = read_polygons(self.source, self.field)
+            from .polygons import Polygons  # after that has named any missing extra
+
+            on_grid = lru_cache(maxsize=1)(partial(Polygons, file, self.label, self.is_mask))
+            return lambda image: on_grid(image.shape, image.geometry)
         if self.field is not None:
-            cause = "--label-field names an attribute of polygons, and this is no file of polygons"
-            raise InputError(f"{self.source if isinstance(self.source, Path) else 'the labels'}: {cause}")
+            raise InputError(f"{self.source if isinstance(self.source, Path) else 'the labels'}: {NO_ATTRIBUTES}")
         if isinstance(self.source, Luma):
-            return _LumaOverlay(self.source, self)
-        return _RasterOverlay(self.source, self, files, volumes, frames)
+            return partial(self._luma_on, self.source)
+        return RasterOverlay(self.source, self, files, volumes, frames)
 
     def laid(self, stored: Image, image: Image, is_among_frames: bool = False) -> Regions:
         labels = StoredLabels(stored, self.is_mask, self.label)
         return LabelLayers(labels, image, self.is_mask, self.label, is_among_frames)
 
-
-@dataclass
-class ArrayOverlay(Overlay):
-    """Checked booleans or labels, on the grid that the image had before it was preprocessed."""
-
-    array: Luma
-    is_mask: bool
-    label: int | None = None
-
-    def on(self, image: Image) -> Regions:
-        return LabelLayers(self.array, image, self.is_mask, self.label)
-
-
-@dataclass
-class _LumaOverlay(Overlay):
-    luma: Luma
-    source: OverlaySource
-
-    def on(self, image: Image) -> Regions:
-        luma, about = self.luma, self.luma.metadata
+    def _luma_on(self, luma: Luma, image: Image) -> Regions:
+        about = luma.metadata
         stored: Image = luma
         if about.stored and about.checksum == zlib.crc32(np.ascontiguousarray(luma.pixels).data):
             stored = about.stored.changed(geometry=luma.geometry)
@@ -87,22 +65,10 @@ class _LumaOverlay(Overlay):
         are_placed = all(each.geometry and each.geometry.is_anchored for each in (luma, image))
         if luma.shape == image.shape and not are_placed:  # only the shapes can be compared
             image = luma
-        return self.source.laid(stored.described(remarks=()), image)
+        return self.laid(stored.described(remarks=()), image)
 
 
-class _PolygonOverlay(Overlay):
-    def __init__(self, path: Path, source: OverlaySource) -> None:
-        file = read_polygons(path, source.field)
-        from .polygons import Polygons  # after that has named any missing extra
-
-        self.files = files_of_polygons(path)
-        self._laid = lru_cache(maxsize=1)(partial(Polygons, file, source.label, source.is_mask))
-
-    def on(self, image: Image) -> Regions:
-        return self._laid(image.shape, image.geometry)
-
-
-class _RasterOverlay(Overlay):
+class RasterOverlay:
     """A still one serves every frame, and one of slices every channel; any other is matched frame by frame."""
 
     def __init__(self, path: Path, source: OverlaySource, files: ExitStack, volumes: bool, frames: Reader | None):
@@ -119,10 +85,10 @@ class _RasterOverlay(Overlay):
         self._frames: Iterator[Image] | None = None
         self._slices: list[Image] = []
 
-    def _open(self, **changes: object) -> Reader:
-        return self._files.enter_context(open_reader(self._path, replace(self._options, **changes)))  # type: ignore[arg-type]
+    def _open(self, **changes: Any) -> Reader:
+        return self._files.enter_context(open_reader(self._path, replace(self._options, **changes)))
 
-    def on(self, image: Image) -> Regions:
+    def __call__(self, image: Image) -> Regions:
         own_count = self._image_reader.frame_count if self._image_reader else 1
         z, depth = image.metadata.slice_of or (0, 0)
         if self._count == 1:
@@ -152,14 +118,14 @@ class _RasterOverlay(Overlay):
         reader = self._image_reader
         if own_count not in (None, self._count) and not (reader and reader.fault):
             which = "fewer" if self._count < (own_count or 0) else "more"
-            raise InputError(
-                f"its mask {self._path} has {which} frames than it has: {self._count}, and not {own_count}"
-            )
+            counts = f"{self._count}, and not {own_count}"
+            raise InputError(f"its mask {self._path} has {which} frames than it has: {counts}")
         chosen = reader and reader.options.frames
         if not chosen:
             return iter(self._reader)
         return iter(self._open(frames=slice(*chosen.indices(own_count or self._count))))
 
     def finish(self) -> None:
+        """Check, after the last frame, that it has no more."""
         if self._frames and next(self._frames, None):
             raise InputError(f"its mask {self._path} has more frames than it has")

@@ -55,10 +55,8 @@ class Polygons(Regions):
                 with gdal_calls():
                     polygons = self._projected(polygons, geometry)
             except ValueError as error:
-                cause = printable(error)
-                raise InputError(
-                    f"the polygons of {self._file.name} cannot be brought into its CRS: {cause}"
-                ) from error
+                cause = f"cannot be brought into its CRS: {printable(error)}"
+                raise InputError(f"the polygons of {self._file.name} {cause}") from error
         else:
             self._said.append(Remark("it or the image names no CRS, so they are taken to have the same"))
         (a, b, left), (d, e, top) = geometry.matrix

@@ -11,13 +11,13 @@ from typing import Any
 from texturegpu.errors import InputError, WrongArgument
 from texturegpu.image import Channel
 from texturegpu.image.luma import Luma
-from texturegpu.readers import Reader, open_reader
-from texturegpu.readers.layouts import parse_raw
-from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions, as_channels
+from texturegpu.readers import open_reader
+from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions, as_channels, parse_raw
+from texturegpu.readers.vectors import files_of_polygons, is_polygons
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import is_integer
 from . import Subject
-from .overlays import OverlaySource
+from .overlays import OverlaySource, RasterOverlay
 
 Band = Channel | Sequence[Channel] | None
 Frames = slice | int | str | None
@@ -34,39 +34,43 @@ class Selection:
     labels: OverlaySource | None = None
     bounds: tuple[float, ...] | None = None
 
-    def open(self, path: str | os.PathLike[str], spec: Spec, files: ExitStack) -> "OpenInput":
-        """Open a file and what lies on it, until `files` is closed."""
-        options = replace(self.options, volumes=self.options.volumes or spec.axes == 3 or bool(spec.spacing))
-        reader = files.enter_context(open_reader(path, options))
-        if self.labels and not (reader.gives_volumes or reader.file.is_pipe):
-            # A table has no window of three sides to ask for a volume with.
-            is_deep = reader.has_depth
-            if is_deep is None:
-                is_deep = bool(spec.aggregate) and reader.many_frames
-            if is_deep:
-                reader = files.enter_context(open_reader(path, replace(options, volumes=True)))
-        return OpenInput(reader, spec, self, files)
-
 
 class OpenInput:
-    """Iterate over it once, for the Subject of each selected frame."""
+    """A file and what lies on it, until `files` is closed. Iterate over it once, for the Subject of each frame."""
 
-    def __init__(self, reader: Reader, spec: Spec, selection: Selection, files: ExitStack) -> None:
-        self.reader = reader
-        self._spec = spec
-        self._bounds = selection.bounds
-        overlays = selection.mask, selection.labels
-        self.masks, self._labels = (
-            each.open(files, reader.gives_volumes, reader) if each else None for each in overlays
+    def __init__(self, path: str | os.PathLike[str], selection: Selection, spec: Spec, files: ExitStack) -> None:
+        options = replace(selection.options, volumes=selection.options.volumes or spec.axes == 3 or bool(spec.spacing))
+        reader = files.enter_context(open_reader(path, options))
+        if selection.labels and not (reader.gives_volumes or reader.file.is_pipe):
+            # A table has no window of three sides to ask for a volume with.
+            is_asked = reader.has_depth is None and spec.aggregate and reader.many_frames
+            if reader.has_depth or is_asked:
+                reader = files.enter_context(open_reader(path, replace(options, volumes=True)))
+        self.reader, self._spec, self._selection = reader, spec, selection
+        self._masks, self._labels = (
+            each.open(files, reader.gives_volumes, reader) if each else None
+            for each in (selection.mask, selection.labels)
         )
+
+    @property
+    def files(self) -> list[Path] | None:
+        """All that its masked pixels depend on, if that is known."""
+        mask = self._selection.mask
+        of_mask = self._masks.files if isinstance(self._masks, RasterOverlay) else None
+        if mask and isinstance(mask.source, Path) and is_polygons(mask.source):
+            of_mask = files_of_polygons(mask.source)
+        if self.reader.files is None or (mask and of_mask is None):
+            return None
+        return self.reader.files + (of_mask or [])
 
     def __iter__(self) -> Iterator[Subject]:
         for stored in self.reader:
             if self.reader.options.volumes and stored.shape[0] == 1 and not self.reader.has_depth:
                 raise InputError("it has no slices, and a window of three sides, or --spacing, needs a volume")
-            yield Subject.of(stored, self._spec, self.masks, self._labels, self._bounds)
-        for overlay in filter(None, (self.masks, self._labels)):
-            overlay.finish()
+            yield Subject.of(stored, self._spec, self._masks, self._labels, self._selection.bounds)
+        for overlay in self._masks, self._labels:
+            if isinstance(overlay, RasterOverlay):
+                overlay.finish()
 
 
 def select(

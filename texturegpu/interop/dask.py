@@ -1,7 +1,8 @@
 """Dask arrays: lazy maps, one tile for each chunk, with the same bits as the whole image."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise, product
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from texturegpu.arrays import Planes
+from texturegpu.arrays import Planes, to_host
 from texturegpu.engine import Engine
 from texturegpu.engine.cells import compute_maps
 from texturegpu.errors import warn
-from texturegpu.grid import whole
+from texturegpu.grid import Tile, whole
 from texturegpu.image import Box, Image, box_shape, box_within, whole_box
 from texturegpu.image.luma import Luma
 from texturegpu.quantize import Survey, explicit_range, ranks, value_statistics
@@ -22,6 +23,7 @@ from texturegpu.spec import Spec
 from texturegpu.writers.header import Header
 from .checks import checked_luma
 
+_Runs = list[list[slice]]  # along each axis
 _engine = lru_cache(8)(Engine)  # each process opens its own, and keeps it for the next chunk
 
 
@@ -51,7 +53,7 @@ def transformed(luma: Luma, array: da.Array, transform: Callable[[Image], Image]
 def _transform_chunk(
     transform: Callable[[Image], Image], about: dict[str, Any], box: Box, source: Box, chunk: Any
 ) -> Any:
-    own = _luma_of(chunk, len(box))
+    own = checked_luma(Luma(chunk), len(box))
     image = own.derived(lambda part, channels: own.read(box_within(part, source), channels), **about)
     planes = transform(image).read(box)
     shape = (*own.batch_shape, *box_shape(box))
@@ -66,16 +68,14 @@ def chunked_like(pixels: da.Array, mask: Any) -> da.Array:
     return da.broadcast_to(mask, pixels.shape).rechunk(pixels.chunks)
 
 
-def under_mask(pixels: da.Array, mask: Any, axes: int) -> da.Array:
+def under_mask(pixels: da.Array, mask: Any) -> da.Array:
     """Return the pixels, masked where an array of booleans, lazy or not, is false."""
     mask = chunked_like(pixels, mask)
-    return da.map_blocks(partial(_masked_chunk, axes), pixels, mask, meta=np.empty((0,) * pixels.ndim, pixels.dtype))
+    return da.map_blocks(_masked_chunk, pixels, mask, meta=np.empty((0,) * pixels.ndim, pixels.dtype))
 
 
-def _masked_chunk(axes: int, chunk: Any, mask: Any) -> np.ndarray:
-    planes = _luma_of(chunk, axes).read().on_host()
-    planes = planes.where(mask.reshape(planes.pixels.shape))
-    return np.ma.MaskedArray(planes.pixels, ~planes.valid).reshape(chunk.shape)
+def _masked_chunk(chunk: Any, mask: Any) -> np.ndarray:
+    return np.ma.masked_where(~to_host(mask), to_host(chunk))
 
 
 class ChunkedValues(Values):
@@ -101,7 +101,7 @@ class ChunkedValues(Values):
 
 
 def _measure_chunk(measure: Callable[[Planes], Any], axes: int, chunk: Any) -> np.ndarray:
-    planes = _luma_of(chunk, axes).read().on_host()
+    planes = _planes_of(chunk, axes)
     measures = [measure(planes[channel]) for channel in range(len(planes.pixels))]
     return np.array(measures, object).reshape(*chunk.shape[:-axes], *[1] * axes)
 
@@ -111,46 +111,35 @@ def lazy_maps(engine: Engine, pixels: da.Array, header: Header) -> da.Array:
     spec, axes = engine.spec, engine.spec.axes
     if 0 in header.shape:
         return da.empty(header.shape, dtype=np.float32, chunks=-1)
+    everything = whole(spec, pixels.shape[-axes:])
     runs, sources = [], []
-    for span, chunks in zip(whole(spec, pixels.shape[-axes:]).spans, pixels.chunks[-axes:], strict=True):
+    for span, chunks in zip(everything.spans, pixels.chunks[-axes:], strict=True):
         edges = np.unique(np.cumsum((0, *chunks)) // span.step).tolist()
         runs.append([slice(*ends) for ends in pairwise(edges)])
         sources.append([span.part(*ends).source for ends in pairwise(edges)])
     quantizers = np.resize(np.array(header.quantizers, object), (*pixels.shape[:-axes], *[1] * axes))
     arrays = [pixels, da.from_array(quantizers, chunks=(*pixels.chunks[:-axes], *[1] * axes))]
     options = {**engine.options, "threads": engine.options["threads"] or 1}  # Dask's own threads fill the cores
-    compute = partial(_maps_of_chunk, spec, options, pixels.shape[-axes:], header.levels_given)
-    return _map_boxes(compute, arrays, runs, sources, np.dtype(np.float32), len(header.names))
+    compute = partial(_maps_of_chunk, replace(header, quantizers=(), geometry=None), options, everything)
+    return _map_boxes(compute, arrays, runs, sources, np.float32, len(header.names))
 
 
 def _maps_of_chunk(
-    spec: Spec,
-    options: dict[str, Any],
-    shape: tuple[int, ...],
-    levels_given: bool,
-    cells: Box,
-    source: Box,
-    chunk: Any,
-    quantizers: np.ndarray,
+    header: Header, options: dict[str, Any], everything: Tile, cells: Box, source: Box, chunk: Any, quantizers: Any
 ) -> np.ndarray:
-    engine = _engine(spec, **options)
-    planes = _luma_of(chunk, spec.axes).read().on_host()
+    spec, engine = header.spec, _engine(header.spec, **options)
+    planes = _planes_of(chunk, spec.axes)
     for channel, quantizer in enumerate(quantizers.flat):  # the call read nothing, so only now can this be seen
-        if levels_given and value_statistics(planes[channel], quantizer.span).is_much_clipped:
+        if header.levels_given and value_statistics(planes[channel], quantizer.span).is_much_clipped:
             warn(f"value_range={quantizer.range_text} clips over 5% of the valid pixels of a chunk")
-    tile = whole(spec, shape).part(*cells)
     with engine.session(planes.pixels):
-        maps = compute_maps(engine.backend, engine.backend.adopt(planes), tile, list(quantizers.flat))
+        planes = engine.backend.adopt(planes)
+        maps = compute_maps(engine.backend, planes, everything.part(*cells), list(quantizers.flat))
     return maps.reshape(*chunk.shape[: -spec.axes], *maps.shape[1:])
 
 
 def _map_boxes(
-    compute: Callable[..., Any],
-    arrays: Sequence[da.Array],
-    runs: Sequence[Sequence[slice]],
-    sources: Sequence[Sequence[slice]],
-    dtype: np.dtype,
-    band_count: int = 0,
+    compute: Callable[..., Any], arrays: list[da.Array], runs: _Runs, sources: _Runs, dtype: Any, band_count: int = 0
 ) -> da.Array:
     """Return an array with a chunk for each box that the `runs` along the last axes make, and perhaps an axis of bands.
 
@@ -184,5 +173,5 @@ def _call_on_box(compute: Callable[..., Any], boxes: np.ndarray, *chunks: Any) -
     return compute(*boxes.item(), *chunks)
 
 
-def _luma_of(chunk: Any, axes: int) -> Luma:
-    return checked_luma(Luma(chunk), axes)
+def _planes_of(chunk: Any, axes: int) -> Planes:
+    return checked_luma(Luma(chunk), axes).read().on_host()

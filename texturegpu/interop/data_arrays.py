@@ -14,7 +14,7 @@ from texturegpu.grid import Tile
 from texturegpu.image import Channel
 from texturegpu.image.luma import Luma
 from . import tensors
-from .axes import axis_warning, channels_last_warning, checked_axis
+from .checks import axis_warning, channels_last_warning, checked_axis
 from .convert import as_array, as_numpy, is_data_array, is_lazy
 from .geospatial import PLANES, mapping_of, nodata_of
 

@@ -15,7 +15,6 @@ _USUAL_MAPPING = "spatial_ref"
 _NODATA = "_FillValue", "missing_value", "fill_value", "nodata", "nodatavals"  # the attributes that rioxarray reads
 _ROTATED = "xc", "yc"  # the coordinates of a rotated raster, each with two dimensions
 _SAME, _UNEVEN = 1e-6, 0.1  # in pixels
-_AFFINE_ZERO = 1e-5  # in the units of the CRS
 
 
 def mapping_of(array: Any) -> str:
@@ -43,7 +42,10 @@ def nodata_of(array: Any) -> tuple[float, ...]:
 
 def geometry_of(array: Any, say: Warn = warn, is_spatial: bool = False) -> Geometry | None:
     """Return the place of a DataArray whose plane is last. Under `is_spatial`, its coordinates need no CRS."""
-    if not (_is_map(array) and array.size):
+    dims = array.dims[-2:]
+    axes = [array.coords[dim].attrs.get("axis") for dim in dims if dim in array.coords]
+    is_map = tuple(str(dim).lower() for dim in dims) in PLANES or axes == ["Y", "X"]
+    if not (is_map and array.size):
         return None
     about = getattr(array.coords.get(mapping_of(array)), "attrs", {})
     crs = about.get("spatial_ref") or about.get("crs_wkt") or array.attrs.get("crs")
@@ -58,11 +60,11 @@ def geometry_of(array: Any, say: Warn = warn, is_spatial: bool = False) -> Geome
         stated = np.array(array.attrs["transform"][:6], float).reshape(2, 3)
     if not crs and (stated is None or np.array_equal(stated, np.eye(2, 3))):  # GDAL's transform for no place
         matrix = _matrix_of(array, None)
-        is_in_degrees = all(str(array[dim].attrs.get("units")).startswith("degree") for dim in array.dims[-2:])
+        is_in_degrees = all(str(array[dim].attrs.get("units")).startswith("degree") for dim in dims)
         if matrix is None or not (is_spatial or is_in_degrees):
             return None
         return Geometry.of_plane(matrix)  # as GDAL places a NetCDF with no CRS
-    if stated is None and not set(array.dims[-2:]) <= set(array.coords):
+    if stated is None and not set(dims) <= set(array.coords):
         described = _described(crs, say)
         return Geometry(**described) if described else None
     matrix = _matrix_of(array, stated)
@@ -70,12 +72,6 @@ def geometry_of(array: Any, say: Warn = warn, is_spatial: bool = False) -> Geome
         say("the image's coordinates make no even grid, so its maps are saved without their place on the ground")
         return None
     return Geometry.of_plane(matrix, **_described(crs, say))
-
-
-def _is_map(array: Any) -> bool:
-    dims = array.dims[-2:]
-    axes = [array.coords[dim].attrs.get("axis") for dim in dims if dim in array.coords]
-    return tuple(str(dim).lower() for dim in dims) in PLANES or axes == ["Y", "X"]
 
 
 def _described(crs: Any, say: Warn) -> dict[str, Any]:
@@ -177,7 +173,7 @@ def _is_misread(matrix: np.ndarray) -> bool:
     """rioxarray sees a turn only where the two cross terms are equal, or where neither pair of terms is near 0."""
     (a, b, _), (d, e, _) = matrix
     along, across = max(abs(a), abs(e)), max(abs(b), abs(d))
-    return b != d and across > _SAME * along and min(along, across) < _AFFINE_ZERO
+    return b != d and across > _SAME * along and min(along, across) < 1e-5  # its 0, in the CRS's units
 
 
 def _feature(row: float, column: float, *coordinates: float) -> dict[str, Any]:

@@ -9,11 +9,10 @@ from pkgutil import resolve_name
 from texturegpu.errors import Unreadable, WrongArgument, reading
 from . import formats
 from .base import Reader as Reader
-from .detached import data_file_of as data_file_of
 from .file import STANDARD_INPUT, InputFile
 from .formats import DICOM, RAW, Y4M, Format, extension_of, identify, zarr_marker
 from .options import ReadOptions
-from .series import is_dicom, series_at
+from .series import data_file_of as data_file_of, is_dicom, series_at
 
 
 def open_reader(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Reader:

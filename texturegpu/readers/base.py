@@ -2,11 +2,11 @@
 
 import sys
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 from texturegpu.errors import Remark, Unreadable, reading
 from texturegpu.image import Image
@@ -21,7 +21,7 @@ from .options import ReadOptions
 NO_TIMES = "its frames have no times, or none that only rise; choose them by their numbers"
 
 
-class Reader(ABC):
+class Reader(AbstractContextManager["Reader"]):
     """An open file. Iterate over it once, for the Image of each frame that the options select.
 
     The Images can be read until it is closed. A file that breaks off gives its whole frames, and then an `InputError`.
@@ -32,6 +32,7 @@ class Reader(ABC):
     fault: Unreadable | None = None  # what follows the whole frames, if not the file's proper end
     gives_volumes = False  # its frames have three axes
     has_depth: bool | None = None  # whether it holds a volume; None where the file does not say what its frames are
+    holds_place = False  # the file itself has a georeference, which is left to GDAL
 
     def __init__(self, file: InputFile, path: str, driver: str | None, options: ReadOptions) -> None:
         self.file = file
@@ -61,8 +62,8 @@ class Reader(ABC):
         raise Unreadable(NO_TIMES)
 
     def georeferenced(self, frame: Image) -> Image:
-        """Return a frame with the place and validity that GDAL finds in its sidecars."""
-        if not (self.driver and self.sidecars):
+        """Return a frame with the place and validity that GDAL finds in the file and its sidecars."""
+        if not self.driver or not (self.sidecars or self.holds_place):
             return frame
         from .gdal import described_by_gdal
 
@@ -153,16 +154,12 @@ class Reader(ABC):
         if self.gives_volumes and not geometry:
             image = image.changed(geometry=Geometry.of_volume())
         if self.gives_volumes and self.frame_count == 1 and self.options.frames not in (None, slice(1), slice(0, 1)):
-            image = image.remarked(
-                "it is one volume, and frames (--frames) selects among volumes, not slices", "warning"
-            )
+            warning = "it is one volume, and frames (--frames) selects among volumes, not slices"
+            image = image.remarked(warning, "warning")
         if geometry and geometry.crs and "key_directory" not in tags_of_geometry(geometry):
             image = image.remarked("a GeoTIFF cannot hold its CRS, so its maps have its grid alone", "warning")
         remarks = tuple(Remark(f"{self.name}: {text}", kind) for text, kind in image.metadata.remarks)
         return image.described(remarks=remarks)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

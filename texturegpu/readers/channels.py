@@ -15,16 +15,8 @@ from texturegpu.transforms.validity import valid_where
 from .options import EVERY_CHANNEL
 
 _COLOUR_CHANNELS = {Photometric.RGB: 3, Photometric.CMYK: 4}
-# EXIF and TIFF orientation: whether stored rows run backwards, whether columns do, and whether the axes then swap
-_ORIENTATIONS = {
-    2: (False, True, False),
-    3: (True, True, False),
-    4: (True, False, False),
-    5: (False, False, True),
-    6: (True, False, True),
-    7: (True, True, True),
-    8: (False, True, True),
-}
+# For each EXIF and TIFF orientation, the stored axes that run backwards. From 5 on, the axes then swap.
+_FLIPPED_AXES = {2: [1], 3: [0, 1], 4: [0], 5: [], 6: [0], 7: [0, 1], 8: [1]}
 
 
 def select_channels(stored: Image, asked: tuple[Channel, ...]) -> Image:
@@ -33,20 +25,20 @@ def select_channels(stored: Image, asked: tuple[Channel, ...]) -> Image:
     Samples get the machine's byte order, and a fault in reading them names the file.
     """
     about = stored.metadata
-    photometric = about.photometric or Photometric.GRAY
+    meaning = about.photometric or Photometric.GRAY
     if stored.dtype.kind not in "biufc":
         raise Unreadable(f"its samples are of type {stored.dtype.name}; only numbers have luma")
     if asked == EVERY_CHANNEL:
         asked = tuple(range(1, stored.channel_count + 1))
     if asked:
         chosen = [channel_number(channel, stored.channel_count, about.channel_names) for channel in asked]
-        if photometric in COMBINED or (photometric is Photometric.PALETTE and chosen != [0]):
-            photometric = Photometric.GRAY
+        if meaning in COMBINED or (meaning is Photometric.PALETTE and chosen != [0]):
+            meaning = Photometric.GRAY
     elif about.segments and stored.channel_count > 1:
-        chosen, photometric = list(range(stored.channel_count)), Photometric.SEGMENTS
+        chosen, meaning = list(range(stored.channel_count)), Photometric.SEGMENTS
     else:
         chosen = _luma_channels(stored)
-    if photometric is Photometric.PALETTE and about.palette is None:
+    if meaning is Photometric.PALETTE and about.palette is None:
         raise Unreadable("it is a palette image without a palette")
     alpha = about.alpha if about.alpha_masks else None
     is_bits = stored.dtype == bool
@@ -68,13 +60,11 @@ def select_channels(stored: Image, asked: tuple[Channel, ...]) -> Image:
 
     scalings = tuple(about.scalings[channel] for channel in chosen if about.scalings)
     scales = tuple(about.full_scales[channel] for channel in chosen if about.full_scales)
-    metadata = replace(
-        about, photometric=photometric, alpha=None, channel_names=(), scalings=scalings, full_scales=scales
-    )
+    metadata = replace(about, photometric=meaning, alpha=None, channel_names=(), scalings=scalings, full_scales=scales)
     image = stored.derived(read, dtype=dtype, channel_count=len(chosen), channels=asked or None, metadata=metadata)
     if is_bits:
         image.full_scale = 2
-    if photometric in _COLOUR_CHANNELS and stored.channel_count > len(chosen) + (alpha is not None):
+    if meaning in _COLOUR_CHANNELS and stored.channel_count > len(chosen) + (alpha is not None):
         count = stored.channel_count
         return image.remarked(f"of its {count} bands, only the colours are used; band (--band) takes any one alone")
     if renumbers_segments(metadata):
@@ -115,15 +105,15 @@ def _choices(count: int, names: Sequence[str | None]) -> str:
 
 def upright(stored: Image) -> Image:
     """Apply a plane's orientation, unless it has a place: that describes the pixels as they are stored."""
-    if stored.metadata.orientation not in _ORIENTATIONS or stored.geometry:
+    if stored.metadata.orientation not in _FLIPPED_AXES or stored.geometry:
         return stored
-    *backwards, swaps = _ORIENTATIONS[stored.metadata.orientation]
+    swaps = stored.metadata.orientation >= 5
     order = -1 if swaps else 1
 
     def read(box: Box, channels: Sequence[int]) -> Planes:
         runs = list(box[::order])
         steps = [slice(None)] * 3
-        for axis in np.flatnonzero(backwards):
+        for axis in _FLIPPED_AXES[stored.metadata.orientation]:
             runs[axis] = slice(stored.shape[axis] - runs[axis].stop, stored.shape[axis] - runs[axis].start)
             steps[axis + 1] = slice(None, None, -1)
         planes = stored.read(tuple(runs), channels)[tuple(steps)]

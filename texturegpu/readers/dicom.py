@@ -126,9 +126,6 @@ def _even_step(points: np.ndarray, normal: np.ndarray) -> np.ndarray:
         return step
     along = points @ normal
     gaps = np.diff(along)
-    widest, ratios = gaps.argmax(), gaps / gaps.min()
-    cause = "its slices have uneven spacing, or do not line up"
-    if ratios.max() > 1.5 and np.allclose(ratios, ratios.round(), rtol=_EVEN / 2):
-        cause = "a slice is missing, or several"
+    widest = gaps.argmax()
     where = f"{gaps[widest]:.4g} mm lie between those at {along[widest]:.6g} and {along[widest + 1]:.6g} mm"
-    raise Unreadable(f"{cause}: {where}, and {gaps.min():.4g} mm between others")
+    raise Unreadable(f"a slice is missing or out of place: {where}, and {gaps.min():.4g} mm between others")

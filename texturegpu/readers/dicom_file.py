@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
 
 from texturegpu.errors import Unreadable, import_extra, quietly
@@ -13,7 +14,6 @@ from .voxels import itk_geometry
 
 pydicom = import_extra("pydicom", "medical", "DICOM")
 
-_SAME_DIRECTION = 1e-3
 _DEFAULTS = {"SamplesPerPixel": 1, "PhotometricInterpretation": "MONOCHROME2", "PlanarConfiguration": 0}  # as GDCM's
 _PIXEL_TYPES = {"PixelData": None, "FloatPixelData": "f4", "DoubleFloatPixelData": "f8"}
 _MACROS = ["PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"]
@@ -30,7 +30,7 @@ class DicomFrame(NamedTuple):
     rescale: tuple[float, float]  # slope and intercept
 
     def is_parallel_to(self, other: "DicomFrame") -> bool:
-        return bool(np.abs(self.direction - other.direction).max() < _SAME_DIRECTION)
+        return bool(np.abs(self.direction - other.direction).max() < 1e-3)
 
     def geometry(self) -> Geometry:
         return itk_geometry(self.spacing, self.position or [0], self.direction, "mm", self.position is not None)
@@ -62,6 +62,7 @@ class DicomFile:
         element = dataset.get_item(keyword, keep_deferred=True)
         self._offset = element.value_tell
         self._options = pydicom.pixels.as_pixel_options(dataset, pixel_keyword=keyword, pixel_vr=element.VR)
+        self._options["allow_excess_frames"] = False
         self._syntax = dataset.file_meta.get("TransferSyntaxUID") or pydicom.uid.ImplicitVRLittleEndian
         self.shape = int(self._options["number_of_frames"]), int(dataset.Rows), int(dataset.Columns)
         self.channel_count = int(dataset.SamplesPerPixel)
@@ -146,14 +147,12 @@ class DicomFile:
     def _decode(self) -> np.ndarray:
         decoder = pydicom.pixels.decoders.base.Decoder(self._syntax)
         if self._syntax.is_encapsulated:
-            decoder.add_plugin("imagecodecs", (f"{__package__}.dicom_codecs", "decode_frame"))
+            decoder.add_plugin("imagecodecs", (__name__, "decode_frame"))
         is_masked = self._syntax not in pydicom.uid.JPEG2000TransferSyntaxes  # down to Bits Stored
         with self.path.open("rb") as file:
             file.seek(self._offset)
             source = pydicom.dcmread(self.path).PixelData if self._syntax.is_deflated else file
-            samples, _ = decoder.as_array(
-                source, allow_excess_frames=False, correct_unused_bits=is_masked, **self._options
-            )
+            samples, _ = decoder.as_array(source, correct_unused_bits=is_masked, **self._options)
         if self._photometric == "MONOCHROME1":
             return sum(self._range_of(self.bits)) - samples
         if self._photometric == "PALETTE COLOR":
@@ -193,3 +192,32 @@ def _frame_of(tags: dict[str, list[float]]) -> DicomFrame:
     spacing = tuple(length or 1.0 for length in (in_plane[-1], in_plane[0], steps[0]))
     slope = tags.get("DoseGridScaling", tags.get("RescaleSlope", [1.0]))[0]
     return DicomFrame(position, direction, spacing, (slope or 1.0, tags.get("RescaleIntercept", [0.0])[0]))
+
+
+def is_available(syntax: Any) -> bool:
+    return True  # pydicom asks this of a plug-in; an unknown syntax fails as JPEG 2000
+
+
+def decode_frame(stream: bytes, runner: Any) -> Any:
+    """Decode a frame as a plug-in of pydicom, whose own for lossless and 12-bit JPEG is under the GPL."""
+    syntax = runner.transfer_syntax
+    # The decoders write here, so that a damaged stream cannot make them take more.
+    room: Any = np.empty(runner.frame_length("pixels"), runner.pixel_dtype).view(np.uint8).data
+    runner.set_option("planar_configuration", int(syntax == pydicom.uid.RLELossless))
+    if syntax == pydicom.uid.RLELossless:
+        return imagecodecs.dicomrle_decode(stream, runner.pixel_dtype, out=room)
+    if syntax in pydicom.uid.JPEGLSTransferSyntaxes:
+        samples = imagecodecs.jpegls_decode(stream, out=room)
+    elif syntax not in pydicom.uid.JPEGTransferSyntaxes:
+        samples = imagecodecs.jpeg2k_decode(stream, out=room)
+    elif stream.rfind(b"\xff\xd9") < stream.rfind(b"\xff\xda"):  # libjpeg would fill in the rest with gray
+        raise ValueError("its last scan has no end")
+    elif runner.samples_per_pixel == 1:
+        samples = imagecodecs.jpeg_decode(stream, out=room)
+    else:
+        stored = "YCbCr" if runner.photometric_interpretation.startswith("YBR") else "RGB"
+        samples = imagecodecs.jpeg_decode(stream, colorspace=stored, outcolorspace="RGB", out=room)
+        runner.set_option("photometric_interpretation", "RGB")
+    if samples.shape[:2] != (runner.rows, runner.columns):
+        raise ValueError("the frame is not of the size that the header gives")
+    return samples.astype(runner.pixel_dtype, copy=False).tobytes()

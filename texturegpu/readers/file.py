@@ -21,11 +21,17 @@ class InputFile:
     def __init__(self, path: str) -> None:
         self._is_ours = path != STANDARD_INPUT
         self.name = path if self._is_ours else "standard input"
-        self.stream: Any = _open(path) if self._is_ours else _standard_input()
+        if self._is_ours:
+            # Unbuffered, since a thread that waits on a buffered pipe holds a lock that Python needs in order to exit.
+            self.stream: Any = FileIO(path)
+        elif sys.stdin is None or sys.stdin.isatty():
+            raise Unreadable("nothing is piped into it; feed it Y4M, as from `ffmpeg -i clip.mp4 -f yuv4mpegpipe -`")
+        else:
+            self.stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
         self.is_pipe = not (self._is_ours and self.stream.seekable())
         self.size = 0 if self.is_pipe else os.fstat(self.stream.fileno()).st_size
         # Decoders move the position of `stream`. Without positional reads, ours need a handle and a lock of their own.
-        self._second = None if self.is_pipe or hasattr(os, "preadv") else _open(path)
+        self._second = None if self.is_pipe or hasattr(os, "preadv") else FileIO(path)
         self._second_lock = threading.Lock()
 
     def close(self) -> None:
@@ -35,7 +41,7 @@ class InputFile:
             self._second.close()
 
     def read(self, offset: int = 0, count: int = sys.maxsize) -> bytes:
-        """`count` bytes, or as many as the file has from `offset` on."""
+        """Return `count` bytes, or as many as the file has from `offset` on."""
         data = bytearray(max(min(count, self.size - offset), 0))
         self.read_into(offset, data)
         return bytes(data)
@@ -62,8 +68,6 @@ class InputFile:
         """Fill `out` from an array that lies in the file with these strides, holding little else in memory."""
         steps = [stride if size > 1 else 0 for size, stride in zip(out.shape, strides, strict=True)]
         span = out.itemsize + sum((size - 1) * step for size, step in zip(out.shape, steps, strict=True))
-        if out.size == 0:
-            return
         if out.flags.c_contiguous and all(step in (0, own) for step, own in zip(steps, out.strides, strict=True)):
             self.read_into(offset, out.reshape(-1).view(np.uint8))
         elif span <= _SMALL_READ or span <= min(_LARGE_READ, 16 * out.nbytes):
@@ -75,14 +79,3 @@ class InputFile:
             first, second = np.array_split(out, 2, axis)
             self.read_strided(offset, strides, first)
             self.read_strided(offset + first.shape[axis] * strides[axis], strides, second)
-
-
-def _open(path: str) -> FileIO:
-    """Unbuffered, since a thread that waits on a buffered pipe holds a lock that Python needs in order to exit."""
-    return FileIO(path)
-
-
-def _standard_input() -> Any:
-    if sys.stdin is None or sys.stdin.isatty():
-        raise Unreadable("nothing is piped into it; feed it Y4M, as from `ffmpeg -i clip.mp4 -f yuv4mpegpipe -`")
-    return getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)

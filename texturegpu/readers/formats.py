@@ -5,8 +5,6 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-HEAD_BYTES = 512
-
 
 @dataclass(frozen=True)
 class Format:
@@ -17,77 +15,56 @@ class Format:
     needs_extension: bool = False  # the signature is too weak to go by alone
     driver: str | None = None  # the only one of GDAL's that may open it
 
-    def matches(self, head: bytes, extension: str) -> bool:
-        is_allowed = not self.needs_extension or extension in self.extensions.split()
-        return is_allowed and re.match(self.signature, head, re.DOTALL) is not None
-
 
 _GDAL, _XARRAY = "gdal_formats:GdalReader", "xarray:XarrayReader"
+_PICTURE, _VIDEO, _NIFTI = "pillow:PictureReader", "video:VideoReader", "nifti:NiftiReader"
 Y4M = Format("Y4M", "yuv:Y4mReader", rb"YUV4MPEG2", "y4m")
 RAW = Format("raw video", "yuv:RawReader", rb"", "yuv nv12 nv21 p010 i420 yv12 gray", needs_extension=True)
 # After a preamble; or, as older scanners write it, from the first tag on.
 _DICOM_START = rb".{128}DICM|[\2\x08]\0[\0\1\5\x08\x12\x16]\0.*1\.2\.840\.10008\."
 DICOM = Format("DICOM", "dicom:DicomReader", _DICOM_START, "dcm dicom")
-NIFTI_PAIR = Format("NIfTI", "nifti:NiftiReader", rb".{344}ni1\0|....ni2\0\r\n", "hdr", needs_extension=True)
+NIFTI_PAIR = Format("NIfTI", _NIFTI, rb".{344}ni1\0|....ni2\0\r\n", "hdr", needs_extension=True)
 NRRD = Format("NRRD", "nrrd:NrrdReader", rb"NRRD000\d", "nrrd nhdr")
 METAIMAGE = Format("MetaImage", "metaimage:MetaImageReader", rb"(\s*\w+ *=[^\n]*\n)*?\s*NDims *=", "mha mhd")
 _TIFF = Format("TIFF", "tiff:TiffReader", rb"II[*+]\0|MM\0[*+]", "tif tiff btf tf8 gtiff", driver="GTiff")
+_NETPBM_START = rb"P[1-6fF]\s*(#|\s\d+\s*(#|\s\d))|P7\r?\n"
+_JP2_START = rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51"
+_VIDEO_START = rb"....ftyp(?!M4[ABP] )|\x1a\x45\xdf\xa3|RIFF....AVI |\0\0\x01\xba|FLV\x01|DKIF\0|nut/multimedia"
+_WEAK_VIDEO_START = rb"(....)?G.{187,191}G|....(moov|mdat|wide|free)|OggS|\x30\x26\xb2\x75|\x06\x0e\x2b\x34|\0\0\0?\x01"
 FORMATS = (
     replace(_TIFF, needs_extension=True),
     DICOM,  # whose preamble can hold the start of a TIFF, or of any other format
     Format("PNG", "png:PngReader", rb"\x89PNG\r\n\x1a\n", "png apng", driver="PNG"),
     Format("JPEG", "jpeg:JpegReader", rb"\xff\xd8\xff", "jpg jpeg jpe jfif mpo", driver="JPEG"),
     _TIFF,
-    Format("BMP", "pictures:BmpReader", rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", "bmp", driver="BMP"),
-    Format(
-        "Netpbm",
-        "netpbm:NetpbmReader",
-        rb"P[1-6fF]\s*(#|\s\d+\s*(#|\s\d))|P7\r?\n",
-        "pbm pgm ppm pnm pam pfm",
-        driver="PNM",
-    ),
-    Format(
-        "JPEG 2000",
-        "jpeg2000:Jpeg2000Reader",
-        rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
-        "jp2 j2k j2c jpc jpf jpx",
-        driver="JP2OpenJPEG",
-    ),
+    Format("BMP", "pillow:BmpReader", rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", "bmp", driver="BMP"),
+    Format("Netpbm", "netpbm:NetpbmReader", _NETPBM_START, "pbm pgm ppm pnm pam pfm", driver="PNM"),
+    Format("JPEG 2000", "jpeg2000:Jpeg2000Reader", _JP2_START, "jp2 j2k j2c jpc jpf jpx", driver="JP2OpenJPEG"),
     Format(".npy", "npy:NpyReader", rb"\x93NUMPY", "npy"),
     Y4M,
     Format("VRT", _GDAL, rb"(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*|<!--.*?-->\s*)*<VRTDataset", "vrt", driver="VRT"),
     Format("ERDAS Imagine", _GDAL, rb"EHFA_HEADER_TAG", "", driver="HFA"),
     Format("NetCDF", _XARRAY, rb"CDF[\1\2\5]", "nc nc4", driver="netCDF"),
     Format("NetCDF", _XARRAY, rb"\x89HDF", "nc nc4 cdf grd", needs_extension=True, driver="netCDF"),
-    Format("GIF", "pictures:GifReader", rb"GIF8[79]a", "gif", driver="GIF"),
-    Format("WebP", "pictures:PictureReader", rb"RIFF....WEBP", "webp", driver="WEBP"),
-    Format("AVIF", "pictures:AvifReader", rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])", "avif"),
-    Format("QOI", "pictures:PictureReader", rb"qoif.{8}[\3\4]", "qoi"),
-    Format("TGA", "pictures:PictureReader", rb".[\0\1][\1\2\3\x09\x0a\x0b]", "tga", needs_extension=True),
-    Format("PCX", "pictures:PictureReader", rb"\x0a[\0\2\3\5]", "pcx", needs_extension=True),
+    Format("GIF", "pillow:GifReader", rb"GIF8[79]a", "gif", driver="GIF"),
+    Format("WebP", _PICTURE, rb"RIFF....WEBP", "webp", driver="WEBP"),
+    Format("AVIF", "pillow:AvifReader", rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])", "avif"),
+    Format("QOI", _PICTURE, rb"qoif.{8}[\3\4]", "qoi"),
+    Format("TGA", _PICTURE, rb".[\0\1][\1\2\3\x09\x0a\x0b]", "tga", needs_extension=True),
+    Format("PCX", _PICTURE, rb"\x0a[\0\2\3\5]", "pcx", needs_extension=True),
     Format("HEIF", None, rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", "heic heif"),
     Format("JPEG XL", None, rb"\0\0\0\x0cJXL ", "jxl"),
     Format("JPEG XL", None, rb"\xff\x0a", "jxl", needs_extension=True),
     Format("OpenEXR", None, rb"v/1\x01", "exr"),
-    Format("NIfTI", "nifti:NiftiReader", rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}n\+1\0", "nii nii.gz"),
-    Format("NIfTI", "nifti:NiftiReader", rb"\x1f\x8b", "nii.gz", needs_extension=True),
-    Format("NIfTI-2", "nifti:NiftiReader", rb"....n\+2\0\r\n", "nii"),
+    Format("NIfTI", _NIFTI, rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}n\+1\0", "nii nii.gz"),
+    Format("NIfTI", _NIFTI, rb"\x1f\x8b", "nii.gz", needs_extension=True),
+    Format("NIfTI-2", _NIFTI, rb"....n\+2\0\r\n", "nii"),
     NIFTI_PAIR,
     NRRD,
     METAIMAGE,
-    Format(
-        "video",
-        "video:VideoReader",
-        rb"....ftyp(?!M4[ABP] )|\x1a\x45\xdf\xa3|RIFF....AVI |\0\0\x01\xba|FLV\x01|DKIF\0|nut/multimedia",
-        "mp4 m4v mov mkv webm avi mpg mpeg flv ivf nut",
-    ),
-    Format(
-        "video",
-        "video:VideoReader",
-        rb"(....)?G.{187,191}G|....(moov|mdat|wide|free)|OggS|\x30\x26\xb2\x75|\x06\x0e\x2b\x34|\0\0\0?\x01",
-        "ts mts m2ts mov mp4 ogv wmv mxf m2v h264 264 h265 265 hevc",
-        needs_extension=True,
-    ),
+    Format("video", _VIDEO, _VIDEO_START, "mp4 m4v mov mkv webm avi mpg mpeg flv ivf nut"),
+    Format("video", _VIDEO, _WEAK_VIDEO_START, "ts mts m2ts mov mp4 ogv wmv mxf", needs_extension=True),
+    Format("video", _VIDEO, _WEAK_VIDEO_START, "m2v h264 264 h265 265 hevc", needs_extension=True),
     RAW,
 )
 # A file so named is an input even if it is damaged, so that it fails by name rather than being passed over.
@@ -120,7 +97,8 @@ def identify(path: Path) -> Format | None:
     if zarr_marker(path):
         return _ZARR
     head, extension = _head(path), extension_of(path)
-    found = next((each for each in FORMATS if each.matches(head, extension)), None)
+    candidates = (each for each in FORMATS if not each.needs_extension or extension in each.extensions.split())
+    found = next((each for each in candidates if re.match(each.signature, head, re.DOTALL)), None)
     is_sure = found and (found is DICOM or found.driver in ("GTiff", "HFA"))  # raw samples can look like the others
     if is_sure or extension not in _HEADED_EXTENSIONS:
         return found
@@ -135,7 +113,7 @@ def identify(path: Path) -> Format | None:
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(HEAD_BYTES)
+        return file.read(512)
 
 
 def sidecars_of(path: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import product
 from math import isnan
 from pathlib import Path
@@ -11,16 +12,21 @@ from typing import Any
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
+from tifffile import PHOTOMETRIC, TiffPage
 
 from texturegpu.arrays import Planes
 from texturegpu.errors import Unreadable, quietly
 from texturegpu.image import Box, Image, box_shape, pieces
 from texturegpu.image.gdal import gdal_calls, geometry_of_dataset
+from texturegpu.image.geometry import Geometry
+from texturegpu.image.geotiff import geometry_of_tags, tags_of_page
 from texturegpu.image.metadata import Metadata, Photometric
 from texturegpu.transforms.validity import valid_where
 from .formats import sidecars_of
 from .gdal_guard import GuardedOpener, NotForGdal
 from .limits import MAX_PIXELS, check_shape
+from .samples import with_nodata
+from .tiff_segments import JPEG_KINDS, has_large_segments, is_misread, nodata_of_page
 
 _VRT_WINDOW = 256, 4096
 _WINDOW_BYTES = 2**21  # of all bands, so that GDAL's cache still holds a window when its masks are read
@@ -49,11 +55,11 @@ class GdalImage(Image):
         self.mask_flags = set().union(*flags) - {MaskFlags.all_valid}
         if self.mask_flags == {MaskFlags.nodata} and all(isnan(value or 0) for value in dataset.nodatavals):
             self.mask_flags = set()  # the pixels themselves tell as much
-        about: dict[str, Any] = {"scalings": tuple(zip(dataset.scales, dataset.offsets, strict=True))}
-        with suppress(UnicodeDecodeError):  # the bands still go by number
-            about["channel_names"] = dataset.descriptions
         hides_alpha = ColorInterp.alpha in self.meanings and MaskFlags.nodata in flags[0]
-        self.metadata = Metadata(alpha_masks=not hides_alpha, **about)
+        scalings = tuple(zip(dataset.scales, dataset.offsets, strict=True))
+        self.metadata = Metadata(alpha_masks=not hides_alpha, scalings=scalings)
+        with suppress(UnicodeDecodeError):  # the bands still go by number
+            self.metadata = replace(self.metadata, channel_names=dataset.descriptions)
 
     def _read(self, box: Box, channels: Sequence[int]) -> Planes:
         pixels = np.empty((len(channels), *box_shape(box)), self.dtype)
@@ -93,35 +99,75 @@ def described_by_gdal(frame: Image, path: Path, driver: str) -> Image:
     try:
         scene = GdalImage(GuardedOpener().open(path, driver))
     except NotForGdal as refusal:
-        return warned_of_unread(frame, [sidecar.name for sidecar in sidecars_of(path)] or ["GDAL"], refusal)
-    return described_as(masked_as(frame, scene), scene)
+        return _warned_of_unread(frame, [sidecar.name for sidecar in sidecars_of(path)] or ["GDAL"], refusal)
+    return _described_as(_masked_as(frame, scene), scene)
 
 
-def warned_of_unread(frame: Image, unread: list[str], cause: object) -> Image:
+def as_gdal_reads(frame: Image, page: TiffPage, path: Path, sidecars: list[Path]) -> Image:
+    """Return a TIFF's page through rasterio's windows. `frame` is tifffile's, which serves where GDAL cannot."""
+    part = f"GTIFF_DIR:off:{page.offset}:{path.absolute()}" if page.index else None
+    try:
+        scene = GdalImage(GuardedOpener().open(path, "GTiff", part))
+    except NotForGdal as refusal:  # as for JPEG XL, or a file on a Windows network drive
+        if is_misread(page):
+            raise
+        if "GDAL_NODATA" in page.tags:
+            frame = with_nodata(frame, [nodata_of_page(page)])
+        unread = [sidecar.name for sidecar in sidecars]
+        if "NODATA_VALUES" in str(page.tags.valueof("GDAL_METADATA")):
+            unread.append("NODATA_VALUES")
+        if unread:
+            frame = _warned_of_unread(frame, unread, refusal)
+    else:
+        frame = _described_as(_with_pixels(frame, page, scene), scene)
+    tags = tags_of_page(page)
+    if not tags:
+        return frame
+    if not frame.geometry:
+        return frame.changed(geometry=geometry_of_tags(tags) or Geometry(geotiff_tags=tags))
+    if sidecars and geometry_of_tags(tags) != frame.geometry:  # one of them has moved it
+        return frame
+    return frame.changed(geometry=replace(frame.geometry, geotiff_tags=tags))
+
+
+def _with_pixels(frame: Image, page: TiffPage, scene: GdalImage) -> Image:
+    """Take GDAL's pixels, unless it converts them, may lack their codec, or would decode a long strip many times."""
+    is_converted = page.photometric > PHOTOMETRIC.PALETTE and page.compression not in JPEG_KINDS
+    if is_converted or not _has_same_channels(frame, scene) or scene.dtype.name != frame.dtype.name:
+        return _masked_as(frame, scene)
+    is_deep_jpeg = page.compression in JPEG_KINDS and page.bitspersample != 8
+    if is_misread(page) or not (is_deep_jpeg or has_large_segments(page)):
+        return frame.derived(scene.read, dtype=scene.dtype, block_shape=scene.block_shape)
+    if scene.mask_flags == {MaskFlags.nodata}:
+        return with_nodata(frame, np.array(scene.dataset.nodatavals, float).tolist())  # None becomes NaN
+    return _masked_as(frame, scene)
+
+
+def _warned_of_unread(frame: Image, unread: list[str], cause: object) -> Image:
     return frame.remarked(f"its place and validity are taken without {', '.join(unread)}, since {cause}", "warning")
 
 
-def has_same_channels(frame: Image, scene: Image) -> bool:
+def _has_same_channels(frame: Image, scene: Image) -> bool:
     is_converted = frame.metadata.photometric in (Photometric.Y_FIRST, Photometric.CMYK)  # GDAL makes RGB of these
     return frame.channel_count == scene.channel_count and not is_converted
 
 
-def described_as(frame: Image, scene: GdalImage) -> Image:
+def _described_as(frame: Image, scene: GdalImage) -> Image:
     """Return the frame with the scene's place, and what that says of its channels."""
     if scene.shape != frame.shape:
         raise Unreadable(f"it is damaged: GDAL finds {scene.shape} pixels in it, and another decoder {frame.shape}")
     if scene.geometry and scene.geometry != frame.geometry:
         frame = frame.changed(geometry=scene.geometry)
-    if has_same_channels(frame, scene):
+    if _has_same_channels(frame, scene):
         frame = frame.described(channel_names=scene.metadata.channel_names, scalings=scene.metadata.scalings)
     return frame.described(alpha_masks=scene.metadata.alpha_masks)
 
 
-def masked_as(frame: Image, scene: GdalImage) -> Image:
+def _masked_as(frame: Image, scene: GdalImage) -> Image:
     """Return the frame, invalid where GDAL masks the scene."""
 
     def read(box: Box, channels: Sequence[int]) -> Planes:
-        if has_same_channels(frame, scene):
+        if _has_same_channels(frame, scene):
             return valid_where(frame.read(box, channels), scene.validity(box, channels))
         colours = range(min(scene.channel_count, 3))
         return valid_where(frame.read(box, channels), scene.validity(box, colours).any(axis=0))

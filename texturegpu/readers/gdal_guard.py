@@ -2,12 +2,15 @@
 
 GDAL follows the names that it finds in a VRT and in some metadata, and opens masks and overviews with any of its
 drivers. So each file is held to the one driver that its signature names, and all that it leads to is checked first.
+A VRT is cut down to what is known to be harmless, and GDAL is given that text in place of the file's own.
 """
 
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import rasterio
@@ -17,11 +20,24 @@ from texturegpu.errors import Unreadable, printable, quietly
 from texturegpu.image.gdal import gdal_calls
 from .formats import identify, sidecars_of
 from .limits import check_claim
-from .vrt import checked_vrt
 
 _MOST_NESTING = 16
 _XML = r"<(?i:VRT|GDAL|OGR|MRF)"  # in a name, GDAL would take it for the text of a dataset
 _VARIABLE = re.compile(r"""(?i)(?:NETCDF|ZARR):"?([^"]+?)"?:([\w/ .+-]+)""")
+# GDAL takes no notice of letter case, nor of whether a name is an element's or an attribute's.
+_DROPPED = {"overview", "overviewlist", "histograms", "categorynames", "gdalrasterattributetable"}
+_KINDS = {"vrtsourcedrasterband", "vrtrawrasterband", "vrtderivedrasterband", "vrtwarpeddataset", "vrtwarpedrasterband"}
+_ALLOWED = re.compile(
+    "vrt(dataset|rasterband)|maskband|(simple|complex|averaged|kernelfiltered|nodatafrommask)source|"
+    "source(band|properties|transfertype)|(src|dst)(rect|min|max|nodatareal|nodataimag|alphaband|(inv)?geotransform)|"
+    "(source|target)?srs|geotransform|gcp(list)?|metadata|mdi|description|unittype|offset|scale(offset|ratio)?|exponent|"
+    "lut|nodata(value)?|hidenodatavalue|usemaskband|maskvaluethreshold|remappedvalue|color(interp|table|tablecomponent)|"
+    "entry|kernel|size|coefs|(image|pixel|line)offset|byteorder|pixelfunction(type|arguments)|bufferradius|"
+    "skipnoncontributingsources|block[xy]size|gdalwarpoptions|warpmemorylimit|resamplealg|workingdatatype|options?|"
+    "(base|reproject)?transformer|(approx|genimgproj|reprojection)transformer|maxerror|band(list|mapping)|cutline|"
+    "(src|dst)?(gcp|tps|rpc)transformer|order|reversed|refine|minimumgcps|tolerance|srcapproxerrorinpixel|"
+    "height(offset|scale)|dem(interpolation|applyvdatumshift|missingvalue)|pixerrthreshold"
+)
 
 
 class NotForGdal(Unreadable):
@@ -47,7 +63,9 @@ class GuardedOpener:
             return str(path)
         if Path(f"{path}.msk").exists():
             raise Unreadable("the .msk beside a VRT is not read: put it in the VRT, as a MaskBand")
-        return checked_vrt(path, cache(self._check_source))  # a VRT names each source again for every band
+        root = ElementTree.parse(path).getroot()
+        _check_tree(root, path.resolve().parent, cache(self._check_source))  # each band names its sources again
+        return ElementTree.tostring(root, "unicode")
 
     def _open(self, name: str, path: Path, driver: str) -> Any:
         self.files += [path, *sidecars_of(path)]
@@ -93,7 +111,7 @@ class GuardedOpener:
         return name, found.driver
 
     def _check_source(self, given: str, folder: Path | None, is_raw: bool) -> str:
-        """Return the name by which a VRT may have this source."""
+        """Return the name by which a VRT may have this source. `folder` is that which it is relative to."""
         file, variable = given, None
         match = _VARIABLE.fullmatch(given)
         if match and not is_raw:
@@ -110,3 +128,44 @@ class GuardedOpener:
             name = f'{driver.upper()}:"{path}":{variable}'
             self._open(name, path, driver).close()
         return name if driver == "VRT" else f"vrt://{name}?if={driver}"
+
+
+def _check_tree(element: ElementTree.Element, folder: Path, check_source: Callable[..., str]) -> None:
+    _check_element(element)
+    is_raw = _attributes(element).get("subclass") == "vrtrawrasterband"
+    for child in list(element):
+        tag, attributes = child.tag.lower(), _attributes(child)
+        if tag in _DROPPED or attributes.get("domain", "") not in ("", "image_structure", "rpc"):
+            element.remove(child)
+        elif tag == "openoptions":
+            keys = {option.get("key", "").upper() for option in child} - {"NUM_THREADS", "ROOT_PATH"}
+            if keys:  # the other two change no pixel
+                raise Unreadable(f"it opens a source with the option {min(keys)[:80]!r}; make a GeoTIFF of it")
+            element.remove(child)
+        elif tag in ("sourcefilename", "sourcedataset"):
+            start = None if attributes.get("relativetovrt", "0") == "0" else folder
+            name = check_source((child.text or "").strip(), start, is_raw)
+            child.clear()
+            child.text, child.attrib = name, {"relativeToVRT": "0"}
+        else:
+            _check_tree(child, folder, check_source)
+
+
+def _check_element(element: ElementTree.Element) -> None:
+    attributes = _attributes(element)
+    refused = [name for name in attributes if re.search("file|dataset|path|code|language|root", name)]
+    if attributes.get("subclass", "vrtsourcedrasterband") not in _KINDS:
+        refused.append(attributes["subclass"])
+    if len(attributes) < len(element.attrib) or not _ALLOWED.fullmatch(element.tag.lower()):
+        refused.append(element.tag)
+    if refused:
+        raise Unreadable(f"it uses {refused[0][:80]!r}, which could run code or open an address; make a GeoTIFF of it")
+    if element.tag.lower() in ("mdi", "description"):  # free text, which GDAL does not follow
+        return
+    for text in element.text or "", *element.attrib.values():
+        if re.search(r"^\s*(\w+://|/vsi)|=\s*@?\w+://", text):
+            raise Unreadable(f"it refers to the address {text[:200]!r}; only local sources are read")
+
+
+def _attributes(element: ElementTree.Element) -> dict[str, str]:
+    return {name.lower(): value.lower() for name, value in element.attrib.items()}

@@ -26,6 +26,7 @@ class Jpeg2000Reader(Reader):
         if start < 0 or data.find(_END, start) < 0:
             raise CutShort("the JPEG 2000 codestream has no end")
         self._boxes = data[:start]
+        self.holds_place = _GEOTIFF_BOX in self._boxes or b"gml.data" in self._boxes
         right, bottom, left, top, self._count, sample = struct.unpack_from(">8x4I16xHB", data, start)
         palette = re.search(rb"pclr..(.)(.)", self._boxes, re.DOTALL)
         if palette:  # which the decoder looks up
@@ -45,13 +46,6 @@ class Jpeg2000Reader(Reader):
         elif _GRAY in spaces and self._count > 2:
             frame = frame.described(photometric=Photometric.GRAY, alpha=None)
         return frame.changed(full_scale=self._full_scale)
-
-    def georeferenced(self, frame: Image) -> Image:
-        if not (_GEOTIFF_BOX in self._boxes or b"gml.data" in self._boxes):
-            return super().georeferenced(frame)
-        from .gdal import described_by_gdal
-
-        return described_by_gdal(frame, self.path, str(self.driver))
 
     def _decode(self) -> np.ndarray:
         count = self._shape[0] * self._shape[1] * self._count

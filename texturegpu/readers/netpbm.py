@@ -1,4 +1,7 @@
-"""PBM, PGM, PPM, PAM and PFM, plain or binary. They are parsed here, since Pillow rescales them and has no PAM."""
+"""PBM, PGM, PPM, PAM and PFM, plain or binary. They are parsed here, by hand.
+
+Pillow rescales them and has no PAM. netpbmfile takes the headers of images in a row, as FFmpeg pipes them, for pixels.
+"""
 
 import re
 from functools import partial
@@ -9,8 +12,8 @@ from texturegpu.errors import Unreadable
 from texturegpu.image import Image
 from texturegpu.image.metadata import BOTTOM_UP, Metadata, Photometric, usual_colours
 from .base import Reader
-from .limits import MAX_HEADER_BYTES, MAX_PIXELS, check_claim, check_decodable, check_shape
-from .samples import decoded_image, strided_image
+from .limits import MAX_HEADER_BYTES, check_claim, check_decodable
+from .samples import at_most, decoded_image, strided_image, with_values
 
 _COMMENT = r"#[^\r\n]*+"
 _NUMBER = rf"(?:\s|{_COMMENT})*+(?P<%s>\d{{1,18}}+)(?!\d)"
@@ -30,13 +33,14 @@ _TEXT_KINDS, _BIT_KINDS = "123", "14"
 
 class NetpbmReader(Reader):
     def read_header(self) -> None:
-        self._offsets = [0]
-        _, end = self._image_at(0)
+        self._offsets, offset = [], 0
         try:
-            while re.match(rb"\s*P([1-7fF]|\Z)", self.file.read(end, 16)):  # binary images can follow one another
-                start, end = end, self._image_at(end)[1]
+            while re.match(rb"\s*P([1-7fF]|\Z)", self.file.read(offset, 16)):  # binary images can follow one another
+                start, (_, offset) = offset, self._image_at(offset)
                 self._offsets.append(start)
         except Unreadable as fault:
+            if not self._offsets:
+                raise
             self.fault = Unreadable(f"frame {len(self._offsets)}: {fault}")
         self.frame_count = len(self._offsets)
 
@@ -45,39 +49,33 @@ class NetpbmReader(Reader):
 
     def _image_at(self, offset: int) -> tuple[Image, int]:
         """Return the image that starts here, and where it ends."""
-        fields, length = _parse_header(self.file.read(offset, MAX_HEADER_BYTES).decode("latin-1"))
-        kind, start = fields["kind"], offset + length
-        shape, maxval = (int(fields["HEIGHT"]), int(fields["WIDTH"])), int(fields.get("MAXVAL", 1))
-        count = int(fields.get("DEPTH", _CHANNELS.get(kind, 1)))
-        check_shape(*shape, MAX_PIXELS)
+        fields, header_bytes = _parse_header(self.file.read(offset, MAX_HEADER_BYTES).decode("latin-1"))
+        kind, start = fields["kind"], offset + header_bytes
+        shape = height, width = int(fields["HEIGHT"]), int(fields["WIDTH"])
+        count, maxval = int(fields.get("DEPTH", _CHANNELS.get(kind, 1))), int(fields.get("MAXVAL", 1))
         if not (0 < maxval < 2**16 and count > 0):
             raise Unreadable(f"maxval {maxval} with {count} channel(s) is not allowed: maxval runs from 1 to 65535")
         dtype = np.min_scalar_type(maxval).newbyteorder(">")
-        most: int | None = maxval
         if "scale" in fields:
-            dtype, most = np.dtype("<f4" if fields["scale"].startswith("-") else ">f4"), None
-        row_bytes = shape[1] * count * dtype.itemsize
+            dtype = np.dtype("<f4" if fields["scale"].startswith("-") else ">f4")
         if kind in _TEXT_KINDS:
-            row_bytes = shape[1] * count  # at the least
-        elif kind == "4":
-            row_bytes = -(-shape[1] // 8)
-        check_claim(*shape, shape[0] * row_bytes, self.file.size - start)
-        end = start + shape[0] * row_bytes
-        if kind in _TEXT_KINDS:
+            length = max(self.file.size - start, height * width * count)  # all the rest, and a byte for each at least
             image = decoded_image(shape, dtype, partial(self._read_text, start, (*shape, count), kind, maxval))
-            end = self.file.size
         elif kind == "4":
-            image = decoded_image(shape, dtype, partial(self._read_bits, start, end, *shape))
+            length = height * -(-width // 8)
+            image = decoded_image(shape, dtype, partial(self._read_bits, start, length, *shape))
         else:
-            strides = row_bytes, count * dtype.itemsize, dtype.itemsize
-            image = strided_image(self.file, start, shape, dtype, strides, most)
-        if most and most < 2**16 - 1:
-            image.full_scale = most + 1
-        return image.changed(channel_count=count, metadata=_metadata(fields, count)), end
+            strides = width * count * dtype.itemsize, count * dtype.itemsize, dtype.itemsize
+            length = height * strides[0]
+            image = strided_image(self.file, start, shape, dtype, strides)
+        check_claim(height, width, length, self.file.size - start)
+        if "scale" not in fields and maxval < 2**16 - 1:
+            image = with_values(image, dtype, partial(at_most, maxval)).changed(full_scale=maxval + 1)
+        return image.changed(channel_count=count, metadata=_metadata(fields, count)), start + length
 
-    def _read_bits(self, start: int, end: int, height: int, width: int) -> np.ndarray:
+    def _read_bits(self, start: int, length: int, height: int, width: int) -> np.ndarray:
         check_decodable(height, width, 2 * height * width)
-        packed = np.frombuffer(self.file.read(start, end - start), np.uint8)
+        packed = np.frombuffer(self.file.read(start, length), np.uint8)
         return np.unpackbits(packed.reshape(height, -1), axis=1, count=width)
 
     def _read_text(self, start: int, shape: tuple[int, int, int], kind: str, maxval: int) -> np.ndarray:
@@ -89,12 +87,10 @@ class NetpbmReader(Reader):
         if kind in _BIT_KINDS:  # its digits need no space between them
             samples = np.frombuffer(text.translate(None, b" \t\n\r\v\f"), np.uint8)[:count] - ord("0")
         else:
-            samples = np.fromstring(text.strip(), np.float64, sep=" ")[:count]
+            samples = np.fromstring(text.strip(), np.int64, sep=" ")[:count]
         if len(samples) < count:
             raise Unreadable(f"it is truncated or damaged: it holds {len(samples):,} of {count:,} samples")
-        if samples.max() > maxval:
-            raise Unreadable(f"it holds the sample {samples.max():.0f}, above its declared maximum of {maxval}")
-        return samples.astype(np.min_scalar_type(maxval))
+        return at_most(maxval, samples).astype(np.min_scalar_type(maxval))
 
 
 def _parse_header(head: str) -> tuple[dict[str, str], int]:

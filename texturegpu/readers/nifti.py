@@ -14,7 +14,6 @@ from .voxels import GZIP_OR_ZLIB, VoxelReader, itk_geometry
 
 _UNITS = {1: "m", 2: "mm", 3: "µm"}
 _TO_LPS = np.diag([-1.0, -1, 1, 1])  # NIfTI's x grows to the right, and its y to the front
-_SCANNER = 1  # the code of an sform that no registration has moved
 _SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
 
 
@@ -50,7 +49,9 @@ class NiftiReader(VoxelReader):
         affine = np.eye(4)
         if header["sform_code"]:
             affine = sform
-        if header["qform_code"] and not (header["sform_code"] == _SCANNER and _is_orthogonal(sform)):
+        axes = _direction(sform)
+        is_orthogonal = np.allclose(axes @ axes.T, np.eye(3), atol=1e-4)
+        if header["qform_code"] and not (header.get_value_label("sform_code") == "scanner" and is_orthogonal):
             qform = _TO_LPS @ header.get_qform()
             if not (header["sform_code"] and np.allclose(sform, qform, atol=1e-4)):  # a quaternion is less exact
                 affine = qform
@@ -80,8 +81,3 @@ def data_file_of(path: Path) -> Path:
 def _direction(affine: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):  # an axis of no length is refused later
         return affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
-
-
-def _is_orthogonal(affine: np.ndarray) -> bool:
-    direction = _direction(affine)
-    return np.allclose(direction @ direction.T, np.eye(3), atol=1e-4)

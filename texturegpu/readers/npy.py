@@ -10,7 +10,7 @@ from texturegpu.errors import CutShort, Unreadable, quietly
 from texturegpu.image import Image
 from texturegpu.image.metadata import usual_colours
 from .base import Reader
-from .limits import MAX_HEADER_BYTES, MAX_PIXELS, check_claim, check_shape
+from .limits import MAX_HEADER_BYTES, check_claim
 from .samples import strided_image
 
 
@@ -22,9 +22,7 @@ class NpyReader(Reader):
         with quietly():
             shape, is_fortran, self._dtype = read_header(head)
         self._start = head.tell()
-        if self._dtype.hasobject:
-            raise Unreadable("it holds pickled Python objects, which are never loaded; save an array of numbers")
-        if self._dtype.kind not in "biuf" or len(shape) < 2 or min(shape) < 0:
+        if self._dtype.kind not in "biuf" or len(shape) < 2 or min(shape) < 1:
             allowed = "(H, W), (H, W, 3), (H, W, 4) or a stack of these, of integers or real floats"
             raise Unreadable(f"an array of shape {shape} and type {self._dtype.name} is no image: give {allowed}")
         if len(shape) == 2 or shape[-1] not in (1, 3, 4):
@@ -32,21 +30,16 @@ class NpyReader(Reader):
         self._shape = shape
         faster_axes = [shape[:axis] if is_fortran else shape[axis + 1 :] for axis in range(len(shape))]
         self._strides = tuple(math.prod(sizes) * self._dtype.itemsize for sizes in faster_axes)
-        self._count_frames(is_fortran)
-
-    def _count_frames(self, is_fortran: bool) -> None:
-        *stack, height, width, channels = self._shape
-        check_shape(height, width, MAX_PIXELS)
-        declared = math.prod(stack)
-        frame_bytes = height * width * channels * self._dtype.itemsize
-        held = self.file.size - self._start
+        *stack, height, width, _ = shape
+        declared, held = math.prod(stack), self.file.size - self._start
+        frame_bytes = math.prod(shape[-3:]) * self._dtype.itemsize
         # In Fortran order the frames are interleaved, so that none is whole until all are.
-        check_claim(height, width, frame_bytes * (declared if is_fortran else min(declared, 1)), held)
+        check_claim(height, width, frame_bytes * declared if is_fortran else frame_bytes, held)
         self.frame_count = min(declared, held // frame_bytes)
         if self.frame_count < declared:
             self.fault = CutShort(f"it holds {self.frame_count} whole frame(s) of {declared}")
-        elif self.options.volumes and stack and declared:
-            self.frame_count = declared // stack[-1]
+        elif self.options.volumes and stack:
+            self.frame_count //= stack[-1]
             self.gives_volumes = True
             self.has_depth = stack[-1] > 1
 
@@ -55,7 +48,5 @@ class NpyReader(Reader):
         place = np.unravel_index(index, self._shape[:-own_axes])
         offset = self._start + sum(int(at) * stride for at, stride in zip(place, self._strides, strict=False))
         *shape, count = self._shape[-own_axes:]
-        strides = self._strides[-own_axes:]
-        return strided_image(
-            self.file, offset, tuple(shape), self._dtype, strides, channel_count=count, metadata=usual_colours(count)
-        )
+        image = strided_image(self.file, offset, tuple(shape), self._dtype, self._strides[-own_axes:])
+        return image.changed(channel_count=count, metadata=usual_colours(count))

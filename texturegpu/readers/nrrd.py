@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nrrd.reader import NRRDError, _determine_datatype, read_header
+from nrrd.reader import _determine_datatype, read_header
 
-from texturegpu.errors import Unreadable, printable
+from texturegpu.errors import Unreadable
 from texturegpu.image.geometry import Geometry, unit_named
 from texturegpu.image.metadata import usual_colours
 from .voxels import BZIP2, GZIP_OR_ZLIB, VoxelReader, itk_geometry
@@ -49,10 +49,8 @@ def data_file_of(path: Path) -> Path | None:
 def _header_of(path: Path) -> tuple[dict[str, Any], int]:
     """Return the fields, whose names can be written with spaces or without, and the header's length."""
     with path.open("rb") as file:
-        try:  # Given bytes, pynrrd drops all that is not ASCII, and so reads "µm" as "m".
-            fields = read_header(line.decode(errors="surrogateescape") for line in file)
-        except (NRRDError, ValueError) as error:
-            raise Unreadable(f"its NRRD header is damaged, or of an unsupported kind ({printable(error)})") from None
+        # Given bytes, pynrrd drops all that is not ASCII, and so reads "µm" as "m".
+        fields = read_header(line.decode(errors="surrogateescape") for line in file)
         header = {name.replace(" ", ""): value for name, value in fields.items()}
         if not {"type", "encoding", "sizes"} <= header.keys() or len(header["sizes"]) != header.get("dimension"):
             raise Unreadable("its NRRD header is damaged: it needs a type, an encoding, and a size for each dimension")

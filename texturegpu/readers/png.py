@@ -65,19 +65,12 @@ class PngReader(Reader):
         return map(self.frame, wanted)
 
     def frame(self, index: int) -> Image:
-        picture = self._picture
+        picture, dtype = self._picture, np.min_scalar_type(2**self._bits - 1)
         metadata = usual_colours(self._count, orientation=self._orientation)
+        frame = decoded_image(self._shape, dtype, self._decode_stored, channel_count=self._count, metadata=metadata)
         if picture.mode == "P":
-            frame = decoded_image(self._shape, np.uint8, self._decode_indices, metadata=metadata)
             return frame.described(photometric=Photometric.PALETTE, palette=palette_of(picture))
-        frame = decoded_image(
-            self._shape,
-            np.min_scalar_type(2**self._bits - 1),
-            lambda: self._decode(self._data)[..., : self._count],
-            channel_count=self._count,
-            full_scale=self._full_scale,
-            metadata=metadata,
-        )
+        frame.full_scale = self._full_scale
         if "transparency" in picture.info:
             return with_nodata(frame, (np.ravel(picture.info["transparency"]) % 2**self._bits).tolist())
         return frame
@@ -91,7 +84,9 @@ class PngReader(Reader):
             samples //= 255 // (2**self._bits - 1)  # libpng stretches them
         return samples
 
-    def _decode_indices(self) -> np.ndarray:
+    def _decode_stored(self) -> np.ndarray:
+        if self._picture.mode != "P":
+            return self._decode(self._data)[..., : self._count]
         self._decode(self._data)  # for its errors: Pillow skips the checksums, and fills missing rows with 0
         return samples_of(self._picture)
 

@@ -37,15 +37,9 @@ def image_of_samples(samples: np.ndarray, **attributes: Any) -> Image:
 
 
 def strided_image(
-    file: InputFile,
-    offset: int,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    strides: tuple[int, ...],
-    most: int | None = None,
-    **attributes: Any,
+    file: InputFile, offset: int, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...], **attributes: Any
 ) -> Image:
-    """Return an image of uncompressed samples of at most `most`. `strides` are in bytes, with the channels' last."""
+    """Return an image of uncompressed samples. `strides` are in bytes, with the channels' last."""
     check_shape(shape[-2], shape[-1], MAX_PIXELS)
 
     def read(box: Box, channels: Sequence[int]) -> Planes:
@@ -53,18 +47,16 @@ def strided_image(
         samples = np.empty((*box_shape(box), max(channels) + 1 - first), dtype)
         corner = [*(run.start for run in box), first]
         file.read_strided(offset + int(np.dot(corner, strides)), strides, samples)
-        check_samples(samples, most)
         return Planes(np.moveaxis(samples, -1, 0)[channel_index([channel - first for channel in channels])])
 
     return LazyImage(shape, dtype, read, **attributes)
 
 
-def check_samples(samples: np.ndarray, most: int | None) -> None:
-    """Refuse samples above the declared maximum, which the levels would clip in silence."""
-    if most is not None and most < np.iinfo(samples.dtype).max and samples.max() > most:
-        raise Unreadable(
-            f"it holds the sample {samples.max()}, above the maximum of {most} that its header or layout declares"
-        )
+def at_most(most: int, samples: np.ndarray) -> np.ndarray:
+    """Return the samples, unless one is above the declared maximum, which the levels would clip in silence."""
+    if most < np.iinfo(samples.dtype).max and samples.max() > most:
+        raise Unreadable(f"it holds the sample {samples.max()}, above its declared maximum of {most}")
+    return samples
 
 
 def with_values(image: Image, dtype: Any, function: Callable[[np.ndarray], np.ndarray]) -> Image:

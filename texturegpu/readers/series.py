@@ -1,14 +1,16 @@
-"""Which DICOM files make a series. pydicom is imported only when there are any."""
+"""Which files make one input: a DICOM series, or a header and its samples. Libraries are imported only if needed."""
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from texturegpu.errors import Unreadable
-from .formats import DICOM, identify
+from .formats import DICOM, METAIMAGE, NIFTI_PAIR, NRRD, extension_of, identify
 
+_DETACHED = {NIFTI_PAIR: "nifti", NRRD: "nrrd", METAIMAGE: "metaimage"}  # the module of each such header
 # The classes of a DICOMDIR, of presentation states, waveforms, raw data, reports, documents, RT structures and plans.
 # They are sought in the first bytes, since pydicom would parse every contour of a structure set.
 _NO_IMAGE = rb"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11\.|9\.|66(\.[1235])?[^.]|88\.|104\.|481\.[3-9]))"
@@ -18,6 +20,18 @@ class ParsedSeries(tuple[Path, ...]):
     """The files of a series that is about to be opened, with those of their headers that have just been parsed."""
 
     headers: dict[Path, Any]
+
+
+def data_file_of(path: Path) -> Path | None:
+    """Return the file of samples that belongs to a detached header, and so is no input of its own."""
+    if extension_of(path) in ("hdr", "mhd", "nhdr") and path.is_file():
+        with suppress(Exception):  # a damaged header is reported when it is opened
+            found = identify(path)
+            if found in _DETACHED:
+                data_file = import_module(f"{__package__}.{_DETACHED[found]}").data_file_of(path)
+                if data_file and data_file.is_file():
+                    return data_file
+    return None
 
 
 def is_dicom(path: Path) -> bool:

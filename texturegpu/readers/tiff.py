@@ -30,7 +30,6 @@ _GEOSPATIAL_TAGS = {42112, 42113, *(code for code, _ in GEOTIFF_TAGS.values())} 
 # Without one of these, the pixels or their place would be wrong.
 _VITAL_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339}
 _VITAL_TAGS |= {347, 530, *_GEOSPATIAL_TAGS}
-_DESCRIPTION = 270
 _MICROSCOPY = {"imagej", "ome", "lsm", "stk", "metaseries", "micromanager", "fluoview"}  # tifffile's flags
 _VIEW = re.compile(r"(?i)(thumbnail|label|macro|map|overview)( image)?$")  # the name of a series
 
@@ -44,6 +43,7 @@ class _FrameAt:
     shape: tuple[int, int] = (0, 0)
     layer: int = 0  # of a page that holds a volume, or that stands for a whole stack
     mask_page: int | None = None
+    slice_of: tuple[int, int] | None = None  # its slice and how many there are, where the frames are a stack's pages
 
 
 class TiffReader(Reader):
@@ -58,7 +58,6 @@ class TiffReader(Reader):
         self._parsing = threading.Lock()
         self._places: list[_FrameAt] = []
         self._remarks: list[Remark] = []
-        self._slices: list[tuple[int, int]] = []  # of each frame, where the frames are the pages of a stack
         self._find_frames()
         self.frame_count = len(self._places)
         self._is_microscopy = not self._page(0).flags.isdisjoint(_MICROSCOPY)
@@ -98,7 +97,7 @@ class TiffReader(Reader):
         form, seen = self._tiff.tiff, set()
         vital = set(_VITAL_TAGS)
         if self.options.volumes or self.options.channels:
-            vital.add(_DESCRIPTION)  # which names the axes
+            vital.add(270)  # the description, which names the axes
         link = b""
         for page in (each.aspage() for each in self._tiff.pages):
             if page.offset in seen:  # tifffile misses long loops
@@ -162,18 +161,17 @@ class TiffReader(Reader):
     def _hyperstack(self) -> Hyperstack | None:
         if self.fault:
             raise self.fault
-        stack = hyperstack_of(self._tiff, [place.offset for place in self._places])
-        if stack:
-            self.has_depth = stack.frames.shape[2] > 1
-        return stack
+        return hyperstack_of(self._tiff, [place.offset for place in self._places])
 
     def _number_slices(self) -> None:
         stack = self._hyperstack()
         if not stack:
             return
         _, channels, depth = stack.frames.shape
+        self.has_depth = depth > 1
         if stack.frames.size == self.frame_count:
-            self._slices = [(place % depth, depth) for place in np.argsort(stack.frames, axis=None).tolist()]
+            for (_, _, z), number in np.ndenumerate(stack.frames):
+                self._places[number].slice_of = z, depth
         if channels > 1:
             said = f"its pages are frames, with its {channels} channels mixed among them; band (--band) takes one"
             self._remarks.append(Remark(said))
@@ -182,10 +180,10 @@ class TiffReader(Reader):
         stack = self._hyperstack()
         if not stack:
             return
-        if self.options.as_labels and not (self.options.channels or self.has_depth):
+        if self.options.as_labels and not self.options.channels and stack.frames.shape[2] == 1:
             # Tools tag the pages of a plain stack of labels as channels.
             stack = replace(stack, frames=stack.frames.swapaxes(1, 2), names=())
-            self.has_depth = stack.frames.shape[2] > 1
+        self.has_depth = stack.frames.shape[2] > 1
         if stack.frames.size < len(self._places):
             said = f"only its first image is read, which has {stack.frames.size} of its {len(self._places)} pages"
             self._remarks.append(Remark(said, "warning"))
@@ -199,21 +197,16 @@ class TiffReader(Reader):
         return frame  # each page has been, since GDAL opens them one by one
 
     def frame(self, index: int) -> Image:
-        if self._stack:
-            return self._time_point(self._stack, index)
-        if self._slices:
-            return self._plane(index).described(slice_of=self._slices[index])
-        return self._plane(index)
-
-    def _time_point(self, stack: Hyperstack, index: int) -> Image:
-        channels = [self._channel(stack, frames) for frames in stack.frames[index].tolist()]
+        if not self._stack:
+            return self._plane(index).described(slice_of=self._places[index].slice_of)
+        channels = [self._channel(self._stack, frames) for frames in self._stack.frames[index].tolist()]
         image = channels[0]
         if len(channels) > 1:
             if image.channel_count > 1:  # each is in colour
                 channels = [Gray(select_channels(each.described(name=self.name), ())) for each in channels]
             image = stack_channels(channels).described(channel_names=(), scalings=())
-        if len(stack.names) == image.channel_count:
-            return image.described(channel_names=tuple(stack.names))
+        if len(self._stack.names) == image.channel_count:
+            return image.described(channel_names=tuple(self._stack.names))
         return image
 
     def _channel(self, stack: Hyperstack, frames: list[int]) -> Image:
@@ -236,7 +229,7 @@ class TiffReader(Reader):
                 image.full_scale = scale_of_depth(page.bitspersample if isinstance(page.bitspersample, int) else 8)
             is_whole_page = page.imagedepth == 1 and place.layer == 0
             if is_whole_page and (self.sidecars or _is_geospatial(page) or is_misread(page)):
-                from .geotiff import as_gdal_reads
+                from .gdal import as_gdal_reads
 
                 image = as_gdal_reads(image, page, self.path, self.sidecars)
             if place.mask_page is None:

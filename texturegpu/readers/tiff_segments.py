@@ -102,7 +102,7 @@ def _check_segments(page: TiffPage, file_size: int) -> None:
 
 
 def _chopped(page: TiffPage) -> TiffPage:
-    """Return a page of large uncompressed strips as one with a strip for each row, as libtiff does."""
+    """Return a page of large uncompressed strips as one with a strip for each row. Pillow's 1-bit files need it."""
     if page.compression != COMPRESSION.NONE or page.is_tiled or not has_large_segments(page):
         return page
     (height, _), grid, row_bytes = _layout(page)

@@ -1,16 +1,20 @@
 """MP4, Matroska and other video containers, through PyAV."""
 
 import math
+import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from texturegpu.errors import CutShort, Remark, Unreadable, import_extra
 from texturegpu.image import Image
+from texturegpu.image.metadata import UPRIGHT, limited_black, scale_of_depth, usual_colours
 from .base import NO_TIMES, Reader
-from .video_frames import image_of_picture
+from .samples import image_of_samples
 
 # Playlists and the like are left out, so that a file cannot make FFmpeg open other files or addresses.
 _DEMUXERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ivf,ogg,asf,nut,mxf,h264,hevc"
@@ -19,6 +23,10 @@ _FLAGS_DAMAGE = ("h264", "mpeg1video", "mpeg2video", "mpeg4")  # the decoders th
 _UNSIZED = ("mpegts", "mpeg", "mpegvideo", "h264", "hevc")  # the formats that do not say where a frame ends
 _UNKNOWN_AVI_LENGTH = 2**30  # as FFmpeg writes it into a pipe
 _PROBED_FRAMES = 4
+# The signs of a display matrix's first two columns, and the EXIF orientation that does the same
+_ORIENTATIONS = {(-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4}
+_ORIENTATIONS |= {(0, 1, 1, 0): 5, (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8}
+_IS_FULL_RANGE = {1: False, 2: True}  # by FFmpeg's AVColorRange
 
 
 class VideoReader(Reader):
@@ -61,7 +69,7 @@ class VideoReader(Reader):
                 raise Unreadable(f"it is damaged or cut short in frame {index}, after {index} whole frame(s)")
             if index in wanted:
                 remarks, self._remarks = tuple(self._remarks), []
-                yield image_of_picture(picture, lossy=self._codec not in _LOSSLESS, time=time, remarks=remarks)
+                yield _image_of_picture(picture, lossy=self._codec not in _LOSSLESS, time=time, remarks=remarks)
 
     def _numbered_pictures(self, first: int) -> Iterator[tuple[int, tuple[Any, float | None]]]:
         if self._key_packet:
@@ -208,3 +216,49 @@ def _step(earlier: Any, later: Any) -> int:
     if earlier is None or None in (earlier.pts, later.pts):
         return 0
     return later.pts - earlier.pts
+
+
+def _image_of_picture(picture: Any, **about: Any) -> Image:
+    """Return the Y plane of a decoded picture, with no trip through RGB; or its colours, if it has no Y."""
+    stored = picture.format
+    is_rgb = stored.is_rgb or stored.is_bayer
+    full_range = is_rgb or _IS_FULL_RANGE.get(picture.color_range)
+    about |= {"full_range": full_range, "orientation": _orientation(picture)}
+    if stored.has_palette:
+        return image_of_samples(picture.to_ndarray(format="rgba"), full_scale=256, metadata=usual_colours(4, **about))
+    first = stored.components[0]
+    bits, suffix, dtype = 8, "", "u1"
+    if re.search(r"f(16|32)", stored.name):
+        bits, suffix, dtype = first.bits, "f32le", "f4"
+    elif first.bits > 8:
+        bits, suffix, dtype = first.bits, f"{first.bits}le", "u2"
+    alpha = "".join("a" for component in stored.components if component.is_alpha)
+    numbers = [0]  # of the planes to take
+    if is_rgb:  # into planes of the same depth, which changes no value
+        picture, numbers = picture.reformat(format=f"gbr{alpha}p{suffix}"), [2, 0, 1]
+    elif first.bits < 8 or sum(each.plane == first.plane for each in stored.components) > 1:  # packed, as YUYV is
+        picture = picture.reformat(format=f"yuv{alpha}444p{suffix}")
+    if alpha:
+        numbers.append(len(picture.planes) - 1)
+    samples = np.dstack([_plane(picture, number, np.dtype(f"<{dtype}")) for number in numbers])
+    if re.fullmatch(r"p[024]1[02][lb]e", picture.format.name):
+        samples >>= 16 - bits
+    if not full_range and dtype != "f4":
+        about["black"] = limited_black(bits)
+    return image_of_samples(samples, full_scale=scale_of_depth(bits), metadata=usual_colours(len(numbers), **about))
+
+
+def _plane(picture: Any, number: int, dtype: np.dtype) -> np.ndarray:
+    plane = picture.planes[number]
+    if picture.format.is_big_endian:
+        dtype = dtype.newbyteorder(">")
+    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width * dtype.itemsize].view(dtype)
+    return rows[::-1] if plane.line_size < 0 else rows
+
+
+def _orientation(picture: Any) -> int:
+    matrix = picture.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return UPRIGHT
+    turn = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]
+    return _ORIENTATIONS.get(tuple(np.rint(turn / 2**16 * 100).clip(-1, 1).astype(int).tolist()), UPRIGHT)

@@ -28,10 +28,8 @@ from .samples import strided_image
 
 GZIP_OR_ZLIB = partial(zlib.decompressobj, 32 + zlib.MAX_WBITS)
 BZIP2 = bz2.BZ2Decompressor
-_IN_MEMORY = 2**25  # bytes; more go to a temporary file, so that memory does not grow with a volume
 _BYTES_AT_A_TIME = 2**18
 _MAX_RATIOS: dict[Any, int] = {None: 1, GZIP_OR_ZLIB: MAX_DEFLATE_RATIO, BZIP2: 2**21}
-_PADDING = 16  # bytes that a writer may add after the samples
 
 
 class VoxelReader(Reader):
@@ -55,28 +53,27 @@ class VoxelReader(Reader):
 
     def open_samples(self, data_file: Path | None, start: int, skip: int, decompressor: Callable | None) -> None:
         """Find the samples `skip` bytes after `start`, once inflated. A `skip` of -1 says that they end the file."""
-        holder, size = "it", self.file.size
+        holder = "it"
         if data_file:
             if not data_file.is_file():
                 raise Unreadable(f"its data file {listed([str(data_file)])} is missing; a list of several is not read")
-            holder, size = f"its data file {data_file.name}", data_file.stat().st_size
+            holder = f"its data file {data_file.name}"
+            self.file.close()
+            self.file, self.files = InputFile(str(data_file)), [self.path, data_file]
         needed = prod(self._sizes) * self._dtype.itemsize
-        held = max(size - start, 0)
+        held = max(self.file.size - start, 0)
         if held * _MAX_RATIOS[decompressor] < max(skip, 0) + needed:
             claim = f"{sides(self._sizes[::-1])} samples take {needed:,} bytes"
             raise Unreadable(f"truncated, or its header is wrong: {claim}, and {holder} holds {held:,}")
         if (self.frame_count or 1) * self._shape[0] > MAX_SLICES:
             raise Unreadable(f"its header claims over {MAX_SLICES:,} slices, which is the limit")
-        if data_file:
-            self.file.close()
-            self.file, self.files = InputFile(str(data_file)), [self.path, data_file]
         self._offset = start + skip
         unread = held - skip - needed
         if decompressor:
             self._offset = max(skip, 0)
             self.file = InflatedFile(self.file, start, self._offset + needed, decompressor)
         elif skip < 0:
-            self._offset = size - needed
+            self._offset = self.file.size - needed
         elif unread > 2:  # a last line break is harmless
             self.warn(f"{holder} holds {unread:,} bytes more than its header accounts for, which may be wrong")
 
@@ -108,7 +105,7 @@ class InflatedFile(InputFile):
     def __init__(self, packed: InputFile, start: int, size: int, decompressor: Callable) -> None:
         self.name, self.size = packed.name, size
         self._packed, self._start, self._decompressor = packed, start, decompressor
-        self.stream = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self.stream = tempfile.SpooledTemporaryFile(2**25)  # noqa: SIM115 (on disk, so that memory does not grow)
         self._is_inflated = False
         self._lock = threading.Lock()
 
@@ -136,6 +133,6 @@ class InflatedFile(InputFile):
             written = self.stream.write(inflater.decompress(data, _BYTES_AT_A_TIME))
             if not (written or data):
                 raise CutShort(f"its compressed data ends after {self.stream.tell():,} of {self.size:,} bytes")
-            if self.stream.tell() > self.size + _PADDING:
+            if self.stream.tell() > self.size + 16:  # a writer may add a few bytes
                 raise Unreadable(f"its header is wrong, or its data damaged: that holds over {self.size:,} bytes")
             data = getattr(inflater, "unconsumed_tail", b"")  # bzip2 keeps its own

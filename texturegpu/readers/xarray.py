@@ -10,7 +10,7 @@ import numpy as np
 import xarray
 
 from texturegpu.arrays import Planes
-from texturegpu.errors import CutShort, Remark, Unreadable, listed, quietly
+from texturegpu.errors import Remark, Unreadable, listed, quietly
 from texturegpu.image import Box, Image, LazyImage, channel_index
 from texturegpu.image.gdal import geometry_of_dataset
 from texturegpu.image.geometry import Geometry
@@ -60,11 +60,8 @@ class XarrayReader(Reader):
         from netCDF4 import default_fillvals
         from scipy.io import netcdf_file
 
-        if self.file.read(0, 4) in (b"CDF\1", b"CDF\2"):  # the NetCDF library makes up zeros for what these have lost
-            try:
-                netcdf_file(self.path, mmap=True).close()
-            except (ValueError, TypeError, IndexError) as error:
-                raise CutShort("it ends before its last variable does") from error
+        if self.file.read(0, 4) in (b"CDF\1", b"CDF\2"):  # if cut, SciPy fails where the NetCDF library makes up zeros
+            netcdf_file(self.path, mmap=True).close()
         arrays = self._variables(str(self._store), engine="netcdf4")
         for array in arrays.values():
             if array.dtype.itemsize > 1:  # xarray does not mask the cells that were never written

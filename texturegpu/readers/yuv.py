@@ -6,6 +6,7 @@ import sys
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from texturegpu.errors import CutShort, Unreadable
 from texturegpu.image import Image
 from texturegpu.image.metadata import Metadata, limited_black, scale_of_depth
 from .base import NO_TIMES, Reader
-from .layouts import Layout
 from .limits import MAX_HEADER_BYTES, check_decodable, check_shape
-from .samples import check_samples, image_of_samples, strided_image, with_values
+from .options import Layout
+from .samples import at_most, image_of_samples, strided_image, with_values
 
 _SIGNATURE = b"YUV4MPEG2"
 _COLOUR_SPACE = r"mono(9|1[0-6])?|(411|420|422|444)(?:jpeg|mpeg2|paldv|(alpha)|p(9|1[0-6]))?"
@@ -43,26 +44,27 @@ class _YuvReader(Reader):
 
     def frames(self, wanted: range) -> Iterator[Image]:
         if self.file.is_pipe:
-            yield from self._piped_frames(wanted)
-            return
-        layout = self._layout
-        shape, strides = (layout.height, layout.width), (*layout.luma_strides, layout.stored_type.itemsize)
-        for index in wanted:
-            offset = self._offsets[index] + (layout.packed_at or 0)
-            frame = strided_image(self.file, offset, shape, layout.stored_type, strides, self._most)
-            yield self._described(frame, index)
+            return self._piped_frames(wanted)
+        return map(self.frame, wanted)
+
+    def frame(self, index: int) -> Image:
+        layout, shape = self._layout, (self._layout.height, self._layout.width)
+        offset, strides = self._offsets[index] + (layout.packed_at or 0), (*layout.luma_strides, 0)
+        return self._described(strided_image(self.file, offset, shape, layout.stored_type, strides), index)
 
     def _described(self, frame: Image, index: int) -> Image:
         depth = self._layout.depth
         if self._layout.high_bits:
             frame = with_values(frame, np.uint16, lambda samples: samples >> (16 - depth))
+        elif self._most:
+            frame = with_values(frame, frame.dtype, partial(at_most, self._most))
         black = 0 if self._full_range else limited_black(depth)
         metadata = Metadata(black=black, time=self._time_of(index), full_range=self._full_range)
         return frame.changed(full_scale=scale_of_depth(depth), metadata=metadata)
 
     def _piped_frames(self, wanted: range) -> Iterator[Image]:
-        layout = self._layout
-        check_decodable(layout.height, layout.width, layout.luma_bytes)
+        layout, shape = self._layout, (self._layout.height, self._layout.width)
+        check_decodable(*shape, layout.luma_bytes)
         other_bytes = layout.frame_bytes - layout.luma_bytes
         scratch = np.empty(_SKIPPED_AT_A_TIME, np.uint8)
         for index in range(wanted.stop):
@@ -76,9 +78,7 @@ class _YuvReader(Reader):
                 return
             self._check_whole(index, held)
             if index in wanted:
-                shape = layout.height, layout.width
                 samples = np.ndarray(shape, layout.stored_type, luma, layout.packed_at or 0, layout.luma_strides)
-                check_samples(samples, self._most)
                 yield self._described(image_of_samples(samples), index)
 
     def _starts_frame(self, index: int) -> bool:
@@ -110,8 +110,7 @@ class RawReader(_YuvReader):
             raise Unreadable("raw video has no header: give its layout with raw (--raw), as in 1920x1080:yuv420p")
         self._layout = layout = self.options.raw
         check_shape(layout.height, layout.width)
-        if not layout.high_bits:  # a sample above this gives a wrong layout away
-            self._most = 2**layout.depth - 1
+        self._most = 2**layout.depth - 1  # a sample above this gives a wrong layout away
         whole, rest = divmod(self.file.size, layout.frame_bytes)
         if rest:
             of_y = layout.width * layout.height * layout.stored_type.itemsize
@@ -162,10 +161,10 @@ class Y4mReader(_YuvReader):
         line = self.file.stream.read(len(b"FRAME\n"))  # the stream has no buffer, so `readline` goes byte by byte
         if b"\n" not in line:
             line += self.file.stream.readline(MAX_HEADER_BYTES)
-        if not (line.startswith((b"FRAME\n", b"FRAME ")) or b"FRAME".startswith(line)):
-            raise Unreadable(f"it is damaged: there is no FRAME line where frame {index} should start")
-        if line and not line.endswith(b"\n"):
-            raise CutShort(f"after {index} whole frame(s), the FRAME line of the next has no end")
+        if line and not re.fullmatch(rb"FRAME( .*)?\n", line):
+            raise Unreadable(
+                f"damaged or cut short after {index} whole frame(s): no FRAME line where frame {index} is due"
+            )
         return bool(line)
 
 

@@ -1,10 +1,10 @@
 """The whole protocol, from preprocessing to features: frozen, validated and hashable. Nothing here says how."""
 
-import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from inspect import Parameter, Signature
 from typing import Any, Self, get_args
 
 from texturegpu.errors import WrongArgument, suggestion, warn
@@ -249,14 +249,9 @@ SETTING_NAMES = tuple(field.name for field in fields(Spec))
 DEFAULTS = Spec().to_dict()
 
 # `help` would show the signature of `__new__`.
-Spec.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [
-        inspect.Parameter(
-            each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=get_args(each.type)[0]
-        )
-        for each in fields(Spec)
-    ]
-)
+_keyword = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
+_PARAMETERS = [_keyword(each.name, default=each.default, annotation=get_args(each.type)[0]) for each in fields(Spec)]
+Spec.__signature__ = Signature(_PARAMETERS)  # type: ignore[attr-defined]
 
 
 @lru_cache(maxsize=64)

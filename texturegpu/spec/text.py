@@ -28,6 +28,24 @@ def parse_setting(name: str, value: Any) -> Any:
     return members
 
 
+def parse_bytes(size: Any) -> int:
+    """Read a number of bytes, or a size such as 512MB or 1.5GiB."""
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,15})?) *(?:([kmgt])(i)?)?b?", str(size).strip().lower())
+    if match:
+        count = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+        if count >= 10**6:
+            return count
+    raise WrongArgument("max_memory", size, "give a size of at least 1MB, such as 512MB or 2GiB")
+
+
+def parse_shard(shard: Any) -> slice:
+    """Return the inputs of shard I/N, or (I, N). Shard N is shard 0, so that a job array can count from 0 or 1."""
+    match = re.fullmatch(r"([0-9]{1,9}) *[/,] *([0-9]{1,9})", str(shard).strip("()[] "))
+    if not match or int(match[2]) == 0 or int(match[1]) > int(match[2]):
+        raise WrongArgument("shard", shard, "give I/N, such as 3/8, with I counted from 0 to N − 1 or from 1 to N")
+    return slice(int(match[1]) % int(match[2]), None, int(match[2]))
+
+
 def _number(text: str) -> Any:
     for kind in int, float:
         with suppress(ValueError):

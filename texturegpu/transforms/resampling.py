@@ -36,9 +36,8 @@ class Resampled(Transform):
         counts = np.maximum(np.ceil(np.round(source.shape / ratios, 3)), 1)
         if counts.max() > _MOST_ALONG_AN_AXIS or counts.prod() > _MOST_VOXELS:
             lengths = " x ".join(f"{length:g}" for length in own.spacing)
-            raise InputError(
-                f"{name}: spacing={spec.spacing} would make {counts.prod():.3g} voxels of it; its own is {lengths}"
-            )
+            cause = f"spacing={spec.spacing} would make {counts.prod():.3g} voxels of it; its own is {lengths}"
+            raise InputError(f"{name}: {cause}")
         firsts = (np.subtract(source.shape, 1) - (counts - 1) * ratios) / 2
         self.shape = tuple(map(int, counts))
         self.block_shape = None

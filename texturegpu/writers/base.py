@@ -28,6 +28,7 @@ class MapFormat(ABC):
 
     suffixes: ClassVar[tuple[str, ...]]  # the first is given to new files
     signatures: ClassVar[tuple[bytes, ...]]
+    compressions: ClassVar[tuple[str, ...]] = ()
 
     def suffix_for(self, axes: int) -> str:
         return self.suffixes[0]
@@ -48,8 +49,11 @@ class MapFormat(ABC):
 
     def check(self, path: Path, header: Header) -> None:
         """Refuse maps that it cannot hold."""
-        if self.compress is not None:
+        if self.compress not in (None, *self.compressions):
             raise WrongArgument("compress", self.compress, "give zstd or deflate, and only for a TIFF")
+        if 0 in header.shape and path.suffix.lower() != ".npy":
+            cause = f"only a .npy can hold empty maps, and step={header.spec.step} leaves maps of shape {header.shape}"
+            raise ValueError(f"cannot write {path}: {cause}")
 
     def write_header(self, files: Sequence[BinaryIO], header: Header) -> None:
         """Write all that comes before the values."""
@@ -102,14 +106,7 @@ def raw_writer(file: BinaryIO, offset: int, header: Header) -> WriteLayers:
     return write
 
 
-def refuse_empty(path: Path, header: Header) -> None:
-    if 0 in header.shape:
-        cause = f"only a .npy can hold empty maps, and step={header.spec.step} leaves maps of shape {header.shape}"
-        raise ValueError(f"cannot write {path}: {cause}")
-
-
 def refuse_all_but_one_volume(path: Path, header: Header) -> None:
-    refuse_empty(path, header)
     if header.channel_count > 1 or header.is_on_the_ground:
         cause = f"a {path.suffix.lower()} holds no batch and no georeference; store them as tif or npy"
         raise ValueError(f"cannot write {path}: {cause}")

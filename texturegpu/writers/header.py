@@ -10,13 +10,12 @@ import numpy as np
 
 from texturegpu import __version__
 from texturegpu.errors import Unreadable
-from texturegpu.features.family import MAX_LEVELS
 from texturegpu.image import Channel
 from texturegpu.image.geometry import Geometry
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import DEFAULTS, Spec, for_image
 from texturegpu.spec.bands import folded_names
-from .records import geometry_of_record, numbers, record_of_geometry, typed, whole_number
+from .records import geometry_of_record, quantizer_of_record, record_of_geometry, typed, whole_number
 from .version4 import geometry_of_old_record
 
 FORMAT_NAME = "texturegpu-maps"
@@ -133,14 +132,12 @@ def _parse(record: Any) -> Header:
         raise Unreadable("it holds no maps that texturegpu stored")
     version = whole_number(record["format_version"], "format_version", 1, 2**63)
     if version > FORMAT_VERSION:
-        raise Unreadable(
-            f"it is stored in format version {version}, and texturegpu {__version__} reads up to version "
-            f"{FORMAT_VERSION}; upgrade texturegpu"
-        )
+        limit = f"texturegpu {__version__} reads up to version {FORMAT_VERSION}"
+        raise Unreadable(f"it is stored in format version {version}, and {limit}; upgrade texturegpu")
     channels = typed(record.get("input_bands", []), "input_bands", list)
     header = Header(
         spec=Spec.from_dict(DEFAULTS | typed(record["spec"], "spec", dict)),
-        quantizers=tuple(_parse_quantizer(each) for each in typed(record["quantizers"], "quantizers", list)),
+        quantizers=tuple(quantizer_of_record(each) for each in typed(record["quantizers"], "quantizers", list)),
         names=tuple(typed(name, "a band name", str) for name in typed(record["names"], "names", list)),
         shape=tuple(whole_number(side, "shape", 0, 2**62) for side in typed(record["shape"], "shape", list)),
         channels=tuple(typed(channel, "an input band", int, str) for channel in channels) or None,
@@ -159,20 +156,3 @@ def _parse(record: Any) -> Header:
     if version < 5:
         return replace(header, geometry=geometry_of_old_record(record), old_record=record)
     return replace(header, geometry=record["geometry"] and geometry_of_record(record["geometry"]))
-
-
-def _parse_quantizer(record: Any) -> Quantizer:
-    levels = whole_number(typed(record, "a quantizer", dict)["levels"], "levels", 1, MAX_LEVELS)
-    quantizer = Quantizer(levels, *_rising(record["value_range"], "value_range", 2))  # type: ignore[arg-type]
-    if record["bin_width"] is not None:
-        quantizer = replace(quantizer, bin_width=_rising([record["bin_width"]], "bin_width", 1)[0])
-    if record["edges"] is not None:
-        quantizer = replace(quantizer, edges=_rising(record["edges"], "edges", levels - 1))
-    return quantizer
-
-
-def _rising(values: Any, name: str, count: int) -> tuple[float, ...]:
-    found = numbers(values, name)
-    if len(found) != count or not all(map(math.isfinite, found)) or list(found) != sorted(found):
-        raise ValueError(f"{name} is not {count} finite numbers in rising order")
-    return found

@@ -1,11 +1,14 @@
 """The checked parts of a header's JSON. A wrong one is a ValueError that names it."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from texturegpu.features.family import MAX_LEVELS
 from texturegpu.image.geometry import Geometry
 from texturegpu.image.geotiff import GEOTIFF_TAGS
+from texturegpu.quantize import Quantizer
 from texturegpu.spec import for_json
 
 
@@ -45,23 +48,22 @@ def geometry_of_record(record: Any) -> Geometry:
     rows = typed(typed(record, "geometry", dict)["affine"] or [], "affine", list)
     if len(rows) not in (0, 2, 3):
         raise ValueError(f"affine has {len(rows)} rows")
-    points = typed(record["control_points"], "control_points", list)
-    geometry = Geometry(
-        matrix=tuple(numbers(row, "affine", len(rows) + 1) for row in rows) or None,
-        spacing=numbers(record["spacing"] or [], "spacing", len(rows)) or None,
-        crs=typed(record["crs"], "crs", str, type(None)),
-        unit=typed(record["unit"], "unit", str, type(None)),
-        control_points=tuple(numbers(point, "a control point", 5) for point in points),
-        rpcs=numbers(record["rpcs"], "rpcs", 92) if record["rpcs"] else None,
-        is_anchored=typed(record["is_anchored"], "is_anchored", bool),
-        geotiff_tags=geotiff_tags_of_record(record["geotiff_tags"]),
+    matrix = tuple(numbers(row, "affine", len(rows) + 1) for row in rows)
+    spacing = numbers(record["spacing"] or [], "spacing", len(rows))
+    if len(rows) == 3 and not (np.isfinite(matrix).all() and all(0 < length < math.inf for length in spacing)):
+        raise ValueError("its affine and spacing make no grid in space")
+    return Geometry(
+        matrix or None,
+        spacing or None,
+        typed(record["crs"], "crs", str, type(None)),
+        typed(record["unit"], "unit", str, type(None)),
+        tuple(
+            numbers(point, "a control point", 5) for point in typed(record["control_points"], "control_points", list)
+        ),
+        numbers(record["rpcs"], "rpcs", 92) if record["rpcs"] else None,
+        typed(record["is_anchored"], "is_anchored", bool),
+        geotiff_tags_of_record(record["geotiff_tags"]),
     )
-    if geometry.axes == 3 and geometry.spacing:
-        with np.errstate(all="ignore"):  # only to check that it is a grid
-            Geometry.of_volume(
-                geometry.spacing, geometry.affine[:3, 3], geometry.affine[:3, :3] / geometry.spacing[::-1]
-            )
-    return geometry
 
 
 def geotiff_tags_of_record(record: Any) -> dict[str, Any]:
@@ -77,3 +79,21 @@ def geotiff_tags_of_record(record: Any) -> dict[str, Any]:
         else:
             tags[name] = numbers(values, name)
     return tags
+
+
+def quantizer_of_record(record: Any) -> Quantizer:
+    levels = whole_number(typed(record, "a quantizer", dict)["levels"], "levels", 1, MAX_LEVELS)
+    lo, hi = _rising(record["value_range"], "value_range", 2)
+    bin_width = edges = None
+    if record["bin_width"] is not None:
+        (bin_width,) = _rising([record["bin_width"]], "bin_width", 1)
+    if record["edges"] is not None:
+        edges = _rising(record["edges"], "edges", levels - 1)
+    return Quantizer(levels, lo, hi, bin_width, edges)
+
+
+def _rising(values: Any, name: str, count: int) -> tuple[float, ...]:
+    found = numbers(values, name, count)
+    if not all(map(math.isfinite, found)) or list(found) != sorted(found):
+        raise ValueError(f"{name} is not finite numbers in rising order")
+    return found

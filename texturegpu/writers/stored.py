@@ -92,12 +92,6 @@ def read_values(path: Path, every: int = 1, z: int | None = None) -> tuple[np.nd
         return _format_in(path).read_layers(path, header, layers, every).reshape(shape), header
 
 
-def stored_files(path: Path) -> list[Path]:
-    """Return all the files of the maps that are stored at a path."""
-    path = _array_file(path)
-    return _format_in(path).files(path)
-
-
 def is_own_output(path: Path) -> bool:
     """Say whether texturegpu wrote this file, whatever its name: stored maps of any version, or a preview."""
     try:

@@ -19,9 +19,9 @@ from xml.sax.saxutils import escape
 import numpy as np
 import tifffile
 
-from texturegpu.errors import Unreadable, WrongArgument
+from texturegpu.errors import Unreadable
 from texturegpu.image.geotiff import extratags, tags_of_geometry
-from .base import STORED_TYPE, MapFormat, WriteLayers, raw_writer, refuse_empty
+from .base import STORED_TYPE, MapFormat, WriteLayers, raw_writer
 from .header import Header, is_header
 
 _COMPRESSIONS = {"deflate": tifffile.COMPRESSION.ADOBE_DEFLATE, "zstd": tifffile.COMPRESSION.ZSTD}
@@ -37,6 +37,7 @@ _BATCH_STRIPS = 64  # compressed at a time
 class TiffFormat(MapFormat):
     suffixes = (".tif", ".tiff")
     signatures = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
+    compressions = tuple(_COMPRESSIONS)
 
     def suffix_for(self, axes: int) -> str:
         return ".ome.tif" if axes == 3 else ".tif"
@@ -50,9 +51,7 @@ class TiffFormat(MapFormat):
         return 1 / _BEST_COMPRESSION if self.compress else 1
 
     def check(self, path: Path, header: Header) -> None:
-        if self.compress is not None and self.compress not in _COMPRESSIONS:
-            raise WrongArgument("compress", self.compress, f"give {' or '.join(_COMPRESSIONS)}")
-        refuse_empty(path, header)
+        super().check(path, header)
         if len(header.flat_names) > _MAX_BANDS:
             cause = f"a TIFF holds at most {_MAX_BANDS} bands, not {len(header.flat_names)}; store them as npy"
             raise ValueError(f"cannot write {path}: {cause}")
@@ -121,17 +120,9 @@ def write_pages(file: BinaryIO, header: Header, compress: str | None, will_grow:
     if compress:
         strip_count = pages * samples * math.ceil(height / _strip_rows(header))
         layout |= {"data": iter([b""] * strip_count), "compression": _COMPRESSIONS[compress]}
+    about: dict[str, Any] = {"description": description, "metadata": None, "software": "texturegpu", "extratags": tags}
     with tifffile.TiffWriter(file, bigtiff=bigtiff, byteorder="<", ome=False) as tiff:
-        place = tiff.write(
-            **layout,
-            dtype=STORED_TYPE,
-            photometric="minisblack",
-            description=description,
-            metadata=None,
-            software="texturegpu",
-            extratags=tags,
-            returnoffset=True,
-        )
+        place = tiff.write(**layout, dtype=STORED_TYPE, photometric="minisblack", returnoffset=True, **about)
     return place[0] if place else 0
 
 

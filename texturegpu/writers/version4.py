@@ -16,9 +16,7 @@ def geometry_of_old_record(record: Mapping[str, Any]) -> Geometry | None:
         return geometry_of_tags(geotiff_tags_of_record(record["georeference"]))
     if record.get("placement") is None:
         return None
-    placement = _placement(record["placement"])
-    placement["unit"] = unit_named(placement["unit"])
-    return Geometry.of_volume(**placement)
+    return Geometry.of_volume(**_placement(record["placement"]))
 
 
 def old_digest_preamble(record: Mapping[str, Any], image: Image, cells: Box | None) -> str:
@@ -42,8 +40,9 @@ def old_digest_preamble(record: Mapping[str, Any], image: Image, cells: Box | No
 
 def _placement(record: Any) -> dict[str, Any]:
     sizes = {"spacing": 3, "origin": 3, "direction": 9}
-    placement = {name: numbers(typed(record, "placement", dict)[name], name, count) for name, count in sizes.items()}
-    return placement | {"unit": record["unit"], "is_anchored": bool(record["is_anchored"])}  # type: ignore[operator]
+    typed(record, "placement", dict)
+    placement: dict[str, Any] = {name: numbers(record[name], name, count) for name, count in sizes.items()}
+    return placement | {"unit": unit_named(record["unit"]), "is_anchored": bool(record["is_anchored"])}
 
 
 def _call_text(name: str, arguments: Mapping[str, Any]) -> str:

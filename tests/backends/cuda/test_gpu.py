@@ -141,13 +141,13 @@ def test_work_split_into_short_launches_has_the_same_bits(cp, retune, spec):
     assert_same_bits(on_card(spec, cp.asarray(images), mask).get(), expected)
 
 
-@pytest.mark.parametrize(("change", "stage"), [({"shared_bytes": 2**20}, "built"), ({"block": (2048,)}, "launched")])
+@pytest.mark.parametrize(("change", "stage"), [({"shared_bytes": 2**20}, "built"), ({"threads": 2048}, "launched")])
 def test_a_launch_that_fails_names_the_kernel_and_the_cause(monkeypatch, change, stage):
     from texturegpu.backends.cuda.runtime import CupyDevice
 
     load = CupyDevice.load
     monkeypatch.setattr(
-        CupyDevice, "load", lambda self, code: load(self, replace(code, **change) if "count" in code.name else code)
+        CupyDevice, "load", lambda self, code: load(self, code._replace(**change) if "count" in code.name else code)
     )
     with pytest.raises(tg.BackendError, match=f"count_in_histograms could not be {stage}.*CUDA_ERROR_INVALID"):
         on_card(tg.Spec(), noise((20, 20)))

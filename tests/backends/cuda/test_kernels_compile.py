@@ -10,12 +10,12 @@ from kernel_families import KERNEL_FAMILIES
 from tiers import tiered
 
 from texturegpu.arrays import Planes
+from texturegpu.backends.base import Request
 from texturegpu.backends.cuda.levels import survey
 from texturegpu.backends.cuda.pipeline import Pipeline, SliceStack, band_moments
 from texturegpu.backends.cuda.regions import CudaKernels
 from texturegpu.backends.cuda.tuning import Limits, tuning_for
 from texturegpu.backends.regions import tabulate
-from texturegpu.backends.rows import Request
 from texturegpu.grid import whole
 from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec

@@ -68,7 +68,7 @@ class ShimKernel:
     def __init__(self, device, code):
         self.device, self.code = device, code
         self.resident_blocks = 2 * device.limits.multiprocessors
-        assert math.prod(code.block) <= device.tuning.most_threads
+        assert code.threads <= device.tuning.most_threads
         assert code.shared_bytes <= device.tuning.most_shared_bytes
 
     def __call__(self, grid, arguments):
@@ -77,7 +77,7 @@ class ShimKernel:
         self.device.launched.add(self.code.name)
         scheduler().launch(
             module(self.device.edit(self.code.source))[f"run_{self.code.name}"],
-            (ctypes.c_uint * 6)(*grid, *(*self.code.block, 1, 1)[:3]),
+            (ctypes.c_uint * 6)(*grid, self.code.threads, 1, 1),
             ctypes.c_long(self.code.shared_bytes),
             ctypes.c_void_p(arguments.buffer_info()[0]),
             ctypes.c_long(8 * len(arguments)),

@@ -16,8 +16,7 @@ from PIL import Image
 
 import texturegpu as tg
 from texturegpu.readers import is_image, open_reader
-from texturegpu.readers.layouts import parse_raw
-from texturegpu.readers.options import ReadOptions
+from texturegpu.readers.options import ReadOptions, parse_raw
 
 
 def lying_files(side):

@@ -18,7 +18,7 @@ from PIL import Image
 
 import texturegpu as tg
 from texturegpu.readers import open_reader
-from texturegpu.readers.layouts import parse_raw
+from texturegpu.readers.options import parse_raw
 from texturegpu.transforms import preprocess
 
 ROUNDS = int(os.environ.get("TEXTUREGPU_FUZZ_ROUNDS", 200))

@@ -11,8 +11,7 @@ from made_files import assert_luma, frames_before_error, luma_of, noise, written
 
 import texturegpu as tg
 from texturegpu.readers import open_reader
-from texturegpu.readers.layouts import parse_raw
-from texturegpu.readers.options import ReadOptions
+from texturegpu.readers.options import ReadOptions, parse_raw
 from texturegpu.transforms import preprocess
 
 # Of a frame of 17 x 13, the samples after its Y plane.

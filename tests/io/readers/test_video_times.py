@@ -8,8 +8,7 @@ from command_line import call, files_in, noise, y4m
 
 import texturegpu as tg
 from texturegpu.readers import open_reader
-from texturegpu.readers.layouts import parse_raw
-from texturegpu.readers.options import ReadOptions
+from texturegpu.readers.options import ReadOptions, parse_raw
 
 STAMPS = np.cumsum([0] + [1, 1, 3, 2] * 14 + [1] * 3).tolist()  # in 25ths of a second
 TIMES = [stamp / 25 for stamp in STAMPS]

@@ -16,7 +16,7 @@ from texturegpu.quantize import Quantizer
 from texturegpu.spec.bands import band_names
 from texturegpu.writers.base import raw_writer
 from texturegpu.writers.header import Header
-from texturegpu.writers.stored import is_own_output, read_header, read_values, stored_files
+from texturegpu.writers.stored import format_for, is_own_output, read_header, read_values
 from texturegpu.writers.tiff import write_pages
 
 FORMAT_1 = Path(__file__).parent / "format1"
@@ -32,6 +32,10 @@ def kind(request, tmp_path):
     if compress == "zstd":
         pytest.importorskip("imagecodecs")
     return tmp_path / name, compress
+
+
+def stored_files(path):
+    return format_for(path)().files(path)
 
 
 def made_up_maps(shape=(2, 13, 17), spec=SPEC, geometry=GEOMETRY):

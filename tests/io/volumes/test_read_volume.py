@@ -49,7 +49,6 @@ WRITERS = {
     "series": lambda path: write_dicom(path) and path,
 }
 HYPERSTACK = noise(1, (2, 5, 3, 7, 8), 4000, np.uint16)  # TZCYX
-NAMES = ["DAPI", "GFP", "RFP"]
 
 
 def assert_is(volume, voxels, affine=LPS):
@@ -142,8 +141,8 @@ def test_dicom_time_points_and_a_tilted_gantry(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"positions": [0, 1, 2, 4, 5, 6]}, "a slice is missing, or several: 3 mm lie between .* and 1.5 mm"),
-        ({"positions": [0, 1, 2, 3.4, 4.8, 6.2]}, "uneven spacing.* 2.1 mm lie between"),
+        ({"positions": [0, 1, 2, 4, 5, 6]}, "a slice is missing or out of place: 3 mm lie between .* and 1.5 mm"),
+        ({"positions": [0, 1, 2, 3.4, 4.8, 6.2]}, "missing or out of place: 2.1 mm lie between"),
         ({"positions": [0, 1, 2, 2, 3, 4]}, "missing or repeated"),
         ({"Rows": lambda z: 9 - (z == 5)}, "differ in size"),
         ({"Rows": 30000, "Columns": 30000}, "header is wrong: 30000 x 30000"),
@@ -218,34 +217,6 @@ def test_damaged_compressed_samples_are_refused(tmp_path, name):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(tg.InputError, match="damaged"):
         tg.read_volume(tmp_path / name)
-
-
-@pytest.mark.parametrize("order", ["TZC", "TCZ", "ZTC", "ZCT", "CTZ", "CZT", "ImageJ"])
-def test_hyperstacks_in_any_order(tmp_path, order):
-    path = tmp_path / "a.tif"
-    if order == "ImageJ":
-        metadata = {"axes": "TZCYX", "spacing": 1.5, "unit": "um", "Labels": NAMES * 10}
-        tifffile.imwrite(path, HYPERSTACK, imagej=True, resolution=(1 / 0.9, 1 / 0.8), metadata=metadata)
-    else:
-        stored = HYPERSTACK.transpose(*map("TZC".index, order), 3, 4)
-        write_ome(path, stored, order + "YX", Channel={"Name": NAMES}, PhysicalSizeZ=1500, PhysicalSizeZUnit="nm")
-    for band in 2, "GFP":
-        np.testing.assert_array_equal([each.pixels for each in tg.read_frames(path, band)], HYPERSTACK[:, :, 1])
-    volume = tg.read_volume(path, "RFP", frame=1)
-    np.testing.assert_array_equal(volume.pixels, HYPERSTACK[1, :, 2])
-    assert (volume.spacing, volume.georeference.unit) == (pytest.approx(SPACING), "µm")
-    with pytest.raises(tg.InputError, match=r"3 bands.*by name: DAPI, GFP, RFP"):
-        tg.read_volume(path)
-    with pytest.warns(tg.TextureWarning, match="3 channels mixed among them"):
-        assert len(list(tg.read_frames(path))) == 30
-
-
-def test_with_a_band_a_stack_of_one_channel_is_one_frame(tmp_path):
-    path = write_ome(tmp_path / "a.tif")
-    assert [[each.pixels.shape for each in tg.read_frames(path, band)] for band in (1, None)] == [
-        [(6, 9, 11)],
-        [(9, 11)] * 6,
-    ]
 
 
 def test_plain_stacks_are_volumes(tmp_path):

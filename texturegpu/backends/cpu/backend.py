@@ -1,29 +1,26 @@
 """Runs a Spec's jobs tile by tile, on threads, and chooses their kernels. Those release the interpreter lock."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numba import config
 
 from texturegpu.arrays import Planes, to_host
-from texturegpu.backends.base import Backend
-from texturegpu.backends.rows import Request, Rows
+from texturegpu.backends.base import Backend, Request, Rows
 from texturegpu.compiler.jobs import Job, PlacedJob, jobs_for
 from texturegpu.compiler.program import Counting, Program
 from texturegpu.features.family import MapKernel
-from texturegpu.grid import Tile
-from texturegpu.grid.span import Span
+from texturegpu.grid import Span, Tile
 from texturegpu.quantize import INVALID, Quantizer
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import Shape
 from . import histograms, matching, runs, sweep
-from .bands import band_arguments
 from .extremes import find_extremes
 from .pairs import SLACK, TileLevels
-from .vectors import VECTOR_BYTES
+from .tracing import VECTOR_BYTES
 
 _TILE_ROWS = 256  # of pixels: enough that the halo and the interpreter cost little
 _LEAST_TILE_ROWS = 32
@@ -39,7 +36,7 @@ class CpuBackend(Backend):
 
     def __init__(self, spec: Spec, threads: int | None = None) -> None:
         super().__init__(spec)
-        self.threads = threads or _default_threads()
+        self.threads = threads or max(config.NUMBA_NUM_THREADS, 1)  # by default, the cores that we may use
 
     def compute(
         self, planes: Planes, tile: Tile, quantizers: Sequence[Quantizer], out: Any, *, all_valid: bool = False
@@ -55,7 +52,7 @@ class CpuBackend(Backend):
             corner = [run.start for run in part.cells_in(tile)]
             padded = part.padded(quantizer(source.pixels, source.valid), INVALID)
             for placed in jobs:
-                levels = TileLevels.of(padded[*map(Span.under, part.spans, placed.job.window)], part.shape)
+                levels = TileLevels(padded[*map(Span.under, part.spans, placed.job.window)], part.shape)
                 _run_job(placed, levels, quantizer.levels, out[index], corner)
 
         # Down each column of tiles first: tiles side by side would fault on the same pages of a new output.
@@ -98,7 +95,7 @@ def _run_job(placed: PlacedJob, levels: TileLevels, level_count: int, maps: np.n
     job = placed.job
     depth, height, width = levels.cells
     counts = np.empty((len(job.groups), job.program.slots, depth, height, width + SLACK), np.uint32)
-    arguments = band_arguments(placed, levels, maps, corner) | {"counts": counts}
+    arguments = sweep.band_arguments(placed, levels, maps, corner) | {"counts": counts}
     match job.family.map_kernel:
         case MapKernel.PAIRS:
             _count_histograms(job, levels, counts)
@@ -135,12 +132,3 @@ def _stored_totals(job: Job) -> int:
 def _even_share(total: int, most: int) -> int:
     """Return the size of the fewest near-equal parts that are at most `most` long, or 1."""
     return -(-total // -(-total // max(most, 1)))
-
-
-def _default_threads() -> int:
-    asked = os.environ.get("NUMBA_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked) > 0:
-        return int(asked)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

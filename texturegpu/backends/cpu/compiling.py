@@ -15,8 +15,7 @@ from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from texturegpu.backends.compile_notice import compiling
-from .tracing import tracing
-from .vectors import VECTOR_BYTES
+from .tracing import VECTOR_BYTES, tracing
 
 _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
 

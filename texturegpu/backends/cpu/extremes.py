@@ -6,8 +6,7 @@ from texturegpu.compiler.jobs import Job
 from .compiling import traced
 from .pairs import TileLevels
 from .primitives import LANES, i32, u32
-from .tracing import Array, Variable, loop
-from .vectors import maximum, minimum
+from .tracing import Array, Variable, loop, maximum, minimum
 
 
 def find_extremes(job: Job, levels: TileLevels, slot: np.ndarray) -> None:

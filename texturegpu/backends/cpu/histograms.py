@@ -12,12 +12,10 @@ import numpy as np
 
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting, Program
-from .codes import Codes, add_gains, store, weighted
 from .compiling import compiled, traced
-from .pairs import TileLevels, aligned_zeros, first_entering
+from .pairs import TileLevels, add_gains, aligned_zeros, encode, first_entering, store, weighted
 from .primitives import i64, xlogx
-from .tracing import Array, Variable, loop, when
-from .vectors import Value, cast, lane_numbers, maximum, select
+from .tracing import Array, Value, Variable, cast, lane_numbers, loop, maximum, select, when
 
 _MOST_DIRECT_BINS = 2**18 + 1  # past this, only the bins that occur get counters
 
@@ -30,7 +28,7 @@ def count(job: Job, counting: Counting, levels: TileLevels, boxes: np.ndarray, c
     windows = 1
     if width > step_x:
         windows = min(2 ** (4 * width // step_x).bit_length(), 32 // counter.itemsize)
-    codes, streams = Codes.of(job, counting, levels, boxes, 0, (windows - 1) * step_x)
+    codes, streams = encode(job, counting, levels, boxes, 0, (windows - 1) * step_x)
     bins = counting.bins
     if bins > _MOST_DIRECT_BINS:
         bins = _renumber(codes.ravel(), counting.levels + 1, np.zeros(4 * np.count_nonzero(codes) + 1, np.int32))

@@ -11,12 +11,10 @@ import numpy as np
 
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import Counting, Program
-from .codes import Codes, add_gains, store, weighted
 from .compiling import traced
-from .pairs import SLACK, TileLevels, aligned_zeros
+from .pairs import SLACK, TileLevels, add_gains, aligned_zeros, encode, store, weighted
 from .primitives import LANES, u16
-from .tracing import Array, Variable, loop, when
-from .vectors import VECTOR_BYTES, Value, cast, select
+from .tracing import VECTOR_BYTES, Array, Value, Variable, cast, loop, select, when
 
 MOST_PAIRS = 181  # so that twice their square fits a lane
 _PAIRS_AT_ONCE = VECTOR_BYTES  # two registers
@@ -24,7 +22,7 @@ _PAIRS_AT_ONCE = VECTOR_BYTES  # two registers
 
 def count(job: Job, counting: Counting, levels: TileLevels, boxes: np.ndarray, counts: np.ndarray) -> None:
     height, width = job.window[1:]
-    codes, streams = Codes.of(job, counting, levels, boxes, height, width)
+    codes, streams = encode(job, counting, levels, boxes, height, width)
     pairs = int(streams[:, 1] @ streams[:, 2])
     row = levels.cells[2] + 2 * width + SLACK
     xlogx, gains = _tables(job.program, counting, pairs)

@@ -10,8 +10,7 @@ from numba import from_dtype
 
 from texturegpu.compiler.printer import Listing
 from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Program
-from .tracing import Array, Variable, when
-from .vectors import VECTOR_BYTES, Value, call, cast, current, minimum, select, vector
+from .tracing import VECTOR_BYTES, Array, Value, Variable, call, cast, current, minimum, select, vector, when
 
 LANES = VECTOR_BYTES // 4
 i32, u16, u32, i64, u64, f32, f64 = (partial(cast, dtype=dtype) for dtype in ("i4", "u2", "u4", "i8", "u8", "f4", "f8"))

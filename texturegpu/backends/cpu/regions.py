@@ -12,8 +12,7 @@ from .compiling import compiled, traced
 from .pairs import SLACK
 from .primitives import LANES, evaluate, f64, i32, i64, u32, u64
 from .tally import Table, Totals
-from .tracing import Array, Variable, as_long_as, loop
-from .vectors import Value, cast, lane_numbers, maximum, minimum, select
+from .tracing import Array, Value, Variable, as_long_as, cast, lane_numbers, loop, maximum, minimum, select
 
 _LEVEL = 2**LEVEL_BITS - 1
 _GATHERED_ITEMS = 2**17

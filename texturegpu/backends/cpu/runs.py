@@ -5,17 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.compiler.jobs import Job
+from texturegpu.compiler.jobs import LENGTH_BITS, Job, run_windows
 from texturegpu.compiler.program import Program
-from texturegpu.compiler.runs import LENGTH_BITS, run_windows
-from .bands import Bands
-from .codes import store
 from .compiling import compiled, traced
-from .pairs import SLACK, TileLevels, aligned_zeros
+from .pairs import SLACK, TileLevels, aligned_zeros, store
 from .primitives import LANES, evaluate, i32, i64
+from .sweep import Bands
 from .tally import Table, Totals
-from .tracing import Array, Variable, loop, when
-from .vectors import Value, cast, maximum, minimum, select, vector
+from .tracing import Array, Value, Variable, cast, loop, maximum, minimum, select, vector, when
 
 _LONGEST = 2**LENGTH_BITS - 1
 _MOST_TABULATED = 2**14  # runs

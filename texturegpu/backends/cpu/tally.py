@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from texturegpu.compiler.program import XLOGX_TABLE_SIZE, Counting, Program
-from .codes import bin_of
+from .pairs import bin_of
 from .primitives import i64, u64, xlogx
-from .tracing import Array, Variable, as_long_as, when
-from .vectors import Value, cast, maximum, select
+from .tracing import Array, Value, Variable, as_long_as, cast, maximum, select, when
 
 _GOLDEN = 0x9E3779B97F4A7C15
 

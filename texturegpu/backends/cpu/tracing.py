@@ -1,23 +1,172 @@
-"""Loops, variables and arrays in a kernel that is being traced.
+"""The language of a traced kernel: numbers, vectors, variables, arrays and loops. Each use writes LLVM instructions.
 
 A kernel's Python runs once, to write the machine code. So Python's own `for` and `if` unroll and specialise it, where
 `loop` and `when` are what it does when it runs.
+
+A vector is one instruction's worth or several, on any processor; nothing is left to an optimiser's guess. Integers wrap
+and floats round as NumPy's do, so a cell has the same bits in whichever lane it falls.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
-from numba import config, types
+from llvmlite import ir
+from numba import config, from_dtype, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.np.numpy_support import as_dtype
 
-from .vectors import INDEX, Value, cast, current, llvm_type
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32
+BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+
+current = SimpleNamespace()  # Numba's `context` and `builder`; it compiles one function at a time
+
+
+def _operator(signed: str, unsigned: str = "", real: str = "", *, swapped: bool = False) -> Callable[..., Value]:
+    def apply(self: Value, other: Any) -> Value:
+        left, right = alike(other, self) if swapped else alike(self, other)
+        instruction = {"u": unsigned or signed, "f": real}.get(left.dtype.kind, signed)
+        return Value(getattr(current.builder, instruction)(left.llvm, right.llvm), left.dtype)
+
+    return apply
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    def compare(self: Value, other: Any) -> Value:
+        left, right = alike(self, other)
+        of_floats = "fcmp_unordered" if sign == "!=" else "fcmp_ordered"  # NaN differs from everything
+        instruction = {"i": "icmp_signed", "f": of_floats}.get(left.dtype.kind, "icmp_unsigned")
+        return Value(getattr(current.builder, instruction)(sign, left.llvm, right.llvm), BOOL)
+
+    return compare
+
+
+class Value:
+    """Both sides of an operator have one type. A Python number takes the other's, and a scalar fills the lanes."""
+
+    def __init__(self, llvm: ir.Value, dtype: np.dtype) -> None:
+        self._llvm, self.dtype = llvm, dtype
+        self.lanes: int = getattr(llvm.type, "count", 0)  # 0 for a scalar
+
+    @property
+    def llvm(self) -> Any:
+        return self._llvm
+
+    __add__ = __radd__ = _operator("add", real="fadd")
+    __mul__ = __rmul__ = _operator("mul", real="fmul")
+    __sub__, __rsub__ = _operator("sub", real="fsub"), _operator("sub", real="fsub", swapped=True)
+    __and__, __or__, __truediv__ = _operator("and_"), _operator("or_"), _operator("", real="fdiv")
+    __rshift__, __floordiv__ = _operator("ashr", "lshr"), _operator("sdiv", "udiv")
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, ("==", "!=", "<", "<=", ">", ">="))
+
+    def __bool__(self) -> bool:
+        raise TypeError("Python cannot branch on a traced value: use `when` or `select`")
+
+    def __abs__(self) -> Value:
+        return maximum(self, 0 - self)
+
+    def __getitem__(self, lane: Value | int) -> Value:
+        return Value(current.builder.extract_element(self.llvm, cast(lane, np.int32).llvm), self.dtype)
+
+    def each(self, function: Callable[[Value], Value]) -> Value:
+        """Return a scalar function of each lane."""
+        return vector([function(self[lane]) for lane in range(self.lanes)]) if self.lanes else function(self)
+
+    def sum(self) -> Value:
+        """Return the sum of the lanes, which hold whole numbers."""
+        name = f"llvm.vector.reduce.add.v{self.lanes}i{8 * self.dtype.itemsize}"
+        return Value(_intrinsic(name, self.llvm.type.element, [self.llvm]), self.dtype)
+
+    def any(self) -> Value:
+        bits = current.builder.bitcast(self.llvm, ir.IntType(self.lanes))
+        return Value(current.builder.icmp_unsigned("!=", bits, bits.type(0)), BOOL)
+
+
+def llvm_type(dtype: np.dtype, lanes: int = 0) -> ir.Type:
+    scalar = current.context.get_value_type(from_dtype(dtype))
+    return ir.VectorType(scalar, lanes) if lanes else scalar
+
+
+def cast(value: Value | float, dtype: Any, lanes: int = 0) -> Value:
+    """Convert a value as a C cast does. With `lanes`, a scalar becomes a vector."""
+    builder, dtype = current.builder, np.dtype(dtype)
+    if not isinstance(value, Value):
+        number = float(value) if dtype.kind == "f" else int(value)
+        value = Value(llvm_type(dtype)(number), dtype)
+    if value.dtype == dtype:
+        value = Value(value.llvm, dtype)  # of a `Variable`, what it holds now
+    else:
+        convert = getattr(builder, _conversion(value.dtype, dtype))
+        value = Value(convert(value.llvm, llvm_type(dtype, value.lanes)), dtype)
+    if lanes and not value.lanes:
+        lone = vector([value]).llvm
+        zeros = ir.VectorType(ir.IntType(32), lanes)(None)
+        return Value(builder.shuffle_vector(lone, lone, zeros), dtype)
+    return value
+
+
+def _conversion(source: np.dtype, target: np.dtype) -> str:
+    is_wider = source == BOOL or target.itemsize > source.itemsize
+    if source.kind == target.kind == "f":
+        return "fpext" if is_wider else "fptrunc"
+    if target.kind == "f":
+        return {"i": "sitofp"}.get(source.kind, "uitofp")
+    if source.kind == "f":
+        return "fptosi"
+    return {"i": "sext"}.get(source.kind, "zext") if is_wider else "trunc"
+
+
+def alike(first: Any, second: Any, lanes: int = 0) -> tuple[Value, Value]:
+    values = [each for each in (first, second) if isinstance(each, Value)]
+    (dtype,) = {each.dtype for each in values} or {INDEX}
+    lanes = max([lanes, *(each.lanes for each in values)])
+    return cast(first, dtype, lanes), cast(second, dtype, lanes)
+
+
+def vector(scalars: Sequence[Value]) -> Value:
+    result = llvm_type(scalars[0].dtype, len(scalars))(ir.Undefined)
+    for lane, scalar in enumerate(scalars):
+        result = current.builder.insert_element(result, scalar.llvm, ir.IntType(32)(lane))
+    return Value(result, scalars[0].dtype)
+
+
+def lane_numbers(lanes: int, dtype: Any = np.int32) -> Value:
+    return vector([cast(lane, dtype) for lane in range(lanes)])
+
+
+def select(condition: Value, then: Any, otherwise: Any) -> Value:
+    then, otherwise = alike(then, otherwise, condition.lanes)
+    return Value(current.builder.select(condition.llvm, then.llvm, otherwise.llvm), then.dtype)
+
+
+def maximum(first: Value, second: Any) -> Value:
+    return select(first < second, second, first)
+
+
+def minimum(first: Value, second: Any) -> Value:
+    return select(first > second, second, first)
+
+
+def call(function: str, *values: Value) -> Value:
+    """Call one of LLVM's functions of floats, such as "sqrt"."""
+    kind, lanes = values[0].llvm.type, values[0].lanes
+    prefix = f"v{lanes}" if lanes else ""
+    name = f"llvm.{function}.{prefix}f{8 * values[0].dtype.itemsize}"
+    return Value(_intrinsic(name, kind, [value.llvm for value in values]), values[0].dtype)
+
+
+def _intrinsic(name: str, result: ir.Type, arguments: list[Any]) -> ir.Value:
+    module = current.builder.module
+    signature = ir.FunctionType(result, [each.type for each in arguments])
+    return current.builder.call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
 
 
 class Variable(Value):

@@ -12,23 +12,22 @@ import numpy as np
 from cupy.cuda.memory import OutOfMemoryError
 
 from texturegpu.arrays import Planes, is_on_device
-from texturegpu.backends.base import Backend, Repeater
+from texturegpu.backends.base import Backend, Repeater, Request, Rows
 from texturegpu.backends.moments import Moments
 from texturegpu.backends.regions import tabulate
-from texturegpu.backends.rows import Request, Rows
 from texturegpu.errors import BackendError, TooLarge, WrongArgument
 from texturegpu.grid import Tile
 from texturegpu.quantize import Quantizer, Survey, explicit_range, valid_values
 from texturegpu.spec import Spec
+from texturegpu.spec.settings import Shape
 from . import pinned
 from .card import require
 from .device import MOST_GRID_ROWS, pitch_for
 from .driver import current_card, on_card
 from .levels import survey
-from .pipeline import Part, Pipeline, SliceStack, band_moments, stacks
+from .pipeline import Pipeline, SliceStack, band_moments, stacks
 from .regions import CudaKernels
-from .runtime import CUDA_ERRORS, CupyDevice
-from .transfer import Downloads, readable, to_device
+from .runtime import CUDA_ERRORS, CupyDevice, Downloads, readable, to_device
 
 _SMALL_INPUT_BYTES = 2**16  # uploaded without asking how much memory is free
 
@@ -94,14 +93,15 @@ class CudaBackend(Backend):
                 self._cards[index] = _OnCard(self.spec, index)
             self._card = card = self._cards[index]
             try:
-                yield
+                try:
+                    yield
+                finally:
+                    card.device.wait()  # first, since it names the kernels if one has failed
+                    card.downloads.wait()
             except OutOfMemoryError as error:
                 raise BackendError(f"the card has too little free memory: {error}") from error
             except CUDA_ERRORS as error:
                 raise BackendError(f"card {index} failed: {error}") from error
-            finally:
-                card.downloads.wait()
-                card.device.wait()
 
     def adopt(self, planes: Planes, read_once: bool = False) -> Planes:
         """Upload the planes, unless they are read once or would crowd the card: those go up a part at a time."""
@@ -124,10 +124,8 @@ class CudaBackend(Backend):
         if not on_device:
             return super().empty(shape)
         size = 4 * math.prod(shape)
-        try:
+        with suppress(OutOfMemoryError):  # perhaps only the rounding up is too much
             return cp.ndarray(shape, np.float32, self._card.device.allocate(size))
-        except OutOfMemoryError:
-            pass  # perhaps only the rounding up was too much
         try:
             return cp.empty(shape, np.float32)
         except OutOfMemoryError as error:
@@ -145,10 +143,8 @@ class CudaBackend(Backend):
 
     def select(self, plane: Planes, ranks: np.ndarray) -> np.ndarray:
         if is_on_device(plane.pixels) and plane.pixels.size < 2**31:
-            try:
+            with suppress(OutOfMemoryError, MemoryError):  # sorting takes a few copies of the plane
                 return cp.sort(valid_values(plane), axis=None)[cp.asarray(ranks)].get()
-            except (OutOfMemoryError, MemoryError):
-                pass  # sorting takes a few copies of the plane
         return super().select(plane.on_host(), ranks)
 
     def moments(self, maps: Any) -> list[Moments]:
@@ -168,11 +164,11 @@ class CudaBackend(Backend):
         staged_bands = 0 if is_on_device(stack.out) else stack.out.shape[1]
         uploaded_bytes = 0 if is_on_device(stack.slices.pixels) else stack.slices.pixels.itemsize + 1
 
-        def compute_in_parts(size: Part) -> None:
-            if size.cells == stack.tile.shape and not (staged_bands or uploaded_bytes):
+        def compute_in_parts(cells: Shape) -> None:
+            if cells == stack.tile.shape and not (staged_bands or uploaded_bytes):
                 pipeline.run(stack, all_valid)
                 return
-            for part in map(stack.part, stack.tile.split(*size.cells)):
+            for part in map(stack.part, stack.tile.split(*cells)):
                 out = card.downloads.room_for(part.out) if staged_bands else part.out
                 pipeline.run(part._replace(slices=self._uploaded(part.slices), out=out), all_valid)
                 if staged_bands:
@@ -180,14 +176,14 @@ class CudaBackend(Backend):
             card.downloads.wait()
 
         while True:
-            size = card.part_size(pipeline, stack.tile, staged_bands, uploaded_bytes, budget)
+            cells, needed = card.part_size(pipeline, stack.tile, staged_bands, uploaded_bytes, budget)
             try:
-                return compute_in_parts(size)
+                return compute_in_parts(cells)
             except OutOfMemoryError as error:
                 card.downloads.wait()
-                if max(size.cells) == 1:
-                    raise BackendError(f"even the smallest tile needs {self._shortfall(size.needed_bytes)}") from error
-            budget = min(size.needed_bytes, card.device.free_bytes()) // 2
+                if max(cells) == 1:
+                    raise BackendError(f"even the smallest tile needs {self._shortfall(needed)}") from error
+            budget = min(needed, card.device.free_bytes()) // 2
 
     def rows(self, request: Request, volume: Planes, labels: Any) -> Rows:
         volume = Planes(readable(volume.pixels), volume.valid)
@@ -196,8 +192,8 @@ class CudaBackend(Backend):
     def repeater(self, planes: Planes, tile: Tile, quantizer: Quantizer, maps: Any) -> Repeater | None:
         device, pipeline, shape = self._card.device, self._card.pipeline(quantizer.levels), maps.shape
         stack, *others = stacks(planes, tile, [quantizer], maps.reshape(len(planes.pixels), -1, *tile.shape))
-        in_one_part = self._card.part_size(pipeline, stack.tile, 0, 0, pipeline.usual_budget).cells == stack.tile.shape
-        if others or not in_one_part or maps.data.ptr % 16:
+        part_shape, _ = self._card.part_size(pipeline, stack.tile, 0, 0, pipeline.usual_budget)
+        if others or part_shape != stack.tile.shape or maps.data.ptr % 16:
             return None
         launch = pipeline.launcher(stack, all_valid=planes.valid is None)
         count = len(stack.tile.slices.padded)

@@ -4,9 +4,9 @@ import errno
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from typing import NamedTuple
 
 from texturegpu.errors import BackendError, warn
 from .driver import OLDEST_CARD, CannotOpen, Card, current_card, find_driver, on_card
@@ -18,8 +18,7 @@ _was_forked = False
 _GET_DRIVER = "install NVIDIA's driver, 525 or newer (on Ubuntu: `sudo ubuntu-drivers install`), and restart"
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     cause: str
     remedy: str
     card_present: bool = True

@@ -7,12 +7,11 @@ from itertools import pairwise
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.printer import word_bits_for
 from texturegpu.compiler.program import Counting
-from texturegpu.grid.span import Span
+from texturegpu.grid import Span
 from texturegpu.spec.settings import Shape
 from .arguments import Fields
-from .device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div, round_up, strip_count
+from .device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div, extent, round_up, strip_count
 from .levels import LevelPlanes
-from .schedule import extent
 from .source import Constants, c_list, histogram_constants, job_constants, source
 
 _RESERVED_SHARED_BYTES = 1024  # the system's share of each resident block
@@ -44,7 +43,7 @@ class CountingKernel(ABC):
     def _code(self, name: str, threads: int, shared_bytes: int, own: Constants) -> KernelCode:
         constants = job_constants(self.job) | histogram_constants(self.job, self.counting) | own
         text = source(f"{name}.cu", constants | {"THREADS": threads, "SHARED_BYTES": shared_bytes})
-        return KernelCode(text, name, (threads,), shared_bytes)
+        return KernelCode(text, name, threads, shared_bytes)
 
 
 class _OnCodes(CountingKernel):
@@ -97,7 +96,7 @@ class _OnCodes(CountingKernel):
         kernel = self.device.load(code)
         across, layers = math.ceil(columns / self.cells_per_block), levels.planes * len(job.groups)
         warm_up = (job.window[1] + 4) / job.step[1]
-        strips = strip_count(self.device, rows, across * layers, kernel.resident_blocks, warm_up)
+        strips = strip_count(rows, across * layers, kernel.resident_blocks, warm_up)
         levels.schedule.add(kernel, (across, strips, layers), **arguments, codes=codes, width=width)
 
     def _add_encode(self, levels: LevelPlanes, layout: Constants, width: int) -> Fields:
@@ -232,7 +231,7 @@ class BlockHistogram(CountingKernel):
         accesses = 8 if self.hashed else 3
         return self.updates_per_run / self.run_cells * per_access * accesses
 
-    def code(self) -> KernelCode:
+    def add_launches(self, levels: LevelPlanes, arguments: Fields) -> None:
         constants: Constants = {
             "THREADS_ACROSS": min(2 ** (self.job.window[2] - 1).bit_length(), self.threads),
             "RUN_CELLS": self.run_cells,
@@ -243,10 +242,7 @@ class BlockHistogram(CountingKernel):
             "TABLE_BYTES": self.table_bytes,
         }
         shared_bytes = self.partials_bytes + (self.table_bytes if self.table_is_shared else 32)
-        return self._code(self.name, self.threads, shared_bytes, constants)
-
-    def add_launches(self, levels: LevelPlanes, arguments: Fields) -> None:
-        kernel = self.device.load(self.code())
+        kernel = self.device.load(self._code(self.name, self.threads, shared_bytes, constants))
         cells = arguments["cells"]
         arguments = arguments | {"levels": levels.fields(self.job.window)}
         runs = levels.planes * len(self.job.groups) * ceil_div(cells["rows"], self.run_cells) * cells["columns"]
@@ -274,13 +270,9 @@ class BlockHistogram(CountingKernel):
         return list(pairwise([*starts, last]))
 
 
-def candidates(device: Device, job: Job, counting: Counting) -> list[CountingKernel]:
-    """Return each way in which this card can count this histogram. They all give the same bits."""
+def counter_for(device: Device, job: Job, counting: Counting) -> CountingKernel:
+    """Return the quickest way in which this card can count this histogram. They all give the same bits."""
     teams = [Histograms(device, job, counting, lanes) for lanes in (2, 4, 8, 16, 32)]
     kernels = *teams, Matching(device, job, counting), BlockHistogram(device, job, counting)
-    return [each for each in kernels if each.fits]
-
-
-def counter_for(device: Device, job: Job, counting: Counting) -> CountingKernel:
-    wanted = [each for each in candidates(device, job, counting) if each.name not in device.tuning.left_out]
-    return min(wanted, key=lambda each: each.cycles())
+    usable = [each for each in kernels if each.fits and each.name not in device.tuning.left_out]
+    return min(usable, key=lambda each: each.cycles())

@@ -2,11 +2,11 @@
 
 import math
 from array import array
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from .arguments import Address, Fields, pack
 from .tuning import Limits, Tuning
 
 WARP = 32
@@ -20,11 +20,10 @@ class Buffer(Protocol):
     ptr: int
 
 
-@dataclass(frozen=True)
-class KernelCode:
+class KernelCode(NamedTuple):
     source: str
     name: str
-    block: tuple[int, ...]
+    threads: int  # in a block
     shared_bytes: int = 0
 
 
@@ -52,6 +51,41 @@ class Device(Protocol):
         """Return the address of an array's first element."""
 
 
+class Schedule:
+    """Launches that are worked out once, and then run on any buffers of one shape. Not for two threads at once."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.sizes: dict[str, int] = {}  # of each buffer that a run can allocate
+        self._launches: list[tuple[Kernel, tuple[int, ...], array[int], list[tuple[int, Address]]]] = []
+
+    def pitched(self, name: str, planes: int, rows: int, row_bytes: int) -> Fields:
+        """Reserve scratch planes, as `Pitched` in memory.cuh. Those of one name share their memory."""
+        pitch = pitch_for(row_bytes)
+        if planes:
+            self.sizes[name] = max(self.sizes.get(name, 0), planes * rows * pitch)
+        return {"base": Address(name) if planes else 0, "plane_pitch": rows * pitch, "row_pitch": pitch}
+
+    def add(self, kernel: Kernel, grid: tuple[int, ...], /, **arguments: object) -> None:
+        self._launches.append((kernel, (*grid, 1, 1)[:3], *pack(kernel.code.source, arguments)))
+
+    def run(self, **addresses: int) -> dict[str, Buffer]:
+        """Queue the launches, with the address of each buffer that is not to be allocated. Gives the others."""
+        buffers = {}
+        for kernel, grid, words, blanks in self._launches:
+            for index, (name, offset) in blanks:
+                if name not in addresses:  # as late as can be, so that the card is already at work
+                    buffers[name] = buffer = self.device.allocate(self.sizes[name])
+                    addresses[name] = buffer.ptr
+                words[index] = addresses[name] + offset
+            kernel(grid, words)
+        return buffers
+
+
+def extent(rows: int, columns: int) -> Fields:
+    return {"rows": rows, "columns": columns}
+
+
 def pitch_for(row_bytes: int) -> int:
     return round_up(row_bytes, PITCH_ALIGNMENT)
 
@@ -64,7 +98,7 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-def strip_count(device: Device, rows: int, strips_abreast: int, resident: int, warm_up_rows: float) -> int:
+def strip_count(rows: int, strips_abreast: int, resident: int, warm_up_rows: float) -> int:
     """Return the best number of strips: long ones repeat less warm-up, and short ones leave the card less idle."""
-    best = math.sqrt(2 * warm_up_rows * rows * strips_abreast / resident) * device.tuning.strip_scale
+    best = math.sqrt(2 * warm_up_rows * rows * strips_abreast / resident)
     return max(min(round(rows / best), rows, MOST_GRID_ROWS), 1)

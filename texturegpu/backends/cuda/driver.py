@@ -4,22 +4,20 @@ import ctypes
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 # The oldest compute capability that each major version of CUDA is supported on here.
 OLDEST_CARD = {12: (6, 0), 13: (7, 5)}
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(NamedTuple):
     name: str
     capability: tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Driver:
+class Driver(NamedTuple):
     cuda_version: tuple[int, int]
     cards: tuple[Card, ...]
     error: int = 0  # from cuInit
@@ -48,17 +46,15 @@ def find_driver() -> Driver | None:
         error = _library().cuInit(0)
     except OSError:
         return None
-
-    def card(handle: int) -> Card:
-        name = ctypes.create_string_buffer(256)
+    count = 0 if error else _number("cuDeviceGetCount")
+    cards = []
+    for index in range(count):
+        handle, name = _number("cuDeviceGet", index), ctypes.create_string_buffer(256)
         _library().cuDeviceGetName(name, len(name), handle)
         major, minor = (_number("cuDeviceGetAttribute", attribute, handle) for attribute in _CAPABILITY_ATTRIBUTES)
-        return Card(name.value.decode(errors="replace"), (major, minor))
-
+        cards.append(Card(name.value.decode(errors="replace"), (major, minor)))
     version = _number("cuDriverGetVersion")
-    count = 0 if error else _number("cuDeviceGetCount")
-    cards = tuple(card(_number("cuDeviceGet", index)) for index in range(count))
-    return Driver((version // 1000, version % 1000 // 10), cards, error)
+    return Driver((version // 1000, version % 1000 // 10), tuple(cards), error)
 
 
 def current_card() -> int | None:

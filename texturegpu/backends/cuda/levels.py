@@ -9,13 +9,11 @@ import numpy as np
 
 from texturegpu.arrays import Planes
 from texturegpu.compiler.program import level_bits
-from texturegpu.grid import Tile
-from texturegpu.grid.span import Span
+from texturegpu.grid import Span, Tile
 from texturegpu.quantize import Quantizer, Range, Survey
 from texturegpu.spec.settings import Shape
 from .arguments import Address, Fields
-from .device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div, round_up
-from .schedule import Schedule, extent
+from .device import MOST_GRID_ROWS, WARP, Buffer, Device, KernelCode, Schedule, ceil_div, extent, round_up
 from .source import Constants, c_type, level_type, source
 
 # Invalid levels past the last window, which `sums_in_registers` reads to no effect.
@@ -87,14 +85,14 @@ class RuleLayout(NamedTuple):
     stride: int  # from plane to plane; 0 where all share one rule
 
 
-def rule_table(quantizers: Sequence[Quantizer]) -> tuple[np.ndarray, RuleLayout]:
-    """Return the quantizers, as `level_of` in quantize.cu reads them."""
+def upload_rules(device: Device, quantizers: Sequence[Quantizer]) -> tuple[Buffer, RuleLayout]:
+    """Put the quantizers on the device, as `level_of` in quantize.cu reads them."""
     by_edges = any(each.edges for each in quantizers)
     if by_edges:  # a plane with no valid pixel has no edges, and any will do for it
         rules = np.array([each.edges or (0.0,) * (each.levels - 1) for each in quantizers])
     else:
         rules = np.array([(each.lo, each.hi, *each.linear_terms) for each in quantizers], np.float64)
-    return rules, RuleLayout(by_edges, rules.shape[1] if len(rules) > 1 else 0)
+    return device.upload(rules), RuleLayout(by_edges, rules.shape[1] if len(rules) > 1 else 0)
 
 
 class LevelPlanes:
@@ -117,7 +115,7 @@ class LevelPlanes:
         constants = _pixel_constants(image.dtype, image.mask_strides is not None, threads)
         constants |= {"Level": c_type(self._type), "ROWS": own_rows, "COLUMNS": _QUANTIZE_COLUMNS, "IS_BYTE": is_byte}
         text = source("quantize.cu", constants | {"BY_EDGES": rules.by_edges, "REFLECT": tile.rows.reflect})
-        kernel = device.load(KernelCode(text, "quantize", (threads,), 256 * self._type.itemsize))
+        kernel = device.load(KernelCode(text, "quantize", threads, 256 * self._type.itemsize))
         across, depth = ceil_div(self._columns, threads * _QUANTIZE_COLUMNS), len(tile.slices.padded)
         in_waves = max(device.tuning.quantize_waves * kernel.resident_blocks // (across * depth), 1)
         down = min(ceil_div(self._rows, own_rows), in_waves, MOST_GRID_ROWS)
@@ -159,4 +157,4 @@ def _survey_code(dtype: np.dtype, masked: bool, count_clipped: bool, threads: in
     kind, most = ("i32", "65536") if dtype.itemsize <= 2 else ("f64", "f64(infinity)")
     own: Constants = {"COUNT_CLIPPED": count_clipped, "Comparable": kind, "MOST_COMPARABLE": most}
     text = source("survey.cu", _pixel_constants(dtype, masked, threads) | own)
-    return KernelCode(text, "survey", (threads,), threads // WARP * 32)
+    return KernelCode(text, "survey", threads, threads // WARP * 32)

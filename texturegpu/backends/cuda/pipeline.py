@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 from texturegpu.arrays import Planes
@@ -13,20 +13,12 @@ from texturegpu.quantize import Quantizer
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import Shape
 from .arguments import Address
-from .device import MOST_GRID_ROWS, WARP, Buffer, Device, KernelCode, ceil_div
-from .levels import ImageLayout, LevelPlanes, RuleLayout, image_addresses, rule_table
-from .schedule import Schedule, extent
+from .device import MOST_GRID_ROWS, WARP, Buffer, Device, KernelCode, Schedule, ceil_div, extent
+from .levels import ImageLayout, LevelPlanes, RuleLayout, image_addresses, upload_rules
 from .source import source
 from .strategies import strategy_for
 
 _Layouts = tuple[ImageLayout, RuleLayout, tuple[int, ...], int]  # then the strides and alignment of `out`
-
-
-class Part(NamedTuple):
-    """How much is computed at a time."""
-
-    cells: Shape
-    needed_bytes: int
 
 
 class SliceStack(NamedTuple):
@@ -64,7 +56,7 @@ class Pipeline:
         }
         self._most_offsets = max(len(job.offsets) for job in self._strategies)
         self._schedule = lru_cache(maxsize=32)(self._make_schedule)
-        self._rules = lru_cache(maxsize=2)(self._upload_rules)
+        self._rules = lru_cache(maxsize=2)(partial(upload_rules, device))
 
     def run(self, stack: SliceStack, all_valid: bool) -> None:
         """Queue the work. The stack is on the device, and the rows of its `out` are contiguous."""
@@ -105,10 +97,6 @@ class Pipeline:
             }
             self._strategies[placed.job].add_launches(levels, arguments)
 
-    def _upload_rules(self, quantizers: tuple[Quantizer, ...]) -> tuple[Buffer, RuleLayout]:
-        table, layout = rule_table(quantizers)
-        return self._device.upload(table), layout
-
     def _scratch_bytes(self, tile: Tile) -> int:
         levels = LevelPlanes(Schedule(self._device), tile, self._level_count, all_valid=False)
         self._add_jobs(levels, (0, 0, 0), 0)
@@ -130,8 +118,8 @@ class Pipeline:
         needed = self._scratch_bytes(one_cell.stacked() if self._spec.axes == 2 else one_cell)
         return max(self._device.tuning.most_scratch_bytes, 2 * needed)
 
-    def part_size(self, tile: Tile, staged_bands: int, uploaded_bytes: int, budget: int) -> Part:
-        """Halve the work until it fits in `budget` bytes and in one set of launches.
+    def part_size(self, tile: Tile, staged_bands: int, uploaded_bytes: int, budget: int) -> tuple[Shape, int]:
+        """Halve the work until it fits in `budget` bytes and in one set of launches. Return its cells and its bytes.
 
         `staged_bands` is how many bands go back to the host, and `uploaded_bytes` how much comes up for each pixel.
         """
@@ -144,7 +132,7 @@ class Pipeline:
             if is_one_cell or (downloads_well and self._can_launch(tile)):
                 needed = self._scratch_bytes(tile) + 2 * staged + uploaded
                 if is_one_cell or needed <= budget:
-                    return Part(tile.shape, needed)
+                    return tile.shape, needed
             tile = _first_half(tile)
 
 
@@ -168,7 +156,7 @@ def band_moments(device: Device, maps: Any) -> list[Moments]:
     bands, cells = len(maps), maps.size // len(maps)
     threads = device.tuning.threads(512)
     text = source("moments.cu", {"THREADS": threads})
-    kernel = device.load(KernelCode(text, "moments", (threads,), threads // WARP * 56))
+    kernel = device.load(KernelCode(text, "moments", threads, threads // WARP * 56))
     shares = min(cells // 2**15 + 1, 32)
     results = device.allocate(bands * shares * 56)
     schedule = Schedule(device)

@@ -9,8 +9,7 @@ from texturegpu.backends.regions.kernels import LEVEL_BITS, Grid, Matrices
 from texturegpu.backends.regions.segments import Arrays
 from texturegpu.compiler.program import Program
 from .arguments import layout_of
-from .device import WARP, Device, KernelCode, ceil_div
-from .schedule import Schedule
+from .device import WARP, Device, KernelCode, Schedule, ceil_div
 from .source import formula_constants, source, tally_constants
 
 _SHARE = 1024  # pixels, for a warp
@@ -35,7 +34,7 @@ class CudaKernels:
 
     def _reduce(self, reduction: str, values: Any, starts: Any) -> Any:
         results, values = self.xp.empty(len(starts) - 1), self.xp.ascontiguousarray(values)
-        code = KernelCode(self._reductions[reduction], "reduce_segments", (self.threads,), self.threads // WARP * 8)
+        code = KernelCode(self._reductions[reduction], "reduce_segments", self.threads, self.threads // WARP * 8)
         self._launch(code, len(results), values=values, starts=starts, results=results)
         return results
 
@@ -46,7 +45,7 @@ class CudaKernels:
             arguments |= {"steps": self.xp.asarray(np.array(steps)), "step_count": len(steps)}
         if "results" not in own:
             arguments["results"] = self.xp.empty_like(grid.levels)
-        code = KernelCode(self._items, name, (self.threads,))
+        code = KernelCode(self._items, name, self.threads)
         self._launch(code, ceil_div(arguments["count"], self.threads), **arguments)
         return arguments["results"]
 
@@ -87,13 +86,13 @@ class CudaKernels:
     def add_items(self, program: Program, matrices: Matrices, levels: Any, columns: Any, offset: int) -> None:
         text, arguments = self._prepare_launch(program, matrices)
         blocks = len(matrices.segments) + len(levels) // _SHARE
-        code = KernelCode(text, "add_items", (WARP,), 10 * _SHARE + 4)
+        code = KernelCode(text, "add_items", WARP, 10 * _SHARE + 4)
         self._launch(code, blocks, **arguments, levels=levels, columns=columns, offset=offset)
 
     def features(self, program: Program, matrices: Matrices) -> Any:
         text, arguments = self._prepare_launch(program, matrices)
         count = len(matrices.segments)
         values = self.xp.empty((len(program.formulas.results), count))
-        code = KernelCode(text, "region_features", (self.threads,))
+        code = KernelCode(text, "region_features", self.threads)
         self._launch(code, ceil_div(count, self.threads), **arguments, values=values)
         return values

@@ -1,12 +1,10 @@
 """Launches the kernels of run-length maps."""
 
-from texturegpu.compiler.jobs import Job
-from texturegpu.compiler.runs import LENGTH_BITS, run_windows
-from texturegpu.grid.span import Span
+from texturegpu.compiler.jobs import LENGTH_BITS, Job, run_windows
+from texturegpu.grid import Span
 from .arguments import Address, Fields
-from .device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div
+from .device import MOST_GRID_ROWS, WARP, Device, KernelCode, ceil_div, extent
 from .levels import LevelPlanes
-from .schedule import extent
 from .source import Constants, c_list, c_type, feature_constants, source, tally_constants
 
 _MOST_GAINS_BYTES = 2**15
@@ -47,7 +45,7 @@ class Runs:
         }
         text = source("runs.cu", feature_constants(job) | tally_constants(program) | own)
         sizes = {"measure_runs": 0, "slide_runs": shared_bytes, "finish_runs": 0}
-        self.codes = [KernelCode(text, name, (self.threads,), size) for name, size in sizes.items()]
+        self.codes = [KernelCode(text, name, self.threads, size) for name, size in sizes.items()]
         self._reach = device.upload(windows.reach)
 
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:

@@ -46,8 +46,6 @@ class Tuning:
     widest_matched_by_fours: int = 9
     # count_in_block_histogram
     block_histogram_threads: int = 256
-    # Strips are this many times the length that balances their warm-up against an uneven finish
-    strip_scale: float = 1.0
 
     def within(self, limits: Limits) -> "Tuning":
         return replace(

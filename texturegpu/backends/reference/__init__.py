@@ -11,8 +11,7 @@ import numpy as np
 from scipy.ndimage import convolve, find_objects
 
 from texturegpu.arrays import Planes, to_host
-from texturegpu.backends.base import Backend
-from texturegpu.backends.rows import Request, Rows
+from texturegpu.backends.base import Backend, Request, Rows
 from texturegpu.features import FAMILY_OF, by_family
 from texturegpu.grid import Tile
 from texturegpu.quantize import INVALID, Quantizer, explicit_range, value_statistics

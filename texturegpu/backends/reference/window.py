@@ -22,10 +22,6 @@ _MOST_ROWS = 256  # of a full matrix; with more levels in a window, only the ent
 _MOST_ROWS_WITH_EMPTY_ONES = 64  # past this, the levels that a window lacks get no row
 _GRAYCOPROPS = ("contrast", "dissimilarity", "homogeneity", "asm", "energy", "entropy", "mean", "variance", "std")
 
-# The levels i and j of the entries that occur; their counts, (matrices, entries); and the same matrices as
-# graycoprops takes them, where their rows are consecutive levels from the lowest that occurs.
-Entries = tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, np.ndarray] | None]
-
 
 @dataclass
 class ReferenceWindow:
@@ -46,15 +42,18 @@ class ReferenceWindow:
         self.log_base = 2 if self.first_level else math.e
 
     def pairs(self, offset: Shape) -> tuple[np.ndarray, np.ndarray]:
-        return _pairs(self.levels, offset)
+        """Return the levels at each pixel and at that pixel + offset, where both are valid and in the window."""
+        overlap = np.maximum(np.subtract(self.levels.shape, np.abs(offset)), 0)
+        starts = np.maximum(np.negative(offset), 0), np.maximum(offset, 0)
+        first, second = (self.levels[*map(slice, start, start + overlap)] for start in starts)
+        both = (first != INVALID) & (second != INVALID)
+        return first[both].astype(np.int64), second[both].astype(np.int64)
 
     def cooccurrence(self, textbook: dict[str, Callable]) -> dict[str, np.ndarray]:
         """Return each feature of the co-occurrence matrices, with NaN for an offset that has no pair."""
-        spec = self.spec
         parts: dict[str, list[np.ndarray]] = {feature.name: [] for feature in self.features}
         with np.errstate(invalid="ignore", divide="ignore"):  # empty matrices, and the unused side of a `where`
-            for entries in _count(self.levels, self.offsets, spec.symmetric, spec.combine == "merged"):
-                matrices = CooccurrenceMatrices(entries, self.level_count, self.first_level, self.log_base)
+            for matrices in _count(self):
                 for name, values in parts.items():
                     values.append(np.where(matrices.pairs > 0, matrices.feature(name, textbook[name]), np.nan))
         return {name: np.concatenate(values, axis=-1) for name, values in parts.items()}
@@ -108,12 +107,13 @@ class Probabilities:
 class CooccurrenceMatrices:
     """Some of a window's matrices, in the notation of docs/features.md."""
 
-    def __init__(self, entries: Entries, levels: int, first_level: int, log_base: float) -> None:
-        i, j, self.counts, self._full = entries
-        self.levels, self.first_level, self.log_base = levels, first_level, log_base
-        self.i, self.j, self.k = i + first_level, j + first_level, np.abs(i - j)
-        self.pairs = self.counts.sum(axis=1)
-        self.joint = Probabilities(self.k, self.counts, log_base)
+    def __init__(self, window: ReferenceWindow, i: np.ndarray, j: np.ndarray, counts: np.ndarray) -> None:
+        """Take the levels of the entries that occur, and their counts as (matrices, entries)."""
+        self.levels, self.first_level, self.log_base = window.level_count, window.first_level, window.log_base
+        self.i, self.j, self.k = i + self.first_level, j + self.first_level, np.abs(i - j)
+        self.counts, self.pairs = counts, counts.sum(axis=1)
+        self.full: tuple[int, np.ndarray] | None = None  # the lowest level, and the matrices as graycoprops takes them
+        self.joint = Probabilities(self.k, counts, self.log_base)
         self.expect = self.joint.expect
 
     def _distribution(self, keys: np.ndarray) -> Probabilities:
@@ -129,9 +129,9 @@ class CooccurrenceMatrices:
 
     def feature(self, name: str, formula: Callable[[Any], np.ndarray]) -> np.ndarray:
         """Return a feature from scikit-image where it has it and can hold the matrices, and else by its `formula`."""
-        if self._full is None or name not in (*_GRAYCOPROPS, "correlation"):
+        if self.full is None or name not in (*_GRAYCOPROPS, "correlation"):
             return formula(self)
-        lowest, full = self._full
+        lowest, full = self.full
         values = graycoprops(full, name.replace("asm", "ASM"))[0]
         if name == "correlation":  # its own test, a deviation under 1e-15, is defeated by the rounding of the mean
             one_row, one_column = (np.count_nonzero(full.any(axis=axis), axis=0)[0] == 1 for axis in (1, 0))
@@ -143,53 +143,44 @@ class CooccurrenceMatrices:
         return values
 
 
-def _count(window: np.ndarray, offsets: Sequence[Shape], symmetric: bool, merged: bool) -> Iterator[Entries]:
+def _count(window: ReferenceWindow) -> Iterator[CooccurrenceMatrices]:
     """Yield the window's matrices in the order of the offsets: all at once where they are small, else one by one."""
-    rows = np.unique(window[window != INVALID]).astype(np.int64)
+    rows = np.unique(window.levels[window.is_valid]).astype(np.int64)
     if rows[-1] - rows[0] < _MOST_ROWS_WITH_EMPTY_ONES:
         rows = np.arange(rows[0], rows[-1] + 1)
-    if len(rows) <= _MOST_ROWS and window.ndim == 2:
-        yield _count_with_skimage(window, rows, offsets, symmetric, merged)
-    elif merged:
-        yield _count_by_sorting(window, offsets, symmetric)
+    if len(rows) <= _MOST_ROWS and window.levels.ndim == 2:
+        yield _count_with_skimage(window, rows)
+    elif window.spec.combine == "merged":
+        yield _count_by_sorting(window, window.offsets)
     else:
-        yield from (_count_by_sorting(window, [offset], symmetric) for offset in offsets)
+        yield from (_count_by_sorting(window, [offset]) for offset in window.offsets)
 
 
-def _count_with_skimage(
-    window: np.ndarray, rows: np.ndarray, offsets: Sequence[Shape], symmetric: bool, merged: bool
-) -> Entries:
-    compact = np.searchsorted(rows, window, side="right").astype(np.uint16)  # invalid pixels get row 0, cut below
+def _count_with_skimage(window: ReferenceWindow, rows: np.ndarray) -> CooccurrenceMatrices:
+    compact = np.searchsorted(rows, window.levels, side="right").astype(np.uint16)  # invalid pixels get row 0
     # scikit-image takes an offset in polar form, turning clockwise on screen, and rounds it to whole pixels.
-    polar = [([math.hypot(dy, dx)], [math.atan2(dy, dx)]) for dy, dx in offsets]
-    full = np.concatenate([graycomatrix(compact, *each, len(rows) + 1, symmetric) for each in polar], axis=3)[1:, 1:]
-    if merged:
+    polar = [([math.hypot(dy, dx)], [math.atan2(dy, dx)]) for dy, dx in window.offsets]
+    by_offset = [graycomatrix(compact, *each, len(rows) + 1, window.spec.symmetric) for each in polar]
+    full = np.concatenate(by_offset, axis=3)[1:, 1:]
+    if window.spec.combine == "merged":
         full = full.sum(axis=3, keepdims=True)
     i, j = np.nonzero(full.any(axis=(2, 3)))
-    consecutive = rows[-1] - rows[0] + 1 == len(rows)
-    return rows[i], rows[j], full[i, j, 0].T, (rows[0], full) if consecutive else None
+    matrices = CooccurrenceMatrices(window, rows[i], rows[j], full[i, j, 0].T)
+    if rows[-1] - rows[0] + 1 == len(rows):  # graycoprops takes the rows for consecutive levels
+        matrices.full = rows[0], full
+    return matrices
 
 
-def _count_by_sorting(window: np.ndarray, offsets: Sequence[Shape], symmetric: bool) -> Entries:
+def _count_by_sorting(window: ReferenceWindow, offsets: Sequence[Shape]) -> CooccurrenceMatrices:
     """Return one matrix, which pools these offsets."""
     found = []
-    for offset in offsets:
-        i, j = _pairs(window, offset)
-        if symmetric:
+    for i, j in map(window.pairs, offsets):
+        if window.spec.symmetric:
             i, j = np.concatenate([i, j]), np.concatenate([j, i])
         found.append(np.unique(i << 16 | j, return_counts=True))
     codes, counts = map(np.concatenate, zip(*found, strict=True))
     codes, counts = _pool(codes, counts[None])
-    return codes >> 16, codes & 0xFFFF, counts, None
-
-
-def _pairs(window: np.ndarray, offset: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """Return the levels at each pixel and at that pixel + offset, where both are valid and in the window."""
-    overlap = np.maximum(np.subtract(window.shape, np.abs(offset)), 0)
-    starts = np.maximum(np.negative(offset), 0), np.maximum(offset, 0)
-    first, second = (window[*map(slice, start, start + overlap)] for start in starts)
-    both = (first != INVALID) & (second != INVALID)
-    return first[both].astype(np.int64), second[both].astype(np.int64)
+    return CooccurrenceMatrices(window, codes >> 16, codes & 0xFFFF, counts)
 
 
 def _pool(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

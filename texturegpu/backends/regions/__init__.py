@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from texturegpu.arrays import Planes, to_host
-from texturegpu.backends.rows import Request, Rows
+from texturegpu.backends.base import Request, Rows
 from texturegpu.compiler.jobs import jobs_for
 from texturegpu.features import by_family
 from texturegpu.quantize import explicit_range, value_statistics
@@ -17,8 +17,7 @@ from texturegpu.spec.settings import Shape
 from .counting import ListedPixels, RegionCounter
 from .distribution import Distribution
 from .kernels import LEVEL_BITS, Grid, Kernels
-from .layout import Box, list_pixels
-from .levels import own_levels, shared_levels
+from .layout import Box, list_pixels, own_levels, shared_levels
 from .segments import Partition, running_totals
 
 

@@ -11,13 +11,12 @@ import numpy as np
 from texturegpu.compiler.jobs import PlacedJob
 from texturegpu.compiler.program import Program, level_bits, region_program
 from texturegpu.errors import TooLarge
-from texturegpu.features.items import MOST_IN_A_REGION
+from texturegpu.features.pairs import MOST_IN_A_REGION
 from texturegpu.spec.settings import Shape
-from .distribution import Distribution, LevelHistogram
+from .distribution import Distribution, LevelHistogram, ToneDifferences
 from .kernels import TOTALS, Grid, Kernels, Matrices
 from .layout import Box
 from .segments import Partition, running_totals, zero_unless
-from .tone_differences import ToneDifferences
 
 # The most items in a segment of each class. Small regions have fewer sums to keep, and finer logarithms.
 _CLASS_BOUNDS = 2**17 - 1, MOST_IN_A_REGION
@@ -123,9 +122,8 @@ class RegionCounter:
             values = None
             for each, program in programs.items():
                 bins, slots, room = layout(each, side)
-                matrices = Matrices(
-                    segments, self.level_counts, self.first_bin, side, bins, slots, *starmap(self.xp.zeros, room)
-                )
+                zeros = starmap(self.xp.zeros, room)
+                matrices = Matrices(segments, self.level_counts, self.first_bin, side, bins, slots, *zeros)
                 for offset, columns in enumerate(indices):
                     if is_mixed:
                         columns = zero_unless(segments.each(classes == each), columns)
