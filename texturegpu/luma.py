@@ -20,13 +20,13 @@ from texturegpu.spec.settings import is_integer
 from texturegpu.transforms import preprocess
 
 PathLike = str | os.PathLike[str]
-Bands = Channel | Sequence[Channel] | None
+Channels = Channel | Sequence[Channel] | None
 
 _AS_STORED = Spec()
 _OTHER_AS_A_MASK = Photometric.PALETTE, Photometric.MIN_IS_WHITE, Photometric.RGB, Photometric.SEGMENTS
 
 
-def read_luma(path: PathLike, band: Bands = None, *, raw: str | None = None, luma: str = "bt601") -> Luma:
+def read_luma(path: PathLike, band: Channels = None, *, raw: str | None = None, luma: str = "bt601") -> Luma:
     """Read an image, or the first frame of a video or stack, as one plane of luma.
 
     Parameters
@@ -83,7 +83,7 @@ def read_volume(path: PathLike, band: Channel | None = None, *, spacing: Numbers
 
 
 def read_frames(
-    path: PathLike, band: Bands = None, *, frames: slice | None = None, raw: str | None = None, luma: str = "bt601"
+    path: PathLike, band: Channels = None, *, frames: slice | None = None, raw: str | None = None, luma: str = "bt601"
 ) -> Iterator[Luma]:
     """Read the frames of a video, an animation or a stack, one at a time. A still image has one frame.
 
@@ -104,12 +104,12 @@ def read_frames(
     return _lumas(path, _options(band, frames, raw, luma), band)
 
 
-def _options(band: Bands, frames: slice | None, raw: str | None, luma: str) -> ReadOptions:
+def _options(band: Channels, frames: slice | None, raw: str | None, luma: str) -> ReadOptions:
     return ReadOptions(as_channels(band), None if raw is None else parse_raw(raw), luma, frames)
 
 
 def _lumas(
-    path: PathLike, options: ReadOptions, band: Bands, spec: Spec = _AS_STORED, as_planes: bool = False
+    path: PathLike, options: ReadOptions, band: Channels, spec: Spec = _AS_STORED, as_planes: bool = False
 ) -> Iterator[Luma]:
     said: set[Remark] = set()
     with open_reader(path, options) as reader:

@@ -1,5 +1,7 @@
 """The result of a call, and its way to a file and back."""
 
+from __future__ import annotations  # so that `help` shows the names of types, and not all that they stand for
+
 import io
 import json
 import os
@@ -121,7 +123,7 @@ class Maps:
             f"  spec: {self.spec!r}>"
         )
 
-    def to_xarray(self, *, flat: bool = False) -> "xarray.DataArray":
+    def to_xarray(self, *, flat: bool = False) -> xarray.DataArray:
         """Return the maps as an `xarray.DataArray`, with the names along a dimension "band".
 
         Parameters
@@ -189,7 +191,7 @@ class Maps:
             warn(f"GDAL opens only the first plane of {path}; for one raster, use to_xarray(flat=True).rio.to_raster")
         return path
 
-    def plot(self, image: ArrayLike | Luma | None = None) -> "Figure":
+    def plot(self, image: ArrayLike | Luma | None = None) -> Figure:
         """Draw each band of one plane, with its colour scale. Of a volume, the middle slice of those with values.
 
         Parameters
@@ -256,7 +258,7 @@ def levels_of(earlier: Any, spec: Spec, say: Say, given: Collection[str] = ()) -
     return GivenLevels(header.spec, header.quantizers, header.channels)
 
 
-def _png(figure: "Figure") -> bytes:
+def _png(figure: Figure) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png")
     return file.getvalue()

@@ -1,5 +1,7 @@
 """The public way to maps: a `Plan`, and the one-call function over it."""
 
+from __future__ import annotations  # so that `help` shows the names of types, and not all that they stand for
+
 import os
 from functools import lru_cache
 from typing import Any, Unpack

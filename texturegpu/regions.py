@@ -1,5 +1,7 @@
 """The public way to a table with a row for each region."""
 
+from __future__ import annotations  # so that `help` shows the names of types, and not all that they stand for
+
 import os
 from contextlib import ExitStack
 from functools import lru_cache

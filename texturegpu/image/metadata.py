@@ -24,7 +24,7 @@ class Photometric(Enum):
     SEGMENTS = auto()  # the layers of a segmentation
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Metadata:
     name: str = "the image"  # for messages
     frame: int = 0  # its number in its file

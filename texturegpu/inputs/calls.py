@@ -22,14 +22,14 @@ from texturegpu.spec import Spec
 from . import Subject
 from .layers import LabelLayers
 from .overlays import Overlay, OverlaySource
-from .selection import Band, Bounds, Frames, OpenInput, check_label, select
+from .selection import Bounds, Channels, Frames, OpenInput, check_label, select
 
 ImageLike = ArrayLike | Luma | str | os.PathLike[str]  # CuPy, torch, xarray and Dask arrays too
 
 
 class InputKeywords(TypedDict, total=False):
     channel_axis: int | None
-    band: Band
+    band: Channels
     frames: Frames
     raw: str | None
     luma: str

@@ -19,7 +19,7 @@ from texturegpu.spec.settings import is_integer
 from . import Subject
 from .overlays import OverlaySource, RasterOverlay
 
-Band = Channel | Sequence[Channel] | None
+Channels = Channel | Sequence[Channel] | None
 Frames = slice | int | str | None
 Bounds = Sequence[float] | str | None
 
@@ -79,7 +79,7 @@ def select(
     labels: Any = None,
     label: int | None = None,
     label_field: str | None = None,
-    band: Band = None,
+    band: Channels = None,
     frames: Frames = None,
     raw: str | None = None,
     luma: str = "bt601",

@@ -77,7 +77,7 @@ class GdalImage(Image):
 
     def _fill(self, box: Box, channels: Sequence[int], *reads: tuple[Callable, np.ndarray]) -> None:
         """Fill each array by its function, one window of whole blocks at a time, so that a block is decoded once."""
-        bands = [channel + 1 for channel in channels]
+        indexes = [channel + 1 for channel in channels]
         height, width = self._window_shape
         with self._lock, gdal_calls(), ExitStack() as stack:
             if not self.metadata.alpha_masks:  # rasterio would warn of that
@@ -87,11 +87,11 @@ class GdalImage(Image):
                 part = out[:, out_rows, out_columns]
                 if self._by_band:
                     window = Window(across * width, down * height, width, height).crop(*self.shape)
-                    for band, plane in zip(bands, part, strict=True):
-                        plane[:] = read(band, window=window)[rows, columns]
+                    for index, plane in zip(indexes, part, strict=True):
+                        plane[:] = read(index, window=window)[rows, columns]
                 else:
                     window = Window(across * width + columns.start, down * height + rows.start, *part.shape[:0:-1])
-                    part[:] = read(bands, window=window)  # GDAL's masks would ignore the strides of `out`
+                    part[:] = read(indexes, window=window)  # GDAL's masks would ignore the strides of `out`
 
 
 def described_by_gdal(frame: Image, path: Path, driver: str) -> Image:
