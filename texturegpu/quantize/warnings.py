@@ -56,9 +56,8 @@ class ValueSample:
         self.has_valid = False
 
     def add(self, strip: Planes) -> None:
-        taken = slice(self._first, None, self._every)
-        sample = Planes(strip.pixels.flat[taken], None if strip.valid is None else strip.valid.flat[taken])
-        self._values.append(valid_values(sample))
+        flat = Planes(strip.pixels.ravel(), None if strip.valid is None else strip.valid.ravel())
+        self._values.append(valid_values(flat[self._first :: self._every]).copy())
         self.has_valid = self.has_valid or bool(self._values[-1].size or valid_values(strip).size)
         self._first = (self._first - strip.pixels.size) % self._every
 
