@@ -42,7 +42,7 @@ class BackendError(RuntimeError):
     """A back end cannot run, or failed. The message gives the cause and, where there is one, the remedy."""
 
 
-class CannotStart(Exception):
+class CannotStart(BackendError):
     """A back end or a cluster cannot start. That is no fault of one input, so it ends a batch."""
 
 

@@ -130,11 +130,13 @@ def given_levels(
     count = first.channel_count if first.channels else planes
     if isinstance(levels, GivenLevels):
         levels.in_spec(spec)  # which refuses too many
+        if len(levels.quantizers) == planes > count:  # one for each channel of each frame
+            return levels.quantizers
         given = levels.for_channels(count, first.channels, warn)
     else:
         values = values or TiledValues(TiledImage(_frames_as_channels(taken), taken.subjects[0].area), spec)
         given = fit_levels(spec, PooledValues(values, count if first.channels else 1))
-    return given if len(given) == 1 else given * (planes // len(given))
+    return given if len(given) <= 1 else given * (planes // len(given))
 
 
 def _with_levels(header: Header, levels: Levels) -> Header:
@@ -179,4 +181,5 @@ def _lazy(engine: Engine, taken: CallInput, levels: Levels, label: int | None, w
     names = tuple(band.name for band in common_bands(spec, [each.levels for each in quantizers]))
     shape = (*taken.batch_shape, len(names), *whole(spec, image.shape).shape)
     header = Header(spec, quantizers, names, shape, image.geometry, image.channels, bool(given))
-    return Maps(dask.lazy_maps(engine, pixels, header), _with_levels(header, levels))
+    maps = dask.lazy_maps(engine, pixels, replace(header, levels_given=isinstance(levels, GivenLevels)))
+    return Maps(maps, _with_levels(header, levels))

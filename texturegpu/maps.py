@@ -6,20 +6,20 @@ import io
 import json
 import os
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from texturegpu.errors import Remark, Say, WrongArgument, suggestion, warn
 from texturegpu.image.geometry import Geometry
-from texturegpu.image.luma import Luma
+from texturegpu.inputs.calls import ImageLike, take_input
 from texturegpu.interop import data_arrays, geospatial
-from texturegpu.interop.checks import checked_luma
-from texturegpu.interop.convert import as_luma, as_numpy, is_lazy
+from texturegpu.interop.convert import as_numpy, is_lazy
 from texturegpu.quantize.fitting import LEVEL_SETTINGS, GivenLevels
 from texturegpu.spec import DEFAULTS, Spec
 from texturegpu.spec.bands import common_bands, folded_names
@@ -191,12 +191,12 @@ class Maps:
             warn(f"GDAL opens only the first plane of {path}; for one raster, use to_xarray(flat=True).rio.to_raster")
         return path
 
-    def plot(self, image: ArrayLike | Luma | None = None) -> Figure:
+    def plot(self, image: ImageLike | None = None) -> Figure:
         """Draw each band of one plane, with its colour scale. Of a volume, the middle slice of those with values.
 
         Parameters
         ----------
-        image : array_like or Luma, optional
+        image : array_like, Luma or path, optional
             Shown before the bands.
 
         Returns
@@ -211,7 +211,8 @@ class Maps:
             array, title, shown = array[:, cell], f"Texture maps, slice {z}", (0, z)
         picture = None
         if image is not None:
-            plane = checked_luma(as_luma(image), len(shown) + 1).read()[shown].on_host()
+            with ExitStack() as files:
+                plane = take_input(image, self.spec, None, None, files).subjects[0].image.read()[shown].on_host()
             picture = thinned_image([plane], plane.pixels.shape)
         figure = contact_sheet(array, self.header, picture, title)
         # Without this, a notebook draws a figure only after pyplot has been used.

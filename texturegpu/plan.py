@@ -15,7 +15,7 @@ from texturegpu.errors import Say, WrongArgument, warn_of
 from texturegpu.inputs.calls import ImageLike, InputKeywords
 from texturegpu.mapping import POOLED, Levels, maps_of
 from texturegpu.maps import Maps, levels_of
-from texturegpu.quantize.fitting import GivenLevels
+from texturegpu.quantize.fitting import LEVEL_SETTINGS, GivenLevels
 from texturegpu.spec import Spec
 from texturegpu.spec.config import read_protocol
 
@@ -87,6 +87,8 @@ class Plan:
         **keywords: Unpack[InputKeywords],
     ) -> Maps:
         """Return the maps of an image. The arguments and the result are those of `texture_maps`."""
+        for name in keywords.keys() - InputKeywords.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {name!r}; settings belong to the Plan's Spec")
         levels = None if levels_from is None else levels_of(levels_from, self.spec, warn_of)
         return maps_of(self._engine, image, mask, out=out, levels=levels, known=self._known, **keywords)
 
@@ -194,6 +196,8 @@ def spec_and_levels(
     config: Any, settings: dict[str, Any], levels_from: Any, for_table: bool, say: Say = warn_of
 ) -> tuple[Spec, Levels]:
     """Part a call's settings into a Spec, and the levels that no Spec can hold."""
+    if levels_from is not None:
+        settings = {name: value for name, value in settings.items() if value is not None or name not in LEVEL_SETTINGS}
     ends = settings.get("value_range")
     # Lists are left out, since two ranges would be taken for the lows and the highs.
     is_pair = isinstance(ends, tuple | list) and len(ends) == 2

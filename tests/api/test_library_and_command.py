@@ -176,5 +176,19 @@ def test_a_batch_reports_each_failure_and_goes_on():
     assert (report.done, report.failed, report.backends) == (1, 1, {"cpu"})
     assert report.errors == [str(each.message) for each in said]
     assert report.errors[0].startswith("broken.png: ")
-    with pytest.raises(ValueError, match="did you mean 'window'"):
-        tg.batch.run("gray.png", "../out", windw=5)
+    for wrong, said in ({"windw": 5}, "did you mean 'window'"), ({"threads": 0}, "threads=0"):
+        with pytest.raises(ValueError, match=said):
+            tg.batch.run("gray.png", "../out", **wrong)
+
+
+def test_a_batch_keeps_gdals_cache_small_and_gives_it_back(monkeypatch):
+    from rasterio.env import get_gdal_config
+
+    class Watcher(tg.batch.Listener):
+        def advance(self, outcome):
+            sizes.append(get_gdal_config("GDAL_CACHEMAX"))
+
+    monkeypatch.delenv("GDAL_CACHEMAX", raising=False)
+    sizes = [get_gdal_config("GDAL_CACHEMAX")]
+    tg.batch.run("scene.tif", "../out", band=1, backend="cpu", listener=Watcher())
+    assert sizes == [get_gdal_config("GDAL_CACHEMAX"), 2**25]

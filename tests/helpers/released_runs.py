@@ -4,6 +4,7 @@ _PLANES = "--features contrast,entropy --window 3"
 _VOLUMES = "--features contrast,entropy --window 3x3x3"
 _CALLS = {
     "2-picture": f"in/picture.png {_PLANES}",
+    "2-degrees": f"in/degrees.vrt {_PLANES}",  # whose CRS does not come back the same from GeoTIFF's keys
     "2-scene": f"in/scene.tif {_PLANES} --band nir --nodata 144 --valid-range 2:900 --step 2",
     "2-part": f"in/scene.tif {_PLANES} --band 1 --bounds 500060,3999820,500200,3999940 --format cog",
     "2-swath": f"in/swath.tif {_PLANES} --band 1 --format npy --quantize equal --levels 4 --value-range batch",

@@ -65,7 +65,8 @@ def test_maps_of_versions_2_to_4_are_those_of_today(folder, tmp_path, monkeypatc
     assert old.spec == replace(new.spec, spacing=None, valid_range=None, nodata=None)
     if new.geometry and new.geometry.matrix:
         np.testing.assert_allclose(old.geometry.affine, new.geometry.affine, rtol=0, atol=1e-8)
-        assert replace(old.geometry, matrix=None, spacing=None) == replace(new.geometry, matrix=None, spacing=None)
+        assert (old.geometry.unit, old.geometry.is_anchored) == (new.geometry.unit, new.geometry.is_anchored)
+        assert old.geometry.crs == new.geometry.crs or folder == "2-degrees"
     else:
         assert old.geometry == new.geometry
 

@@ -153,3 +153,8 @@ def test_a_setting_with_no_effect_is_warned_of_but_not_when_it_is_read_back(idle
         spec = Spec(**idle, **cause)
     assert caught[0].filename == __file__
     assert Spec.from_dict(spec.to_dict()) == pickle.loads(pickle.dumps(spec)) == spec
+
+
+def test_the_order_of_nodata_values_does_not_matter():
+    assert Spec(nodata=[255, "nan", 0]) == Spec(nodata=[0, 255, "nan"])
+    assert Spec(nodata=[255, 0, 0]).nodata == (0, 255)

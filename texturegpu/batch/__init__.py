@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,8 @@ def run(
         Is told of progress and given the messages, which by default become `TextureWarning`s.
     **options
         Any setting of `Spec`, and `config`, `levels_from`, `mask`, `label`, `band`, `frames`, `raw`, `luma`, `bounds`,
-        `backend`, `device`, `threads`, `max_memory`, `shard` and `scheduler`. Each takes its flag's text, or the
-        value that `texture_maps` takes.
+        `backend`, `device`, `threads`, `max_memory`, `shard` and `scheduler`. Each takes the value that
+        `texture_maps` takes or, unless that is a number, its flag's text. A mask is a path or a Luma.
 
     Returns
     -------
@@ -70,6 +71,8 @@ def run(
     ------
     ValueError
         The call is wrong, or no input is found.
+    BackendError
+        The back end or the cluster cannot start.
     """
     folder = Path(out)
     if format is not None:
@@ -142,12 +145,12 @@ def regions(
     label_field : str, optional
         The attribute of the polygons to write as `label`.
     cases : path, optional
-        A CSV file with the columns Image and Mask, in place of `inputs` and `labels`.
+        A CSV file with the columns Image and Mask, in place of `inputs`, which is then None, and `labels`.
     inputs, out, listener, **options
         As for `run`, less the settings of windows and `bounds`. With no mask, `label` keeps one of the regions.
     """
     table, paths = Path(out), _paths(inputs or [])
-    if (paths or labels) if cases else not (paths and labels):
+    if not bool(paths) == (labels is not None) == (cases is None):
         raise ValueError("give INPUT and --labels, or else --cases alone")
     _refuse(options, "bounds")
     options |= {"labels": labels, "label_field": label_field, "cases": cases}
@@ -197,10 +200,10 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
     flags = []
     for name in (*SELECTION_KEYWORDS, "cases", "levels_from"):
         value = options.get(name)
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple | range):
             value = ",".join(map(str, value))
         if isinstance(value, slice):
             value = f"{value.start}:{value.stop}:{value.step}".replace("None", "")
-        if isinstance(value, str | int | os.PathLike):
+        if isinstance(value, str | Integral | os.PathLike):
             flags.append(f"--{name.replace('_', '-')}={value}")
     return flags

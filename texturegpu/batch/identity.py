@@ -21,6 +21,7 @@ from texturegpu.arrays import Planes
 from texturegpu.engine.maps import geometry_of_part
 from texturegpu.engine.tiles import TiledImage
 from texturegpu.image.geometry import Geometry
+from texturegpu.image.geotiff import geometry_of_tags, tags_of_geometry
 from texturegpu.inputs import Subject
 from texturegpu.writers.header import Header
 from texturegpu.writers.version4 import old_digest_preamble
@@ -76,9 +77,12 @@ class InputCheck:
         stored = self._stored
         if stored is None or stored.provenance.get("sha256") != self._as_stored.text():
             return False
-        if stored.old_record and self._geometry and self._geometry.axes > self._axes:
+        place = self._geometry
+        if stored.old_record and place and place.axes > self._axes:
             return True  # a lone slice had no place there
-        return _is_same_place(stored.geometry, self._geometry)
+        if stored.old_record and place and place.axes == 2:  # not every CRS comes back the same from GeoTIFF's keys
+            place = geometry_of_tags(tags_of_geometry(place))
+        return _is_same_place(stored.geometry, place)
 
 
 def _is_same_place(first: Geometry | None, second: Geometry | None) -> bool:

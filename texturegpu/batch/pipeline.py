@@ -18,7 +18,7 @@ from functools import partial
 from typing import Any
 
 from texturegpu.engine.tiles import Budget, TiledImage, maps_bytes, needs_tiles, working_bytes
-from texturegpu.errors import BackendError, Remark
+from texturegpu.errors import BackendError, CannotStart, Remark
 from texturegpu.image import Channel
 from .discovery import Input
 from .setup import Setup, Work
@@ -110,6 +110,8 @@ def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambd
                 try:
                     for work in setup.frames(item, files):
                         yield from admit(work)
+                except CannotStart:
+                    raise
                 except _FAULTS as error:
                     yield from in_hand.make_room(0)
                     cause = describe(item, item.title, error)
@@ -162,6 +164,8 @@ def _attempt(task: Task, work: Work, budget: Budget | None) -> Outcome:
     try:
         task.do(work, work.tiled(budget), outcome)
         outcome.remarks += work.subject.remarks()
+    except CannotStart:
+        raise
     except _FAULTS as error:
         outcome.error = describe(work.input, work.title, error)
     return outcome

@@ -1,6 +1,7 @@
 """What the three commands share: finding the inputs, joining a cluster, pooling the levels, and the main pass."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -22,6 +23,8 @@ from .levels import with_pooled_levels
 from .pipeline import Outcome, Outcomes, Task, process
 from .report import Listener, Tally
 from .setup import Setup, read_setup
+
+_GDAL_CACHE_BYTES = 2**25
 
 
 class Session:
@@ -63,6 +66,7 @@ class Session:
                 flag = "--value-range batch" if setup.pools_levels else "--scheduler"
                 raise ValueError(f"{item.title} can be read only once, and only here, so it cannot go with {flag}")
         with ExitStack() as cleanup:
+            _limit_gdal_cache(cleanup)
             if self._scheduler:
                 self.client = cleanup.enter_context(closing(cluster.connect(self._scheduler)))
                 if not self.client.nthreads():
@@ -109,6 +113,15 @@ class Session:
         rasters += [each for path in filter(is_polygons, rasters) for each in files_of_polygons(path)]
         sidecars = [each for path in rasters for each in sidecars_of(path)]
         return filter(os.path.exists, [*self._other_files, *rasters, *sidecars])
+
+
+def _limit_gdal_cache(cleanup: ExitStack) -> None:
+    """GDAL would keep 5 % of the machine's memory, whatever the budget. It reads the variable only when it starts."""
+    if "GDAL_CACHEMAX" not in os.environ:
+        os.environ["GDAL_CACHEMAX"] = str(_GDAL_CACHE_BYTES)
+        cleanup.callback(os.environ.pop, "GDAL_CACHEMAX", None)
+        if "rasterio" in sys.modules:
+            cleanup.enter_context(sys.modules["rasterio"].Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES))
 
 
 def _check_overlay(flag: str, source: Any, field: str | None) -> None:

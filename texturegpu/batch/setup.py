@@ -14,7 +14,7 @@ from typing import Any
 from texturegpu.backends import BACKENDS
 from texturegpu.engine import Engine, spec_for
 from texturegpu.engine.tiles import DEFAULT_BUDGET, Budget, TiledImage
-from texturegpu.errors import BackendError, CannotStart, InputError, Say, Warn
+from texturegpu.errors import BackendError, CannotStart, InputError, Say, Warn, WrongArgument
 from texturegpu.grid import Tile, whole
 from texturegpu.image import Box, Image, box_shape, whole_box
 from texturegpu.inputs import Subject
@@ -27,7 +27,7 @@ from texturegpu.readers import is_image
 from texturegpu.readers.formats import stem_of
 from texturegpu.readers.vectors import is_polygons
 from texturegpu.spec import Spec
-from texturegpu.spec.settings import as_choice
+from texturegpu.spec.settings import as_choice, is_integer
 from texturegpu.spec.text import parse_bytes, parse_setting
 from .discovery import Input, comparable, is_folder
 from .identity import stamp_of
@@ -169,7 +169,10 @@ def read_setup(
     max_memory: int | str = DEFAULT_BUDGET,
     **keywords: Any,
 ) -> Setup:
-    """Check the keywords of a command, each of which can also be its flag's text."""
+    """Check the keywords of a command."""
+    for name, number, least in ("device", device, 0), ("threads", threads, 1):
+        if number is not None and not (is_integer(number) and number >= least):
+            raise WrongArgument(name, number, f"give a whole number from {least} up")
     selection = select(**{name: keywords.pop(name) for name in SELECTION_KEYWORDS if name in keywords})
     settings = {name: parse_setting(name, value) for name, value in keywords.items()}
     try:
@@ -178,7 +181,9 @@ def read_setup(
         raise ValueError(f"--levels-from {error}") from error
     setup = Setup(spec, selection, as_choice("backend", backend, BACKENDS), device, threads, parse_bytes(max_memory))
     if isinstance(levels, GivenLevels):
-        return replace(setup, spec=levels.in_spec(spec), levels=levels)
+        if levels_from is None:
+            raise ValueError("value_range with a range for each plane is not allowed in a batch: give levels_from")
+        return replace(setup, spec=levels.in_spec(spec), levels=replace(levels, argument="--levels-from"))
     return replace(setup, pools_levels=bool(levels))
 
 

@@ -12,7 +12,6 @@ def main() -> None:
     """Run the command line, and exit with its status."""
     exit_on_signals()  # first, since a Ctrl-C during the imports would print a traceback
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here needs BLAS, and each thread reserves memory
-    os.environ.setdefault("GDAL_CACHEMAX", "32")  # MB; it would keep 5 % of the machine's memory, past --max-memory
     from .app import app
 
     app(prog_name="texturegpu")

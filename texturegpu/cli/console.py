@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from texturegpu.backends import compile_notice
-from texturegpu.errors import BackendError, CannotStart, InputError, Remark
+from texturegpu.errors import BackendError, InputError, Remark
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -79,6 +79,6 @@ def reporting_errors() -> Iterator[None]:
         except (InputError, OSError, MemoryError) as fault:
             error(str(fault) or "out of memory")
             raise typer.Exit(FAILED) from None
-        except (ValueError, BackendError, CannotStart, ImportError) as fault:
+        except (ValueError, BackendError, ImportError) as fault:
             error(fault)
             raise typer.Exit(WRONG_CALL) from None

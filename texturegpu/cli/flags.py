@@ -63,6 +63,7 @@ _SETTINGS = {
     "convention": (_WHAT, "", "Logarithm base and first level"),
     "aggregate": (_PAIRS, "", "How a volume's slices are counted"),
     "levels_per": (_LEVELS, "", "What the levels are fitted to"),
+    "nodata": (_VALID, "X,X", "Stored values that do not count, besides the file's own nodata."),
     "spacing": (_VALID, "X|ZxYxX", "Resample volumes to this spacing, in the file's units."),
     "valid_range": (_VALID, "LO:HI", "Only these values count, both ends included."),
 }

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,6 +22,7 @@ _INPUT = typer.Argument(metavar="[INPUT]", help="A file or a folder. Default: a 
 _SAMPLES = typer.Option(metavar="N", min=1, help="The windows to compare in each image.")
 _SIZE = typer.Option(metavar="N", min=1, max=2**16, help="The image's side. Default: 4096 on cuda, else 1024.")
 _DEVICE = typer.Option(metavar="N", min=0, help="The card to test, counted from 0.")
+_PREPROCESSING = "nodata", "spacing", "valid_range"  # of which the mosaic needs none
 _USUAL_SIZES = {"cuda": 4096, "cpu": 1024, "reference": 32}
 _STAGE_LABELS = {"call": "NumPy in, NumPy out"}
 _VERDICT_STYLES = {"good": "green", "missing": "yellow", "bad": "red"}
@@ -84,7 +86,7 @@ def _show_errors(engine: "Engine", checked: list[tuple[str, "Comparison"]]) -> N
         console.say(f"{engine.backend.name} agrees with the reference on {windows}", "green")
 
 
-@with_flags(*MAP_FLAGS, *BACKEND_FLAGS)
+@with_flags(*(each for each in MAP_FLAGS if each.name not in _PREPROCESSING), *BACKEND_FLAGS)
 def bench(
     size: Annotated[int | None, _SIZE] = None,
     repeats: Annotated[int, typer.Option(metavar="N", min=1, help="How many warm calls to time.")] = 11,
@@ -97,7 +99,8 @@ def bench(
     from texturegpu.plan import Plan
 
     setup = read_setup(console.remark, **flags)
-    plan = Plan(setup.spec, setup.backend, device=setup.device, threads=setup.threads)
+    spec = replace(setup.spec, nodata=None, spacing=None, valid_range=None)  # which a config can hold
+    plan = Plan(spec, setup.backend, device=setup.device, threads=setup.threads)
     side = size or _USUAL_SIZES[plan.backend]
     if side < max(plan.spec.step):
         raise ValueError(f"--size {side} is not allowed: give at least the step, {max(plan.spec.step)}")

@@ -16,7 +16,7 @@ from texturegpu.grid import Tile, whole
 from texturegpu.image import Image, box_shape, box_within
 from texturegpu.image.geometry import Geometry
 from texturegpu.quantize import Survey, explicit_range
-from texturegpu.quantize.fitting import Quantizers, Values, fit_levels, fixed_quantizer
+from texturegpu.quantize.fitting import ArrayValues, Quantizers, Values, fit_levels, fixed_quantizer
 from texturegpu.quantize.warnings import channel_title, quantization_warning, scale_hint
 from texturegpu.spec.bands import band_names, common_bands
 from texturegpu.writers.base import WriteTile
@@ -28,7 +28,7 @@ from .values import BackendValues, TiledValues
 
 Result = TypeVar("Result")
 
-_SAMPLED_PIXELS, _SAMPLED_ROW_STEP = 2**21, 61
+_SAMPLED_PIXELS, _SAMPLED_ROWS = 2**21, (..., slice(None, None, 61), slice(None))
 
 
 class Sweep:
@@ -57,10 +57,12 @@ class Sweep:
         engine, image = self.engine, self.tiled.image
         if self.tiled.budget:
             return self._fit_to(TiledValues(self.tiled, engine.spec, given), given)
+        planes = self.tiled.planes
         fixed = fixed_quantizer(engine.spec, image.full_scales[0])
         if fixed and not given and len(image.full_scales) == 1 and image.dtype.kind != "f":
+            if self._can_sample and not is_on_device(planes.pixels):  # now, so as not to keep others from the card
+                self.has_two_levels = _have_two_levels((fixed,), ArrayValues(planes[_SAMPLED_ROWS]).surveys)
             return (fixed,)  # only the warnings need a survey, which can wait until the kernels are on their way
-        planes = self.tiled.planes
         with engine.session(planes.pixels):
             self._adopted = engine.backend.adopt(planes)
             return self._fit_to(BackendValues(engine.backend, self._adopted, given), given)
@@ -170,16 +172,19 @@ class Sweep:
     def _work_and_check(self, work: Callable[[Planes, Tile, Quantizers], Result], planes: Planes) -> Result:
         """Start the work on the one tile of an image that has not been surveyed, and check its levels meanwhile."""
         backend = self.engine.backend
-        # With no range to clip, the one question is whether each channel has two levels. A few rows nearly always show.
-        is_sampled = planes.pixels.size > _SAMPLED_PIXELS and not explicit_range(self.engine.spec)
-        planes = backend.adopt(planes, read_once=is_sampled)
+        planes = backend.adopt(planes, read_once=self._can_sample)
         result = work(self._under_windows(planes), self.cells, self.quantizers)
-        if is_sampled:
-            samples = BackendValues(backend, planes[..., ::_SAMPLED_ROW_STEP, :]).survey()
-            self.has_two_levels = _have_two_levels(self.quantizers, samples)
+        if self._can_sample and not self.has_two_levels:
+            sample = BackendValues(backend, planes[_SAMPLED_ROWS])
+            self.has_two_levels = _have_two_levels(self.quantizers, sample.surveys)
         if not self.has_two_levels:
             self._check_levels(self.quantizers, BackendValues(backend, planes).survey())
         return result
+
+    @property
+    def _can_sample(self) -> bool:
+        """With no range to clip, the one question is whether each channel has two levels. A few rows mostly show."""
+        return self.tiled.planes.pixels.size > _SAMPLED_PIXELS and not explicit_range(self.engine.spec)
 
     def _check_levels(self, quantizers: Quantizers, surveys: list[Survey]) -> None:
         """Warn of each channel that its levels do not suit; but of only the first plane of a batch."""

@@ -183,6 +183,8 @@ class TiledImage:
                 yield planes
                 if weight == 1:  # the pass that computes
                     trim_heap()
+        del read  # with the blocks that it keeps
+        trim_heap()
         self.budget.progress(self._done)
 
     def _block_reader(self, room: int) -> Callable[[Box, range], Planes]:

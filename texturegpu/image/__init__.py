@@ -1,9 +1,8 @@
 """The one type of image that files, arrays and transforms all give."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Self
 
@@ -47,13 +46,11 @@ class Image(ABC):
 
     def changed(self, **attributes: Any) -> Self:
         """Return the same pixels with other attributes."""
-        other = copy.copy(self)
-        vars(other).update(attributes)
-        return other
+        return _changed(self, attributes)
 
     def described(self, **metadata: Any) -> Self:
         """Return the same pixels with other metadata."""
-        return self.changed(metadata=replace(self.metadata, **metadata))
+        return self.changed(metadata=_changed(self.metadata, metadata))
 
     def remarked(self, text: str, kind: str = "note") -> Self:
         """Return the same pixels with one more remark for their user."""
@@ -94,6 +91,13 @@ class LazyImage(Image):
 
     def _read(self, box: Box, channels: Sequence[int]) -> Planes:
         return self.read_box(box, channels)
+
+
+def _changed(original: Any, attributes: dict[str, Any]) -> Any:
+    """Return a copy with other attributes. `dataclasses.replace` would be much of the time that a small frame takes."""
+    other = object.__new__(type(original))
+    vars(other).update(vars(original), **attributes)
+    return other
 
 
 def whole_box(shape: Sequence[int]) -> Box:

@@ -101,6 +101,10 @@ class Geometry:
         matrix[:, :-1] = matrix[:, :-1] / np.flip(np.array(self.spacing)) * spacing[::-1]
         return replace(self, matrix=_rows(matrix), spacing=tuple(spacing))
 
+    def moved(self, transform: np.ndarray) -> "Geometry":
+        """Return the grid after an affine transform of the space that it lies in."""
+        return replace(self, matrix=_rows((transform @ self.affine)[:-1]))
+
     def regridded(self, corner: ArrayLike, step: ArrayLike = 1) -> "Geometry":
         """Return the grid that starts at this corner of our pixels, and whose cells are `step` of those wide.
 

@@ -55,6 +55,11 @@ class Luma(Image):
     metadata: Metadata = field(default=Metadata(), repr=False)
 
     @property
+    def is_in_space(self) -> bool:
+        """Whether `georeference` is that of a volume."""
+        return self.georeference is not None and self.georeference.axes == 3
+
+    @property
     def batch_shape(self) -> tuple[int, ...]:
         """The axes of `pixels` that come before the plane or volume."""
         return self.pixels.shape[: -len(self.shape)]
@@ -80,7 +85,7 @@ class Luma(Image):
         if self.spacing is None:
             return self.georeference
         spacing = as_spacing("spacing", self.spacing)
-        if self.georeference and self.georeference.axes == 3:
+        if self.georeference and self.is_in_space:
             return self.georeference.with_spacing(spacing)
         return Geometry.of_volume(spacing)
 

@@ -13,12 +13,14 @@ from numpy.typing import ArrayLike
 from texturegpu.arrays import to_host
 from texturegpu.errors import InputError, Warn, WrongArgument, warn
 from texturegpu.image.luma import Luma
+from texturegpu.image.stacking import slice_of
 from texturegpu.interop import checks, data_arrays, geospatial
 from texturegpu.interop.convert import as_array, as_luma, as_numpy, is_data_array, is_lazy
 from texturegpu.readers import open_reader
 from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions
 from texturegpu.readers.vectors import is_polygons
 from texturegpu.spec import Spec
+from texturegpu.spec.settings import is_integer
 from . import Subject
 from .layers import LabelLayers
 from .overlays import Overlay, OverlaySource
@@ -53,9 +55,6 @@ class CallInput:
 
 def take_input(image: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, **keywords: Any) -> CallInput:
     """Open and check a call's image, mask and labels. Their files stay open until `files` is closed."""
-    unknown = keywords.keys() - InputKeywords.__annotations__.keys() - {"label_field"}
-    if unknown:
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     take = _take_file if is_path(image) else _take_array
     return take(image, spec, mask, labels, files, **keywords)
 
@@ -77,9 +76,10 @@ def _take_file(path: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, 
     except InputError as error:
         if str(error).startswith(f"{os.fspath(path)}: "):
             raise
-        raise InputError(f"{os.fspath(path)}: {error}") from error  # of its mask or labels
-    batch_shape = []
-    if opened.reader.many_frames and not isinstance(keywords.get("frames"), int):
+        raise type(error)(f"{os.fspath(path)}: {error}") from error  # of its mask or labels
+    batch_shape, frames = [], keywords.get("frames")
+    is_one_frame = is_integer(frames) or (isinstance(frames, str) and ":" not in frames)
+    if opened.reader.many_frames and not is_one_frame:
         batch_shape.append(len(subjects))
     channels = selection.options.channels
     if len(channels) > 1 or channels == EVERY_CHANNEL or isinstance(keywords.get("band"), list | tuple | range):
@@ -88,14 +88,17 @@ def _take_file(path: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, 
 
 
 def _as_file(name: str, overlay: Any) -> Any:
-    """Return what lies on the image of a file, with an array as a Luma."""
-    if overlay is None or is_path(overlay) or isinstance(overlay, Luma):
+    """Return what lies on the image of a file, with an array as the Luma of one plane or volume."""
+    if overlay is None or is_path(overlay):
         return overlay
-    placed = is_data_array(overlay) and _placed_luma(data_arrays.without_nodata(overlay))
-    array = np.ma.filled(to_host(as_array(name, overlay)), 0)
-    if array.ndim not in (2, 3):
-        raise ValueError(f"{name} of shape {array.shape} is not allowed: give (H, W) or (D, H, W)")
-    return placed or checks.checked_luma(Luma(array), array.ndim)
+    if is_data_array(overlay):
+        overlay = _plain_labels(overlay)
+        overlay = _placed_luma(overlay) or overlay
+    luma = as_luma(overlay)
+    if luma.pixels.ndim not in (2, 3):
+        raise ValueError(f"{name} of shape {luma.pixels.shape} is not allowed: give (H, W) or (D, H, W)")
+    luma = replace(luma, pixels=to_host(luma.pixels), valid=to_host(luma.valid), bands=None)
+    return checks.checked_luma(luma, luma.pixels.ndim)
 
 
 def _take_array(image: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack, **keywords: Any) -> CallInput:
@@ -137,6 +140,8 @@ def _take_array(image: Any, spec: Spec, mask: Any, labels: Any, files: ExitStack
         if is_lazy(mask):
             mask = in_even_chunks("mask", mask)
         luma = replace(luma, pixels=np.broadcast_to(np.zeros((), lazy.dtype), lazy.shape))
+    if labels is not None and luma.pixels.ndim == axes == 3:  # whose depth can be the bands
+        luma = replace(luma, bands=None)
     luma = checks.checked_luma(luma, axes)
 
     masks = regions = None
@@ -180,8 +185,9 @@ def _in_order(name: str, overlay: Any, image: Any, named: Any, luma: Luma, axes:
         return Path(overlay)
     if isinstance(overlay, Luma):
         overlay = as_luma(overlay)
-        is_plane_or_volume = overlay.pixels.ndim == 2 or (overlay.pixels.ndim == 3 and overlay.spacing)
-        if type(overlay.pixels) is np.ndarray and overlay.pixels.size and is_plane_or_volume:
+        takes_volume = axes == 3 or (luma.is_in_space and luma.pixels.ndim == 2)  # as a lone slice does
+        is_volume = overlay.pixels.ndim == 3 and overlay.is_in_space and takes_volume
+        if type(overlay.pixels) is np.ndarray and overlay.pixels.size and (overlay.pixels.ndim == 2 or is_volume):
             return checks.checked_luma(overlay, overlay.pixels.ndim)
         return overlay.pixels if overlay.valid is None else overlay.pixels * (overlay.valid != 0)
     if is_data_array(overlay):
@@ -205,13 +211,29 @@ def _placed_luma(overlay: Any) -> Luma | None:
     return Luma(as_numpy(plane).reshape(plane.shape[-2:]), georeference=geometry) if geometry else None
 
 
+def _laid_by_place(source: OverlaySource, luma: Luma, files: ExitStack) -> Overlay:
+    """Open a file or a Luma. It was drawn on the image's own grid, whatever spacing the caller has since given that."""
+    overlay = source.open(files, volumes=len(luma.shape) == 3)
+    own, given = luma.georeference, luma.geometry
+    if not (own and given) or own == given:
+        return overlay
+    if not luma.is_in_space:  # a stack of planes on the ground, all of which one plane serves
+        if isinstance(source.source, Luma) and source.source.pixels.ndim == 2:
+            return lambda image: overlay(slice_of(image, 0).changed(geometry=own))
+        return overlay
+    back = own.affine @ np.linalg.inv(given.affine)
+    return lambda image: overlay(image.derived(image.read, geometry=(image.geometry or given).moved(back)))
+
+
 def _mask_overlay(mask: Any, label: int | None, luma: Luma, files: ExitStack) -> Overlay | None:
     if isinstance(mask, Path | Luma):
-        return OverlaySource(mask, True, label).open(files, volumes=len(luma.shape) == 3)
+        return _laid_by_place(OverlaySource(mask, True, label), luma, files)
     checks.check_mask(mask, luma.pixels.shape)
     if is_lazy(mask):  # which is applied chunk by chunk
         return None
     mask = checks.as_booleans(mask, label)
+    if label is not None and not mask.any():
+        warn(f"the mask has no label {label}, so no pixel counts")
     shape = luma.shape if mask.ndim <= len(luma.shape) else luma.pixels.shape
     if mask.shape != shape:
         mask = np.broadcast_to(mask, shape)
@@ -220,7 +242,7 @@ def _mask_overlay(mask: Any, label: int | None, luma: Luma, files: ExitStack) ->
 
 def _label_overlay(labels: Any, label: int | None, field: str | None, luma: Luma, files: ExitStack) -> Overlay:
     if isinstance(labels, Path | Luma):
-        return OverlaySource(labels, False, label, field).open(files, volumes=len(luma.shape) == 3)
+        return _laid_by_place(OverlaySource(labels, False, label, field), luma, files)
     if field is not None:
         raise WrongArgument("label_field", field, "it names an attribute of polygons, and the labels are an array")
     labels = checks.checked_labels(labels, luma.pixels.shape)

@@ -13,6 +13,7 @@ import numpy as np
 from texturegpu.errors import InputError
 from texturegpu.image import Image
 from texturegpu.image.luma import Luma
+from texturegpu.image.metadata import Metadata
 from texturegpu.image.regions import Regions
 from texturegpu.readers import Reader, open_reader
 from texturegpu.readers.options import ReadOptions
@@ -57,15 +58,18 @@ class OverlaySource:
 
     def _luma_on(self, luma: Luma, image: Image) -> Regions:
         about = luma.metadata
+        if luma.is_in_space and luma.spacing:  # it lies where its file says, whatever spacing it has been given
+            luma = luma.changed(geometry=luma.georeference)
         stored: Image = luma
         if about.stored and about.checksum == zlib.crc32(np.ascontiguousarray(luma.pixels).data):
             stored = about.stored.changed(geometry=luma.geometry)
             if luma.geometry and luma.geometry.resampled_from:
                 stored = about.stored
+        name = "the array" if about.name == Metadata.name else about.name
         are_placed = all(each.geometry and each.geometry.is_anchored for each in (luma, image))
         if luma.shape == image.shape and not are_placed:  # only the shapes can be compared
             image = luma
-        return self.laid(stored.described(remarks=()), image)
+        return self.laid(stored.described(remarks=(), name=name), image)
 
 
 class RasterOverlay:

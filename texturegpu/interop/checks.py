@@ -42,8 +42,10 @@ def checked_luma(luma: Luma, axes: int) -> Luma:
         pixels = changes["pixels"] = np.asarray(pixels.data)
     if pixels.itemsize > 8:  # levels are found in float64
         changes["pixels"] = pixels.astype(np.float64)
-    if (luma.spacing is None) != (axes == 2):
-        changes["spacing"] = None if axes == 2 else (1, 1, 1)
+    if axes == 2 and luma.spacing is not None:
+        changes["spacing"] = None
+    elif axes == 3 and luma.spacing is None:
+        changes["spacing"] = luma.georeference.spacing if luma.georeference and luma.is_in_space else (1, 1, 1)
     if luma.bands is not None:
         changes["bands"] = _checked_bands(luma.bands, math.prod(pixels.shape[:-axes]))
     return replace(luma, **changes) if changes else luma

@@ -9,6 +9,7 @@ import numpy as np
 
 from texturegpu.backends.cuda import card
 from texturegpu.backends.cuda.driver import on_card
+from texturegpu.image.luma import Luma
 
 
 def is_tensor(value: Any) -> bool:
@@ -59,12 +60,16 @@ def as_given(array: Any, image: Any, out: Any) -> Any:
 
 
 def on_stream_of(image: Any) -> AbstractContextManager[Any]:
-    """Make torch's current stream CuPy's too, if the image is a tensor on a card.
+    """Make the image's card the current one, and if it is a tensor, torch's current stream CuPy's too.
 
     The work then queues behind the caller's, and the result's memory is reused only in that stream's order.
     """
+    if isinstance(image, Luma):
+        image = image.pixels
     if is_tensor(image) and _cupy_can_share(image):
         return _on_stream_of(image)
+    if type(image).__module__ == "cupy" and image.size:
+        return image.device  # where its mask and its transforms must be made too
     return nullcontext()
 
 

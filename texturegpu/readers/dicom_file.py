@@ -20,7 +20,13 @@ _MACROS = ["PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSe
 _MACROS += ["PixelValueTransformationSequence", "DetectorInformationSequence"]
 _SPACINGS = "ImagePlanePixelSpacing", "ImagerPixelSpacing", "PixelSpacing"
 _FRAME_TAGS = ["ImagePositionPatient", "ImageOrientationPatient", "SpacingBetweenSlices", *_SPACINGS]
-_FRAME_TAGS += ["RescaleSlope", "RescaleIntercept", "DoseGridScaling", "GridFrameOffsetVector"]
+_FRAME_TAGS += [
+    "RescaleSlope",
+    "RescaleIntercept",
+    "DoseGridScaling",
+    "GridFrameOffsetVector",
+    "NominalScannedPixelSpacing",
+]
 
 
 class DicomFrame(NamedTuple):
@@ -184,7 +190,7 @@ def _frame_of(tags: dict[str, list[float]]) -> DicomFrame:
         direction = np.eye(3)
     direction /= np.linalg.norm(direction, axis=0)
     position = tuple(tags.get("ImagePositionPatient", ())) or None
-    spacings = [tags[name] for name in _SPACINGS if name in tags] or [[1.0]]
+    spacings = [tags[name] for name in _SPACINGS if name in tags] or [tags.get("NominalScannedPixelSpacing", [1.0])]
     in_plane = spacings[-1]
     if not position:  # of a radiograph, ITK takes the detector's
         in_plane = spacings[0]

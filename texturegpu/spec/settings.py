@@ -187,7 +187,8 @@ def as_nodata(name: str, value: Any) -> tuple[float, ...]:
     if not values or not all(map(_is_number, values)):
         raise WrongArgument(name, value, f"give a number, or up to {MAX_NODATA} of them")
     # A float would round the largest integers, which are the usual nodata of their types.
-    return tuple(dict.fromkeys(each if is_integer(each) and abs(each) > 2**53 else float(each) for each in values))
+    exact = {each if is_integer(each) and abs(each) > 2**53 else float(each) for each in values}
+    return tuple(sorted(exact, key=lambda each: (math.isnan(each), each)))
 
 
 def as_spacing(name: str, value: Any) -> tuple[float, ...]:

@@ -84,7 +84,7 @@ def _value_range(text: str) -> Any:
 
 
 def _valid_range(text: str) -> Any:
-    ends = [end.strip() for end in text.split(":")]
+    ends = [end.strip() for end in re.split("[:,]", text)]
     if len(ends) != 2:
         return text
     return tuple(_number(end) if end else None for end in ends)

@@ -9,7 +9,7 @@ import numpy as np
 
 from texturegpu.arrays import Planes
 from texturegpu.errors import InputError, Remark
-from texturegpu.image import Box, Image, strips, whole_box
+from texturegpu.image import Box, Image, channel_index, strips, whole_box
 from texturegpu.image.metadata import Photometric
 from .base import Transform
 from .gray import Gray, segment_labels, segment_type
@@ -56,7 +56,7 @@ class StoredLabels(Transform):
             values = values * (values == self._label)
         if self._is_mask:
             return Planes(values.any(axis=0, keepdims=True))
-        return Planes(values[list(channels)].astype(self.dtype, copy=False))
+        return Planes(values[channel_index(channels)].astype(self.dtype, copy=False))
 
     def _values(self, box: Box) -> np.ndarray:
         """Return a number for each pixel, which is 0 where all that is stored is 0, and where it is invalid."""

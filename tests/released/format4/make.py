@@ -1,4 +1,7 @@
-"""Wrote the files beside it, run with the release of format versions 2, 3 and 4. They are never written again."""
+"""Wrote the files beside it, but for the VRT, run with the release of format versions 2, 3 and 4.
+
+They are never written again.
+"""
 
 import os
 import subprocess
@@ -19,7 +22,6 @@ PIXELS = (np.arange(3 * 8 * 9).reshape(3, 8, 9) ** 2 % 1009).astype(np.uint16)
 GRID = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)}
 POINTS = [rasterio.control.GroundControlPoint(*point) for point in [(0, 0, 1, 9), (8, 0, 2, 3), (6, 9, 7, 8)]]
 
-Path("in").mkdir()
 Image.fromarray(PIXELS[0].astype(np.uint8)).save("in/picture.png")
 for name, place in ("scene", GRID), ("swath", {"crs": "EPSG:32633", "gcps": POINTS}):
     with rasterio.open(f"in/{name}.tif", "w", "GTiff", 9, 8, 3, dtype="uint16", nodata=0, **place) as scene:
