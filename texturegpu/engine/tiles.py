@@ -170,7 +170,7 @@ class TiledImage:
             return
         start = self._done
         self._done = 1 - (1 - start) * (1 - weight)
-        read = self._block_reader(self.budget.room) if in_order else self.image.read
+        read = self._block_reader(self.budget.room, have_halos=weight == 1) if in_order else self.image.read
         with ThreadPoolExecutor(1) as reader:
             reads = (reader.submit(read, *part) for part in parts)
             following = next(reads, None)
@@ -187,7 +187,7 @@ class TiledImage:
         trim_heap()
         self.budget.progress(self._done)
 
-    def _block_reader(self, room: int) -> Callable[[Box, range], Planes]:
+    def _block_reader(self, room: int, have_halos: bool) -> Callable[[Box, range], Planes]:
         """Return a way to read down a plane that decodes the file's tiles once, though our boxes cut them."""
         image, across = self.image, self.area[-1]
         block = (image.block_shape or (1,))[0]
@@ -195,7 +195,7 @@ class TiledImage:
         if len(image.shape) > 2 or not _SMALL_BLOCK_ROWS < block < image.shape[0] or two_block_rows > room:
             return image.read
 
-        @lru_cache(maxsize=2)
+        @lru_cache(maxsize=2 if have_halos else 1)  # only a halo reaches back
         def block_row(number: int, channels: range) -> Planes:
             return image.read((slice(number * block, min((number + 1) * block, image.shape[0])), across), channels)
 

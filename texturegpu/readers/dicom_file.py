@@ -20,13 +20,8 @@ _MACROS = ["PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSe
 _MACROS += ["PixelValueTransformationSequence", "DetectorInformationSequence"]
 _SPACINGS = "ImagePlanePixelSpacing", "ImagerPixelSpacing", "PixelSpacing"
 _FRAME_TAGS = ["ImagePositionPatient", "ImageOrientationPatient", "SpacingBetweenSlices", *_SPACINGS]
-_FRAME_TAGS += [
-    "RescaleSlope",
-    "RescaleIntercept",
-    "DoseGridScaling",
-    "GridFrameOffsetVector",
-    "NominalScannedPixelSpacing",
-]
+_FRAME_TAGS += ["NominalScannedPixelSpacing", "GridFrameOffsetVector"]
+_FRAME_TAGS += ["RescaleSlope", "RescaleIntercept", "DoseGridScaling"]
 
 
 class DicomFrame(NamedTuple):
