@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from texturegpu.engine.tables import COLUMNS, Table, as_table, measure_regions
+from texturegpu.engine.tables import COLUMNS, as_table, measure_regions
 from texturegpu.engine.tiles import TABLE_BYTES_A_PIXEL, TiledImage, table_pixels
 from texturegpu.errors import InputError, WrongArgument
 from texturegpu.inputs.selection import Selection
@@ -135,7 +135,10 @@ class Sheet:
         item = outcome.input
         carried = [text for _, text in item.case.carried] if item.case else []
         name = self._file_name(item)
-        self._writer.write_rows((name, outcome.frame, *row, *carried) for row in _rows(outcome.value))
+        for first in range(0, len(outcome.value["band"]), _ROWS_AT_A_TIME):
+            parts = (column[first : first + _ROWS_AT_A_TIME] for column in outcome.value.values())
+            rows = zip(*(part if isinstance(part, list) else part.tolist() for part in parts), strict=True)
+            self._writer.write_rows((name, outcome.frame, *row, *carried) for row in rows)
 
     def _file_name(self, item: Input) -> str:
         """Return an input's relative name; or its whole path, where two have the same."""
@@ -144,12 +147,6 @@ class Sheet:
         if self._uses[item.relative] == 1:
             return item.relative.as_posix()
         return Path(item.title if item.series_name else item.path).as_posix()
-
-
-def _rows(table: Table) -> Iterator[tuple[Any, ...]]:
-    for first in range(0, len(table["band"]), _ROWS_AT_A_TIME):
-        columns = (column[first : first + _ROWS_AT_A_TIME] for column in table.values())
-        yield from zip(*(each if isinstance(each, list) else each.tolist() for each in columns), strict=True)
 
 
 def table_settings(setup: Setup, has_pages: bool) -> dict[str, Any]:

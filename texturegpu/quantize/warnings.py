@@ -63,14 +63,14 @@ class ValueSample:
 
     def crowding_warning(self, quantizer: Quantizer) -> str | None:
         """Warn if the middle 98 % of many distinct values fall into an eighth of the levels or fewer."""
-        values = np.sort(np.concatenate(self._values), kind="stable").astype(np.float64)
+        values = np.sort(np.concatenate(self._values), kind="stable")
         middle = values[len(values) // 100 : len(values) - len(values) // 100]
-        distinct = middle[np.diff(middle, prepend=-np.inf) > 0]
+        distinct = np.append(middle[:1], middle[1:][middle[1:] != middle[:-1]])
         if len(distinct) < _MANY_VALUES:
             return None
         levels = quantizer(distinct)
         # Equal levels leave gaps beside a common value, which no setting would fill.
-        used = np.ptp(levels) + 1 if quantizer.edges else len(np.unique(levels))
+        used = levels[-1] - levels[0] + 1 if quantizer.edges else np.count_nonzero(np.diff(levels)) + 1
         keeps_most_apart = 2 * used > len(distinct)
         if 8 * used > quantizer.levels or keeps_most_apart:
             return None

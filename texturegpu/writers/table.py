@@ -1,7 +1,7 @@
 """Tables as CSV, and the settings beside them."""
 
-import codecs
 import csv
+import io
 import re
 import shlex
 import sys
@@ -23,10 +23,11 @@ class TableWriter:
 
     def __init__(self, files: Sequence[BinaryIO]) -> None:
         self._files = files
-        self._writer = csv.writer(codecs.getwriter("utf-8")(files[0], "backslashreplace"))
 
     def write_rows(self, rows: Iterable[Sequence[object]]) -> None:
-        self._writer.writerows([_as_text(cell) if type(cell) is str else cell for cell in row] for row in rows)
+        text = io.StringIO()  # for one write, since each lets another thread take the interpreter
+        csv.writer(text).writerows([_as_text(cell) if type(cell) is str else cell for cell in row] for row in rows)
+        self._files[0].write(text.getvalue().encode("utf-8", "backslashreplace"))
 
     def write_settings(self, settings: Mapping[str, Any], flags: Sequence[str]) -> None:
         """Write a config that gives the same table again. Standard output and pipes have none."""
