@@ -1,6 +1,7 @@
 """From an Image to maps or rows: fit the levels once, and then go over its tiles, of which a small image has one."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -48,6 +49,7 @@ class Engine:
     def _in_turn(self, turns: threading.Semaphore, pixels: Any) -> Iterator[None]:
         with turns, self.backend.session(pixels):
             yield
+        time.sleep(0)  # lets the next thread have the interpreter first, so that the card does not wait for it
 
 
 def spec_for(spec: Spec, image: Image) -> Spec:
