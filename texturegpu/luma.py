@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +14,12 @@ from texturegpu.image.luma import Luma
 from texturegpu.image.metadata import Photometric
 from texturegpu.image.stacking import slice_of
 from texturegpu.readers import open_reader
-from texturegpu.readers.options import ReadOptions, as_channels, parse_raw
+from texturegpu.readers.options import Channels, ReadOptions, as_channels, parse_raw
 from texturegpu.spec import Numbers, Spec
 from texturegpu.spec.settings import is_integer
 from texturegpu.transforms import preprocess
 
 PathLike = str | os.PathLike[str]
-Channels = Channel | Sequence[Channel] | None
 
 _AS_STORED = Spec()
 _OTHER_AS_A_MASK = Photometric.PALETTE, Photometric.MIN_IS_WHITE, Photometric.RGB, Photometric.SEGMENTS

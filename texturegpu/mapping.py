@@ -9,7 +9,7 @@ import numpy as np
 
 from texturegpu.arrays import Planes, is_on_device
 from texturegpu.engine import Engine, spacing_warning
-from texturegpu.engine.maps import Sweep
+from texturegpu.engine.maps import Sweep, header_of
 from texturegpu.engine.repeats import KnownCalls, layout_of
 from texturegpu.engine.tiles import TiledImage
 from texturegpu.engine.values import TiledValues
@@ -26,7 +26,6 @@ from texturegpu.maps import Maps
 from texturegpu.quantize.fitting import GivenLevels, PooledValues, Quantizers, Values, fit_levels, fixed_quantizer
 from texturegpu.quantize.warnings import quantization_warning
 from texturegpu.spec import Spec
-from texturegpu.spec.bands import common_bands
 from texturegpu.transforms import preprocess
 from texturegpu.transforms.warping import resampled_to
 from texturegpu.writers.header import Header
@@ -80,7 +79,9 @@ def _computed(
     first = taken.subjects[0]
     image = _frames_as_channels(taken)
     tiled = TiledImage(image, first.area)
-    given = given_levels(levels, engine.spec, taken, warn)
+    given = None
+    if levels is not None:
+        given = given_levels(levels, engine.spec, taken, warn, TiledValues(tiled, engine.spec))
     if known is None or given or first.cells or not is_on_device(tiled.planes.pixels):
         key = None
     elif key is None or image is not taken.luma:
@@ -178,8 +179,6 @@ def _lazy(engine: Engine, taken: CallInput, levels: Levels, label: int | None, w
         reasons.append(next(filter(None, map(quantization_warning, quantizers, values.surveys)), None))
     for reason in filter(None, reasons):
         warn(reason)
-    names = tuple(band.name for band in common_bands(spec, [each.levels for each in quantizers]))
-    shape = (*taken.batch_shape, len(names), *whole(spec, image.shape).shape)
-    header = Header(spec, quantizers, names, shape, image.geometry, image.channels, bool(given))
+    header = header_of(spec, image, quantizers, whole(spec, image.shape), taken.batch_shape, bool(given))
     maps = dask.lazy_maps(engine, pixels, replace(header, levels_given=isinstance(levels, GivenLevels)))
     return Maps(maps, _with_levels(header, levels))

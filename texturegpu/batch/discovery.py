@@ -20,7 +20,7 @@ from texturegpu.writers.stored import is_own_output
 class Case:
     """A row of `--cases`."""
 
-    line: int
+    line: int  # which tells two equal rows apart
     image: str  # as it is written there
     labels: Path
     label: int | None  # the one to keep

@@ -115,9 +115,10 @@ class Setup:
         opened = self.open(item, files, selection)
         reader = opened.reader
         stamp = None
-        if not item.is_stream and opened.files:
+        sources = None if item.is_stream else opened.files
+        if sources:
             how = replace(selection, options=replace(selection.options, frames=None, times=None))
-            stamp = stamp_of(opened.files, how, self.spec)
+            stamp = stamp_of(sources, how, self.spec)
         share = 1 / (len(reader.wanted()) * self.passes or 1) if reader.frame_count else 0.0
         for subject in opened:
             image, title = subject.image, item.title

@@ -18,6 +18,7 @@ from texturegpu.image.geometry import Geometry
 from texturegpu.quantize import Survey, explicit_range
 from texturegpu.quantize.fitting import ArrayValues, Quantizers, Values, fit_levels, fixed_quantizer
 from texturegpu.quantize.warnings import channel_title, quantization_warning, scale_hint
+from texturegpu.spec import Spec
 from texturegpu.spec.bands import band_names, common_bands
 from texturegpu.writers.base import WriteTile
 from texturegpu.writers.header import Header
@@ -75,11 +76,7 @@ class Sweep:
 
     def header(self, batch_shape: tuple[int, ...]) -> Header:
         """Describe the maps, with the image's channels along these leading axes."""
-        spec, image = self.engine.spec, self.tiled.image
-        names = tuple(band.name for band in common_bands(spec, [each.levels for each in self.quantizers]))
-        geometry = geometry_of_part(image, self.cells)
-        shape = (*batch_shape, len(names), *self.cells.shape)
-        return Header(spec, self.quantizers, names, shape, geometry, image.channels, self._are_given)
+        return header_of(self.engine.spec, self.tiled.image, self.quantizers, self.cells, batch_shape, self._are_given)
 
     def maps(self, header: Header, out: Any = None) -> Any:
         """Return the maps of an image of one tile, where its pixels are."""
@@ -203,6 +200,15 @@ class Sweep:
             return False
         size = math.prod(box_shape(self.tiled.area))
         return all(found.count == size for found in self._surveys)
+
+
+def header_of(
+    spec: Spec, image: Image, quantizers: Quantizers, cells: Tile, batch_shape: tuple[int, ...], levels_given: bool
+) -> Header:
+    """Describe the maps of these cells of an image."""
+    names = tuple(band.name for band in common_bands(spec, [each.levels for each in quantizers]))
+    shape = (*batch_shape, len(names), *cells.shape)
+    return Header(spec, quantizers, names, shape, geometry_of_part(image, cells), image.channels, levels_given)
 
 
 def geometry_of_part(image: Image, cells: Tile) -> Geometry | None:

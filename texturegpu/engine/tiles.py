@@ -13,7 +13,7 @@ import psutil
 from texturegpu.arrays import Planes
 from texturegpu.features import level_limit
 from texturegpu.grid import Span, Tile
-from texturegpu.image import Box, Image, box_shape, box_within, pieces, strips, whole_box
+from texturegpu.image import STRIP_PIXELS, Box, Image, box_shape, box_within, pieces, strips, whole_box
 from texturegpu.spec import Spec
 from texturegpu.spec.bands import band_names
 from texturegpu.spec.settings import Shape
@@ -26,7 +26,6 @@ _WHOLE_BYTES = 2**30  # likewise for an image that is computed in one piece
 _TABLE_PIXELS = 2**22  # likewise for a group of regions
 _WORK_BYTES_A_PIXEL = 24  # of masks, levels and temporaries, in a back end or in the search for ranks
 _WIDE = 16  # how many times as wide as high a volume's tile can be
-_STRIP_PIXELS = 2**21
 _READING_WEIGHT = 0.1  # how many passes the levels will take is not known, so each counts for this much of what is left
 _SMALL_BLOCK_ROWS = 16  # such strips cost little to decode twice
 
@@ -150,7 +149,7 @@ class TiledImage:
         if self.budget is None:
             yield from ((channel, self.planes[channel]) for channel in wanted)
             return
-        pixels = min(self.budget.room // bytes_a_pixel(self.image), _STRIP_PIXELS)
+        pixels = min(self.budget.room // bytes_a_pixel(self.image), STRIP_PIXELS)
         parts = [(box, range(channel, channel + 1)) for channel in wanted for box in strips(self.area, pixels)]
         watchers = []
         if channels is None:

@@ -16,7 +16,7 @@ from .metadata import Metadata
 Box = tuple[slice, ...]  # a start and a stop along each axis
 Channel = int | str  # a number, counted from 1, or a name
 
-_STRIP_PIXELS = 2**21
+STRIP_PIXELS = 2**21
 
 
 class Image(ABC):
@@ -113,7 +113,7 @@ def box_within(box: Box, outer: Box) -> Box:
     return tuple(slice(run.start - own.start, run.stop - own.start) for run, own in zip(box, outer, strict=True))
 
 
-def strips(box: Box, most_pixels: int = _STRIP_PIXELS) -> Iterator[Box]:
+def strips(box: Box, most_pixels: int = STRIP_PIXELS) -> Iterator[Box]:
     """Cut a box into parts of whole rows, in reading order."""
     first, *others = box
     size = prod(box_shape(box[1:]))

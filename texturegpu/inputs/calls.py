@@ -17,14 +17,14 @@ from texturegpu.image.stacking import slice_of
 from texturegpu.interop import checks, data_arrays, geospatial
 from texturegpu.interop.convert import as_array, as_luma, as_numpy, is_data_array, is_lazy
 from texturegpu.readers import open_reader
-from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions
+from texturegpu.readers.options import EVERY_CHANNEL, Channels, ReadOptions
 from texturegpu.readers.vectors import is_polygons
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import is_integer
 from . import Subject
 from .layers import LabelLayers
 from .overlays import Overlay, OverlaySource
-from .selection import Bounds, Channels, Frames, OpenInput, check_label, select
+from .selection import Bounds, Frames, OpenInput, check_label, select
 
 ImageLike = ArrayLike | Luma | str | os.PathLike[str]  # CuPy, torch, xarray and Dask arrays too
 

@@ -12,14 +12,13 @@ from texturegpu.errors import InputError, WrongArgument
 from texturegpu.image import Channel
 from texturegpu.image.luma import Luma
 from texturegpu.readers import open_reader
-from texturegpu.readers.options import EVERY_CHANNEL, ReadOptions, as_channels, parse_raw
+from texturegpu.readers.options import EVERY_CHANNEL, Channels, ReadOptions, as_channels, parse_raw
 from texturegpu.readers.vectors import files_of_polygons, is_polygons
 from texturegpu.spec import Spec
 from texturegpu.spec.settings import is_integer
 from . import Subject
 from .overlays import OverlaySource, RasterOverlay
 
-Channels = Channel | Sequence[Channel] | None
 Frames = slice | int | str | None
 Bounds = Sequence[float] | str | None
 

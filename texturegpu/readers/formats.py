@@ -96,14 +96,14 @@ def identify(path: Path) -> Format | None:
     """Return the format of a file, by its first bytes or by a header beside it."""
     if zarr_marker(path):
         return _ZARR
-    head, extension = _head(path), extension_of(path)
+    head, extension = head_of(path), extension_of(path)
     candidates = (each for each in FORMATS if not each.needs_extension or extension in each.extensions.split())
     found = next((each for each in candidates if re.match(each.signature, head, re.DOTALL)), None)
     is_sure = found and (found is DICOM or found.driver in ("GTiff", "HFA"))  # raw samples can look like the others
     if is_sure or extension not in _HEADED_EXTENSIONS:
         return found
     names = (f"{stem}.{hdr}" for stem in (path.name, path.stem) for hdr in ("hdr", "HDR"))
-    for header in map(_head, filter(os.path.isfile, map(path.with_name, names))):
+    for header in map(head_of, filter(os.path.isfile, map(path.with_name, names))):
         if header.upper().startswith(b"ENVI"):
             return Format("ENVI", _GDAL, rb"", "", driver="ENVI")
         if re.search(rb"(?i)\bncols\b", header):
@@ -111,9 +111,9 @@ def identify(path: Path) -> Format | None:
     return found
 
 
-def _head(path: Path) -> bytes:
+def head_of(path: Path, count: int = 512) -> bytes:
     with path.open("rb") as file:
-        return file.read(512)
+        return file.read(count)
 
 
 def sidecars_of(path: Path) -> list[Path]:

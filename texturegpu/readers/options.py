@@ -1,6 +1,7 @@
 """What to take from a file, and how its samples lie if it is uncompressed video."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from texturegpu.errors import WrongArgument
 from texturegpu.image import Channel
 from texturegpu.spec.settings import as_choice, is_integer
 from texturegpu.transforms.gray import LUMA_WEIGHTS
+
+Channels = Channel | Sequence[Channel] | None
 
 EVERY_CHANNEL = ("all",)
 # sampling: how many luma (columns, rows) share one pair of chroma samples

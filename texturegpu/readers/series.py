@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from texturegpu.errors import Unreadable
-from .formats import DICOM, METAIMAGE, NIFTI_PAIR, NRRD, extension_of, identify
+from .formats import DICOM, METAIMAGE, NIFTI_PAIR, NRRD, extension_of, head_of, identify
 
 _DETACHED = {NIFTI_PAIR: "nifti", NRRD: "nrrd", METAIMAGE: "metaimage"}  # the module of each such header
 # The classes of a DICOMDIR, of presentation states, waveforms, raw data, reports, documents, RT structures and plans.
@@ -66,7 +66,7 @@ def series_at(path: Path) -> tuple[Path, ...]:
 
 def _headers(paths: Iterable[Path]) -> dict[Path, Any]:
     """Return the `DicomFile` of each image, or None where it cannot be read. Opening it will say why."""
-    headers: dict[Path, Any] = {path: None for path in paths if not re.search(_NO_IMAGE, _head(path, 256))}
+    headers: dict[Path, Any] = {path: None for path in paths if not re.search(_NO_IMAGE, head_of(path, 256))}
     for path in headers:
         from .dicom_file import DicomFile
 
@@ -83,13 +83,8 @@ def _grouped(headers: dict[Path, Any]) -> list[tuple[int | None, tuple[Path, ...
     strays: list[Path] = []
     for path in (path for path, header in headers.items() if not header):
         # A damaged file stays with the series that it names, which then fails, and so never lacks a slice unnoticed.
-        words = re.findall("[0-9.]+", _head(path, 2**16).decode("latin-1"))
+        words = re.findall("[0-9.]+", head_of(path, 2**16).decode("latin-1"))
         owners = (files for first, files in groups.items() if first.is_slice and first.series_uid in words)
         next(owners, strays).append(path)
     in_order = sorted(groups, key=lambda first: (first.series_number or 0, first.series_uid))
     return [(first.series_number, tuple(groups[first])) for first in in_order] + [(None, (path,)) for path in strays]
-
-
-def _head(path: Path, count: int) -> bytes:
-    with path.open("rb") as file:
-        return file.read(count)
