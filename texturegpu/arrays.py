@@ -77,15 +77,34 @@ def to_host(array: Any) -> Any:
 
 def cast(array: Any, dtype: Any, **options: Any) -> Any:
     """Do what `astype` does on the host. CuPy's would make zero of float32's values under 1.2e-38."""
-    if is_on_device(array) and (types := (array.dtype.name, np.dtype(dtype).name)) in _EXACT_CASTS:
-        return _cast_kernel(*types)(array)
+    if _is_of_cupy(array):
+        types = array.dtype.name, np.dtype(dtype).name
+        if types in _EXACT_CASTS:
+            return _cast_kernel(*types)(array)
     return array.astype(dtype, **options)
+
+
+def unflushed(array: Any) -> Any:
+    """Return values that compare and subtract as on the host. CuPy takes float32's under 1.2e-38 as zero."""
+    return cast(array, np.float64) if array.dtype == np.float32 and _is_of_cupy(array) else array
+
+
+def _is_of_cupy(array: Any) -> bool:
+    """Unlike `is_on_device`, this can be asked of Dask's and xarray's arrays too."""
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 @cache
 def _cast_kernel(source: str, target: str) -> Any:
     code = _EXACT_CASTS[source, target]
     return sys.modules["cupy"].ElementwiseKernel(f"{source} x", f"{target} y", code, f"{source}_to_{target}")
+
+
+def plain_samples(array: Any) -> Any:
+    """Return the same values in the host's byte order, and booleans as bytes of 0 and 1."""
+    if array.dtype.kind == "b":
+        return (array.view(np.uint8) != 0).view(np.uint8)  # Pillow stores True as 255
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def moved_beside(model: Any, array: Any, out: Any = None) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import array_module, check_memory, is_on_device, moved_beside
+from texturegpu.arrays import array_module, check_memory, is_on_device, moved_beside, plain_samples
 from texturegpu.backends import matrices as array_kernels
 from texturegpu.errors import WrongArgument
 from texturegpu.interop import checks, tensors
@@ -189,11 +189,7 @@ def _checked_levels(pixels: Any, valid: Any, levels: Any) -> tuple[Any, int]:
         levels = 256
     if kind not in "biu":
         raise TypeError(f"image of type {pixels.dtype} is not allowed: give integers")
-    if kind == "b":
-        pixels = (pixels.view(np.uint8) != 0).view(np.uint8)  # Pillow stores True as 255
-    pixels = array_module(pixels).ascontiguousarray(pixels)
-    if not pixels.dtype.isnative:
-        pixels = pixels.astype(pixels.dtype.newbyteorder())
+    pixels = array_module(pixels).ascontiguousarray(plain_samples(pixels))
     if valid is not None:
         pixels = pixels * valid
     if kind == "i" and pixels.min() < 0:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import is_on_device, moved_beside
+from texturegpu.arrays import is_on_device, moved_beside, unflushed
 from texturegpu.errors import WrongArgument
 from texturegpu.image.luma import Luma
 from texturegpu.spec.settings import is_integer
@@ -74,7 +74,7 @@ def as_booleans(mask: Any, keep: tuple[int, ...] = ()) -> Any:
     if keep:
         return is_among(mask, keep)
     if mask.dtype.kind == "f":
-        return (mask != 0) & ~np.isnan(mask)
+        return (unflushed(mask) != 0) & ~np.isnan(mask)
     return mask if mask.dtype.kind == "b" else mask != 0
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import cast, is_on_device, to_host
+from texturegpu.arrays import to_host, unflushed
 from texturegpu.spec import Range
 
 NO_RANGE = math.inf, -math.inf  # that of no value
@@ -66,7 +66,7 @@ class Tails:
     def of(self, values: Any) -> "Tails":
         """Return the tails of further values, as far as they can matter beside these."""
         floats = np.result_type(values.dtype, np.float32)
-        exact = cast(values, np.float64) if is_on_device(values) and values.dtype == np.float32 else values
+        exact = unflushed(values)
         low = to_host(values[exact < np.float64(self.low.bound)]).astype(floats, copy=False)
         high = to_host(values[exact > np.float64(-self.high.bound)]).astype(floats, copy=False)
         empty = Tails(replace(self.low, parts=()), replace(self.high, parts=()))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import Planes
+from texturegpu.arrays import Planes, cast
 from texturegpu.errors import Remark
 from texturegpu.image import Box, Image
 from texturegpu.image.metadata import Metadata, Photometric, changed
@@ -63,7 +63,7 @@ def to_luma(rgb: Any, luma: str = "bt601") -> Any:
 
 def _array_luma(rgb: Any, weights: Sequence[int]) -> Any:
     if rgb.dtype.kind == "f":
-        return _weighted(rgb.astype(np.float64), [each / _WHOLE for each in weights]).astype(rgb.dtype)
+        return cast(_weighted(cast(rgb, np.float64), [each / _WHOLE for each in weights]), rgb.dtype)
     if rgb.dtype.itemsize == 8:  # in two parts, since the weighted sum would overflow
         return _weighted(rgb // _WHOLE, weights) + _rounded(rgb % _WHOLE, weights)
     wider = np.int32 if rgb.dtype.itemsize <= 2 else np.int64

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from texturegpu.arrays import Planes, array_module
+from texturegpu.arrays import Planes, array_module, cast
 from texturegpu.image import Box, Image, box_around, box_shape, box_within, channel_index
 from texturegpu.image.metadata import changed
 from texturegpu.spec.filters import Filter
@@ -51,7 +51,8 @@ class Responses(Transform):
         pixels = xp.empty((len(planes), *box_shape(box)), self.dtype)
         for filtered in dict.fromkeys(each for _, each in planes):
             places = [place for place, (_, each) in enumerate(planes) if each is filtered]
-            pixels[channel_index(places)] = filtered.read(box, [planes[place][0] for place in places]).pixels
+            response = filtered.read(box, [planes[place][0] for place in places]).pixels
+            pixels[channel_index(places)] = cast(response, self.dtype, copy=False)
         valid = self._counted.read(box, sources).valid
         if valid is None:
             return Planes(pixels)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import Planes, is_on_device
+from texturegpu.arrays import Planes, is_on_device, unflushed
 from texturegpu.image import Box, Image
 from texturegpu.spec import Spec
 from .base import Transform
@@ -28,7 +28,7 @@ class WithoutNodata(Transform):
     def compute(self, planes: Planes) -> Planes:
         for value in self._values:
             with np.errstate(over="ignore"):
-                planes = valid_where(planes, planes.pixels != _comparable(value, planes.pixels.dtype))
+                planes = valid_where(planes, unflushed(planes.pixels) != _comparable(value, planes.pixels.dtype))
         return planes
 
 
@@ -41,7 +41,8 @@ class WithinRange(Transform):
         self._lo, self._hi = (_comparable(end, self.dtype) for end in spec.valid_range)
 
     def compute(self, planes: Planes) -> Planes:
-        return valid_where(planes, (planes.pixels >= self._lo) & (planes.pixels <= self._hi))
+        values = unflushed(planes.pixels)
+        return valid_where(planes, (values >= self._lo) & (values <= self._hi))
 
 
 def _comparable(value: float, dtype: np.dtype) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import Planes, array_module, cast, to_host
+from texturegpu.arrays import Planes, array_module, cast, to_host, unflushed
 from texturegpu.errors import InputError
 from texturegpu.image import Box, Image, strips, whole_box
 from texturegpu.image.metadata import Photometric, changed
@@ -63,7 +63,7 @@ def stain_of(rgb: Any, stain: str, full_scale: int | None = None) -> Any:
             amount += (_density(np.arange(256), white) * weight)[rgb[..., colour]]
         else:
             amount = amount + _density(rgb[..., colour], white) * weight
-    return np.maximum(amount, 0).astype(np.promote_types(rgb.dtype, np.float32))
+    return cast(np.maximum(amount, 0), np.promote_types(rgb.dtype, np.float32))
 
 
 def _density(samples: Any, white: int) -> Any:
@@ -121,7 +121,7 @@ class Normalized(Standardizing, Rescaled):
     def _read(self, box: Box, channels: Sequence[int]) -> Planes:
         planes = self.source.read(box, channels)
         mean, deviation = self.statistics(channels, planes.pixels)
-        scores = (planes.pixels - mean) * (1 / (deviation + (deviation == 0)))  # rounded as in ITK
+        scores = (unflushed(planes.pixels) - mean) * (1 / (deviation + (deviation == 0)))  # rounded as in ITK
         is_valid = planes.where(np.isfinite(scores)).valid  # which clipping would hide
         return self.rounded(scores.clip(-self._limit, self._limit) * self._scale, None if is_valid.all() else is_valid)
 
@@ -136,7 +136,7 @@ class WithoutOutliers(Standardizing):
     def _read(self, box: Box, channels: Sequence[int]) -> Planes:
         planes = self.source.read(box, channels)
         mean, deviation = self.statistics(channels, planes.pixels)
-        return valid_where(planes, _is_within(planes.pixels - mean, self._ends, deviation))
+        return valid_where(planes, _is_within(unflushed(planes.pixels) - mean, self._ends, deviation))
 
 
 def within_ranges_of_regions(volume: Planes, labels: Any, spec: Spec) -> Planes:
@@ -146,14 +146,14 @@ def within_ranges_of_regions(volume: Planes, labels: Any, spec: Spec) -> Planes:
     is_kept = own.where((labels > 0) & np.isfinite(own.pixels)).valid.copy()
     if spec.relative_range:
         found, regions = np.unique(labels[is_kept], return_inverse=True)
-        values, greatest = cast(own.pixels[is_kept], np.float64), np.full(len(found), -np.inf)
+        values, greatest = own.pixels[is_kept].astype(np.float64), np.full(len(found), -np.inf)
         np.maximum.at(greatest, regions, values)
         is_kept[is_kept] = _is_within(values, spec.relative_range, greatest[regions])
     if spec.outliers:
         _, firsts, regions, sizes = np.unique(
             labels[is_kept], return_index=True, return_inverse=True, return_counts=True
         )
-        values = cast(own.pixels[is_kept], np.float64)
+        values = own.pixels[is_kept].astype(np.float64)
         values -= values[firsts][regions]  # so that a flat region is exactly flat
         values -= (np.bincount(regions, values) / sizes)[regions]
         deviations = np.sqrt(np.bincount(regions, values**2) / sizes)
@@ -171,7 +171,7 @@ def _mean_and_deviation(image: Image, channel: int, lost_degrees: int) -> tuple[
     count, mean, squares = 0, 0.0, 0.0
     for box in strips(whole_box(image.shape)):
         planes = image.read(box, [channel]).on_host()
-        values = cast(planes.pixels[planes.where(np.isfinite(planes.pixels)).valid], np.float64)
+        values = planes.pixels[planes.where(np.isfinite(planes.pixels)).valid].astype(np.float64)
         if not values.size:
             continue
         own_mean = values[0] + np.mean(values - values[0])

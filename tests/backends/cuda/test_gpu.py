@@ -18,6 +18,7 @@ from texturegpu.backends.cuda import tuning
 from texturegpu.checks.verify import check_maps
 from texturegpu.engine import Engine
 from texturegpu.mapping import maps_of
+from texturegpu.transforms import preprocess
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::texturegpu.errors.TextureWarning")]
 each_family = pytest.mark.parametrize("spec", KERNEL_FAMILIES.values(), ids=KERNEL_FAMILIES)
@@ -144,6 +145,22 @@ def test_filters_keep_subnormal_floats(cp):
     expected = tg.filter_image(SUBNORMAL, "mean", size=3)
     assert np.count_nonzero(expected) > expected.size // 2
     assert_same_bits(tg.filter_image(cp.asarray(SUBNORMAL), "mean", size=3).get(), expected)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"nodata": 0}, {"valid_range": (0, None)}, {"normalize": 1}, {"spacing": 0.7}], ids=str
+)
+def test_transforms_keep_subnormal_floats(cp, settings):
+    found = preprocess(tg.Luma(cp.asarray(SUBNORMAL)), tg.Spec(**settings)).read().on_host()
+    expected = preprocess(tg.Luma(SUBNORMAL), tg.Spec(**settings)).read()
+    assert np.count_nonzero(expected.filled(0)) > SUBNORMAL.size // 2
+    assert_same_bits(found.filled(1), expected.filled(1))
+
+
+def test_luma_and_masks_keep_subnormal_floats(cp):
+    assert_same_bits(tg.to_luma(cp.asarray(np.dstack([SUBNORMAL] * 3))).get(), SUBNORMAL)
+    table = tg.region_table(cp.asarray(SUBNORMAL), mask=cp.asarray(SUBNORMAL), backend="cuda")
+    assert table["pixels"] == np.count_nonzero(SUBNORMAL)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.arrays import Planes
+from texturegpu.arrays import Planes, plain_samples
 from texturegpu.compiler.program import level_bits
 from texturegpu.grid import Span, Tile
 from texturegpu.quantize import Quantizer
@@ -22,12 +22,7 @@ _QUANTIZE_COLUMNS = 4  # for each thread
 
 def readable_type(array: Any) -> Any:
     """Return the same values, in a type that pixels.cuh reads."""
-    dtype = array.dtype
-    if dtype.kind == "b":
-        return (array.view(np.uint8) != 0).view(np.uint8)  # Pillow stores True as 255
-    if dtype.kind == "f" and dtype.itemsize == 2:
-        return array.astype(np.float32)
-    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+    return array.astype(np.float32) if array.dtype.char == "e" else plain_samples(array)
 
 
 class ImageLayout(NamedTuple):

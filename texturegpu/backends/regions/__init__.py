@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texturegpu.arrays import Planes, to_host
+from texturegpu.arrays import Planes, plain_samples, to_host
 from texturegpu.backends.base import Request, Rows
 from texturegpu.compiler.jobs import PlacedJob, jobs_for
 from texturegpu.features import by_family
@@ -110,11 +110,9 @@ def _list_pixels(kernels: Kernels, volume: Planes, stretches: Stretches, box: Pa
 
 def _readable(values: Any) -> Any:
     """Return the same values, in a type that kernels read."""
-    if values.dtype == bool:
-        return (values.view(np.uint8) != 0).view(np.uint8)  # Pillow stores True as 255
     if values.dtype.char in "eg":  # half and extended floats
         return values.astype(np.float64)
-    return values.astype(values.dtype.newbyteorder("="), copy=False)
+    return plain_samples(values)
 
 
 def _empty_grid(xp: Any, box: PaddedBox, axes: int, most_levels: int, listed: _List) -> Grid:
