@@ -29,6 +29,11 @@ def test_import_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
+def test_a_plain_batch_and_its_workers_start_without_scipy():
+    script = "import sys, texturegpu.batch.chunks; print({'scipy', 'rasterio'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
 def test_plan_tells_its_spec_and_back_end(backend):
     plan = tg.Plan(tg.Spec(window=5), backend.upper())
     assert (plan.spec, plan.backend) == (tg.Spec(window=5), backend)

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
-from texturegpu.arrays import array_module, is_on_device
+from texturegpu.arrays import array_module, is_on_device, ndimage_for
 
 _THREADS_A_BLOCK, _SUMS_A_THREAD = 128, 4
 
@@ -23,7 +22,7 @@ def correlate(values: Any, weights: ArrayLike, axis: int) -> Any:
     reach, axis = len(weights) // 2, axis % values.ndim
     length = values.shape[axis] - 2 * reach
     if not is_on_device(values):
-        return ndimage.correlate1d(values, weights, axis)[*[slice(None)] * axis, reach : reach + length]
+        return ndimage_for(values).correlate1d(values, weights, axis)[*[slice(None)] * axis, reach : reach + length]
     xp = array_module(values)
     sums = xp.empty((*values.shape[:axis], length, *values.shape[axis + 1 :]))
     outer, inner = prod(values.shape[:axis]), prod(values.shape[axis + 1 :])
@@ -45,7 +44,7 @@ def correlate(values: Any, weights: ArrayLike, axis: int) -> Any:
 def correlate_mirrored(values: Any, weights: ArrayLike, axis: int) -> Any:
     """Correlate at every pixel, with the values mirrored about the first and the last."""
     if not is_on_device(values):
-        return ndimage.correlate1d(values, weights, axis, mode="mirror")
+        return ndimage_for(values).correlate1d(values, weights, axis, mode="mirror")
     indices = np.pad(np.arange(values.shape[axis]), np.size(weights) // 2, "reflect")
     return correlate(values.take(array_module(values).asarray(indices), axis), weights, axis)
 
