@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+import tracemalloc
 
 import nibabel
 import numpy as np
@@ -380,3 +381,18 @@ def test_the_bands_of_a_warning_are_named():
     said = regions("bands.tif", "--labels", "labels.png", "--band", "1,2", "--value-range", "0:2000")
     assert "band 1: value_range" in said
     assert "(2 in all; the others: bands.tif band 2)" in said
+
+
+def test_memory_does_not_grow_with_the_number_of_groups():
+    """Each tile is a group, with about 60 kB of sampled values and 1 kB of rows."""
+
+    def peak(rows):
+        np.save("tall.npy", np.random.default_rng(0).random((rows, 90)))
+        tracemalloc.start()
+        call("regions", "tall.npy", "--tiles=90", "--value-range=0:1", "--max-memory=16MB", "--out", f"{rows}.csv")
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    peak(900)  # which loads the compiled code
+    assert peak(27_000) - peak(9_000) < 200 * 20_000

@@ -60,7 +60,7 @@ def measure_regions(
         surroundings = (crop.all_values, None) if crop else (all_values, mask)
         found = rows_of_channels(engine, requests, Layer(box, volumes, labels, *surroundings))
         for own, rows in zip(parts, found, strict=True):
-            own.append(rows)
+            _add_part(own, rows)
 
     _for_each_layer(engine, tiled, regions, measure)
     expected = regions.expected_labels()
@@ -69,6 +69,14 @@ def measure_regions(
     for warning in filter(None, [spacing_warning(spec, image), *_row_warnings(image, requests, rows)]):
         warn(warning)
     return rows
+
+
+def _add_part(parts: list[Rows], rows: Rows) -> None:
+    """Keep only the longest sample, in the first part. One for each part would grow with the image."""
+    if parts:
+        parts[0] = parts[0]._replace(sample=max(parts[0].sample, rows.sample, key=len))
+        rows = rows._replace(sample=np.empty(0))
+    parts.append(rows)
 
 
 def _for_each_layer(engine: Engine, tiled: TiledImage, regions: Regions, work: _Work) -> None:
@@ -209,7 +217,7 @@ def _joined(request: Request, parts: list[Rows], expected: np.ndarray) -> Rows:
     order = np.argsort(labels)
     flattened = np.concatenate([[], *(rows.flattened for rows in parts)])
     clipped = np.concatenate([[], *(rows.clipped for rows in parts)])
-    sample = max((rows.sample for rows in parts), key=len, default=np.empty(0))
+    sample = parts[0].sample if parts else np.empty(0)
     return Rows._make([*(column[..., order] for column in (labels, *columns)), flattened, clipped, sample])
 
 
