@@ -82,6 +82,7 @@ WORKS = [
     Work("eight, 256 levels, window 15", tg.Spec(levels=256, window=15)),
     Work("eight, 256 levels, window 41", tg.Spec(levels=256, window=41)),
     Work("eight, 16-bit, 65536 levels", tg.Spec(levels=65536), "16-bit"),
+    Work("the same, with a fixed range", tg.Spec(levels=65536, value_range=(0, 65536)), "16-bit"),
     Work("eight, float32, minmax", tg.Spec(value_range="minmax"), "float32"),
     Work("eight, float32, auto", tg.Spec(), "float32"),
     Work("eight, float32, auto, hot pixel", tg.Spec(), "hot float32"),

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from functools import partial
 from pathlib import Path
 
@@ -78,8 +79,11 @@ def mahotas_table(image, labels):
 
 def pictologics_table(image, labels, results):
     """Its features are also written to the path `results`."""
+    os.environ["PICTOLOGICS_DISABLE_WARMUP"] = "1"  # which compiles all its code, for minutes
+    import numba
     from pictologics.features.texture import calculate_all_texture_features
 
+    numba.get_num_threads()  # starts them, without which its cached code crashes
     call = partial(calculate_all_texture_features, np.load(image).astype(float), np.load(labels), LEVELS)
     Path(results).write_text(json.dumps(call(), default=float))
     return call
