@@ -57,6 +57,16 @@ class Planes:
         return np.where(self.valid, self.pixels, self.pixels.dtype.type(value))
 
 
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Check a type without importing it: a library that is not loaded has made no arrays."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_of_cupy(value: Any) -> bool:
+    """Unlike `is_on_device`, this can be asked of anything."""
+    return is_instance(value, "cupy", "ndarray")
+
+
 def is_on_device(array: Any) -> bool:
     return array is not None and not isinstance(array, np.ndarray)
 
@@ -77,7 +87,7 @@ def to_host(array: Any) -> Any:
 
 def cast(array: Any, dtype: Any, **options: Any) -> Any:
     """Do what `astype` does on the host. CuPy's would make zero of float32's values under 1.2e-38."""
-    if _is_of_cupy(array):
+    if is_of_cupy(array):
         types = array.dtype.name, np.dtype(dtype).name
         if types in _EXACT_CASTS:
             return _cast_kernel(*types)(array)
@@ -86,12 +96,7 @@ def cast(array: Any, dtype: Any, **options: Any) -> Any:
 
 def unflushed(array: Any) -> Any:
     """Return values that compare and subtract as on the host. CuPy takes float32's under 1.2e-38 as zero."""
-    return cast(array, np.float64) if array.dtype == np.float32 and _is_of_cupy(array) else array
-
-
-def _is_of_cupy(array: Any) -> bool:
-    """Unlike `is_on_device`, this can be asked of Dask's and xarray's arrays too."""
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return cast(array, np.float64) if array.dtype == np.float32 and is_of_cupy(array) else array
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import Planes, is_on_device
+from texturegpu.arrays import Planes, is_of_cupy, is_on_device
 from texturegpu.engine import Engine, spacing_warning
 from texturegpu.engine.maps import Sweep, header_of
 from texturegpu.engine.repeats import KnownCalls, layout_of
@@ -20,7 +20,7 @@ from texturegpu.image.stacking import stack_channels
 from texturegpu.inputs.calls import CallInput, take_input
 from texturegpu.interop import data_arrays, tensors
 from texturegpu.interop.checks import as_booleans, check_out
-from texturegpu.interop.convert import as_out, is_instance, is_lazy
+from texturegpu.interop.convert import as_out, is_lazy
 from texturegpu.maps import Maps
 from texturegpu.quantize import Quantizers
 from texturegpu.quantize.fitting import fit_levels, fixed_levels
@@ -49,7 +49,7 @@ def maps_of(
     """`known` are earlier calls that this one may repeat. The keywords are those of `take_input`."""
     if isinstance(out, Maps):
         out = out.array
-    is_bare = mask is None and levels is None and not keywords and is_instance(image, "cupy", "ndarray")
+    is_bare = mask is None and levels is None and not keywords and is_of_cupy(image)
     key = layout_of(Planes(image)) if is_bare and image.ndim == 2 else None
     if known and key in known:
         repeated = _repeated(known, key, Planes(image), as_out(out))

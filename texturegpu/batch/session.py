@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from .workers import LEAST_INPUTS, Workers
 Take = Callable[[Outcome], None]
 
 _GDAL_CACHE_BYTES = 2**25
+_POLYGON_LIBRARY_BYTES = 100 * 10**6  # pyogrio brings a GDAL of its own, and imports pandas and pyarrow
 
 
 class Session:
@@ -86,6 +88,9 @@ class Session:
                 self._take_sets(pattern)
             if is_of_regions and not self.setup.selection.labels and any(map(_holds_inputs, local)):
                 self.inputs = list(map(_with_folder_column, self.inputs))
+            if self._reads_polygons():
+                memory = self.setup.memory
+                self.setup = replace(self.setup, memory=max(memory - _POLYGON_LIBRARY_BYTES, memory // 2))
             self._start_workers(len(self.inputs), out)
             if not os.path.lexists(out):  # else all may be skipped
                 self._workers.start_card()
@@ -98,6 +103,12 @@ class Session:
             self.setup = setup.reading(channels=())
         if setup.spec.names == "cellprofiler":
             self.inputs = list(map(_with_cellprofiler_columns, self.inputs))
+
+    def _reads_polygons(self) -> bool:
+        overlays = self.setup.overlay_paths
+        of_cases = (item.case.labels for item in self.inputs if item.case)
+        in_folders = (each for path in overlays for each in path.rglob("*"))
+        return any(map(is_polygons, chain(overlays, of_cases, in_folders)))
 
     def _start_workers(self, input_count: int, out: Path) -> None:
         if not (self._scheduler or is_stream(out)):  # whose rows must come in the inputs' order

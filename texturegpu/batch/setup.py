@@ -45,7 +45,6 @@ from .identity import digest_of_files, stamp_of
 from .paths import comparable, is_folder
 
 SELECTION_KEYWORDS = tuple(inspect.signature(select).parameters)
-_POLYGON_LIBRARY_BYTES = 100 * 10**6  # pyogrio brings a GDAL of its own, and imports pandas and pyarrow
 _starting = threading.Lock()
 _sharing_engine = cache(SharingEngine)
 
@@ -274,8 +273,6 @@ def read_setup(
         remedy = "; for a table's levels, give its lo and hi as --value-range LO:HI" if is_table else ""
         raise ValueError(f"--levels-from {error}{remedy}") from error
     setup = Setup(spec, selection, as_choice("backend", backend, BACKENDS), device, threads, parse_bytes(max_memory))
-    if any(map(is_polygons, setup.overlay_paths)):
-        setup = replace(setup, memory=max(setup.memory - _POLYGON_LIBRARY_BYTES, setup.memory // 2))
     if levels:
         if levels_from is None:
             raise ValueError("value_range with a range for each plane is not allowed in a batch: give levels_from")

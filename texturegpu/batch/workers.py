@@ -126,24 +126,23 @@ class Workers:
         worker_bytes = max(own_bytes for _, own_bytes in found) + task.library_bytes
         computes_alone = task.computes and not self._may_use_card
         share = self._share_on_cpu if computes_alone else self._share_with_parent
-        count, room = share(frame, worker_bytes)
+        count, room = share(working_bytes(task.setup.memory), frame, worker_bytes)
         if count < 2:
             return None
         self._pool.resize(count)
         own_setup = replace(self._setup, backend=self._backend, threads=-(-self._cores // count))
         return ChunkJob(task, room, own_setup if computes_alone else None)
 
-    def _share_on_cpu(self, frame: Footprint, worker_bytes: int) -> tuple[int, Footprint]:
+    def _share_on_cpu(self, spare: int, frame: Footprint, worker_bytes: int) -> tuple[int, Footprint]:
         """Return how many workers with back ends of their own there can be for such frames, and the room of each."""
-        spare, frame_bytes = working_bytes(self._setup.memory), frame.held + frame.computed
+        frame_bytes = frame.held + frame.computed
         worker_bytes += _CPU_BACKEND_BYTES
         count = self._count_within(spare, worker_bytes + max(frame_bytes, _LEAST_ROOM))
         frames = (spare // max(count, 1) - worker_bytes) / frame_bytes
         return count, Footprint(round(frames * frame.held), round(frames * frame.computed))
 
-    def _share_with_parent(self, frame: Footprint, worker_bytes: int) -> tuple[int, Footprint]:
+    def _share_with_parent(self, spare: int, frame: Footprint, worker_bytes: int) -> tuple[int, Footprint]:
         """Return the same for workers that leave any computing to this process."""
-        spare = working_bytes(self._setup.memory)
         on_host = call_bytes = max(min(_CALL_BYTES, spare // 8), frame.computed) if frame.computed else 0
         is_heavy_on_card = frame.computed > _CALL_BYTES and self._uses_card
         if is_heavy_on_card:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import is_on_device, moved_beside, unflushed
+from texturegpu.arrays import is_on_device, moved_beside, plain_samples, unflushed
 from texturegpu.errors import WrongArgument
 from texturegpu.image.luma import Luma
 from texturegpu.spec.settings import is_integer
@@ -87,10 +87,11 @@ def checked_labels(labels: Any, image_shape: tuple[int, ...]) -> Any:
     allowed = "give whole numbers or booleans, with 0 for no region"
     match labels.dtype.kind:
         case "b":
-            return labels.view(np.uint8) != 0  # Pillow stores True as 255
+            return plain_samples(labels).view(bool)
         case "i" | "u":
-            return labels.astype(labels.dtype.newbyteorder("="), copy=False)
+            return plain_samples(labels)
         case "f":
+            labels = unflushed(labels)
             is_whole = (labels == np.floor(labels)) & (abs(labels) <= np.float64(2**53))
             if not is_whole.all():
                 raise WrongArgument("labels", float(labels[~is_whole][0]), allowed)

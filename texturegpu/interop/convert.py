@@ -1,24 +1,18 @@
 """Any array as a NumPy or CuPy one, which shares its memory where it can."""
 
-import sys
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import to_host
+from texturegpu.arrays import is_instance, is_of_cupy, to_host
 from texturegpu.backends.cuda import card
 from texturegpu.errors import WrongArgument
 from texturegpu.image.luma import Luma
 from . import tensors
 
 _DLPACK_ON_CARD = (2, 13)  # kDLCUDA and kDLCUDAManaged
-
-
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """Check a type without importing it: a library that is not loaded has made no arrays."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_lazy(value: Any) -> bool:
@@ -56,7 +50,7 @@ def as_numpy(array: Any) -> np.ndarray:
 
 def as_array(name: str, value: Any, may_stay_lazy: bool = False) -> Any:
     """Return the argument of this name as a NumPy or CuPy array."""
-    if type(value) is np.ndarray or is_instance(value, "cupy", "ndarray") or isinstance(value, np.ma.MaskedArray):
+    if type(value) is np.ndarray or is_of_cupy(value) or isinstance(value, np.ma.MaskedArray):
         return value
     if is_data_array(value):
         return as_array(name, value.data, may_stay_lazy)

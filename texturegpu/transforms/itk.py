@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from texturegpu.arrays import Planes, check_memory, moved_beside
+from texturegpu.arrays import Planes, check_memory, moved_beside, plain_samples
 from texturegpu.errors import import_extra
 from texturegpu.image import Box, Image, box_shape, whole_box
 from texturegpu.spec import Spec
@@ -84,7 +84,7 @@ class ItkResampled(Transform):
 
 
 def itk_image(values: np.ndarray, spacing: Sequence[float]) -> Any:
-    image = itk.GetImageFromArray(values.astype(values.dtype.newbyteorder("="), copy=False))
+    image = itk.GetImageFromArray(plain_samples(values))
     image.SetSpacing(tuple(spacing)[::-1])
     return image
 

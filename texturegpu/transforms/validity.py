@@ -26,9 +26,10 @@ class WithoutNodata(Transform):
         self._values = spec.nodata or ()
 
     def compute(self, planes: Planes) -> Planes:
+        values = unflushed(planes.pixels)
         for value in self._values:
             with np.errstate(over="ignore"):
-                planes = valid_where(planes, unflushed(planes.pixels) != _comparable(value, planes.pixels.dtype))
+                planes = valid_where(planes, values != _comparable(value, planes.pixels.dtype))
         return planes
 
 

@@ -163,6 +163,11 @@ def test_luma_and_masks_keep_subnormal_floats(cp):
     assert table["pixels"] == np.count_nonzero(SUBNORMAL)
 
 
+def test_subnormal_labels_are_not_whole_numbers(cp):
+    with pytest.raises(ValueError, match="give whole numbers"):
+        tg.region_table(cp.asarray(SUBNORMAL), cp.asarray(abs(SUBNORMAL)), backend="cuda")
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_smaller_card_gives_the_same_bits(retune, case):
     expected = on_card(case.spec, case.image, case.mask)
