@@ -43,7 +43,8 @@ def rows_of_channels(engine: Engine, requests: Sequence[Request], layer: Layer) 
     if is_of_cellprofiler:
         found = [cellprofiler.as_cellprofiler_has_them(spec, rows, spec.levels) for rows in found]
     if spec.min_valid:
-        clear_sparse_rows(spec, found, layer.labels)
+        with engine.session(layer.labels):
+            clear_sparse_rows(spec, found, layer.labels)
     return found
 
 
@@ -56,9 +57,11 @@ def _measured(engine: Engine, requests: Sequence[Request], layer: Layer) -> list
     found = {}
     for (part, is_counted), channels in channels_asking.items():
         if is_counted:
-            measured = _counted(engine, part, [layer.volumes[channel] for channel in channels], layer.labels)
-        else:
-            measured = _by_reference(part, channels, layer)
+            volumes = [layer.volumes[channel] for channel in channels]
+            with engine.session(layer.labels):
+                measured = list(_counted(engine, part, volumes, layer.labels))
+        else:  # in no session, so that other threads can have the back end meanwhile
+            measured = list(_by_reference(part, channels, layer))
         for channel, rows in zip(channels, measured, strict=True):
             found[channel, part.spec] = _in_units(part.spec, rows, layer.all_values)
     return [

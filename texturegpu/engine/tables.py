@@ -80,13 +80,14 @@ def _add_part(parts: list[Rows], rows: Rows) -> None:
 
 
 def _for_each_layer(engine: Engine, tiled: TiledImage, regions: Regions, work: _Work) -> None:
-    """Do the work on each channel, box and layer of whole regions, in a session of the back end."""
+    """Do the work on each channel, box and layer of whole regions."""
 
     def take(box: Box, planes: Planes, labels: Any, crop: Crop | None = None) -> None:
         with engine.session(planes.pixels):
             labels = moved_beside(planes.pixels, labels).reshape(-1, *labels.shape[-2:])
             volumes = planes if len(box) == 3 else planes[:, None]
-            work(box, list(_without_outliers(engine.spec, tiled.image, volumes, labels)), labels, crop)
+            kept = list(_without_outliers(engine.spec, tiled.image, volumes, labels))
+        work(box, kept, labels, crop)
 
     crops = regions.crops()
     if crops is not None:
@@ -135,7 +136,8 @@ class RegionValues(TiledValues):
         return spanning(*(self._ranges[channel] for channel in channels))
 
     def _widen(self, box: Box, volumes: list[Planes], labels: Any, crop: Crop | None) -> None:
-        found = (auto_range(self._engine.backend.xp, volume, labels) for volume in volumes)
+        with self._engine.session(labels):
+            found = [auto_range(self._engine.backend.xp, volume, labels) for volume in volumes]
         self._ranges = list(map(spanning, self._ranges, found))
 
 

@@ -323,6 +323,21 @@ def test_calls_from_several_threads(cp):
             assert_same_bits(found, wanted)
 
 
+@pytest.mark.parametrize("settings", [{}, {"levels_per": "image", "value_range": "minmax"}], ids=str)
+def test_tables_from_several_threads(cp, settings):
+    images = [noise((200, 300), seed=seed) * (seed + 1.0) for seed in range(48)]
+    labels = np.indices((200, 300)).sum(axis=0) // 50
+
+    def run(index):
+        with cp.cuda.Stream(non_blocking=True) if index % 3 else cp.cuda.Stream.null:
+            image = cp.asarray(images[index]) if index % 2 else images[index]
+            return np.array([*tg.region_table(image, labels, backend="cuda", **settings).values()])
+
+    expected = list(map(run, range(48)))
+    with ThreadPoolExecutor(8) as threads:
+        np.testing.assert_array_equal(list(threads.map(run, range(48))), expected)
+
+
 def test_device_picks_a_card(cp):
     count, image = cp.cuda.runtime.getDeviceCount(), noise((20, 20))
     for index in range(count):

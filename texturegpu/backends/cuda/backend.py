@@ -73,8 +73,13 @@ class CudaBackend(Backend):
         super().__init__(spec)
         self._asked_device = device
         self._cards: dict[int, _OnCard] = {}
-        self._card: _OnCard
-        self._turn = threading.Lock()
+        self._in_session = threading.local()
+        # Tables keep nothing between calls, so one thread can list its regions while another's are counted.
+        self._turn = threading.Lock() if spec.all_windows else nullcontext()
+
+    @property
+    def _card(self) -> _OnCard:
+        return self._in_session.card
 
     @contextmanager
     def session(self, image: Any) -> Iterator[None]:
@@ -90,7 +95,7 @@ class CudaBackend(Backend):
         with self._turn, nullcontext() if index == current else on_card(index):
             if index not in self._cards:
                 self._cards[index] = _OnCard(self.spec, index)
-            self._card = card = self._cards[index]
+            self._in_session.card = card = self._cards[index]
             try:
                 try:
                     yield

@@ -58,7 +58,7 @@ class Device(Protocol):
 
 
 class Schedule:
-    """Launches that are worked out once, and then run on any buffers of one shape. Not for two threads at once."""
+    """Launches that are worked out once, and then run on any buffers of one shape."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -78,7 +78,8 @@ class Schedule:
     def run(self, **addresses: int) -> dict[str, Buffer]:
         """Queue the launches, with the address of each buffer that is not to be allocated. Gives the others."""
         buffers = {}
-        for kernel, grid, words, blanks in self._launches:
+        for kernel, grid, packed, blanks in self._launches:
+            words = packed[:]  # which another thread may be filling too
             for index, (name, offset) in blanks:
                 if name not in addresses:  # as late as can be, so that the card is already at work
                     buffers[name] = buffer = self.device.allocate(self.sizes[name])

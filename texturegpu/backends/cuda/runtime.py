@@ -52,7 +52,7 @@ class CupyKernel:
 
 
 class CupyDevice:
-    """Work goes to CuPy's current stream. The caller makes this card current, and takes turns with other threads."""
+    """Work goes to CuPy's current stream. The caller makes this card current."""
 
     def __init__(self, index: int) -> None:
         self.index = index

@@ -27,7 +27,7 @@ _SMALL_SCRATCH_BYTES = 2**18
 
 
 class Surveyor:
-    """Surveys planes on the device for one Spec. Not for two threads at once."""
+    """Surveys planes on the device for one Spec."""
 
     def __init__(self, device: Device, spec: Spec) -> None:
         self._device, self._spec = device, spec
