@@ -2,16 +2,20 @@
 
 import csv
 import math
+import threading
 
 import nibabel
 import numpy as np
 import pytest
 import tifffile
 from command_line import noise
+from engines import table_of
 from scipy.spatial.distance import pdist, squareform
 from skimage.feature import graycomatrix
 
 import texturegpu as tg
+from texturegpu.backends.reference import ReferenceBackend
+from texturegpu.engine import Engine
 from texturegpu.features import FEATURES
 from texturegpu.features.names import other_names
 from texturegpu.image.geometry import Geometry
@@ -22,6 +26,21 @@ VOLUME = noise(0, (7, 10, 13), 40, np.int16)
 
 def row(image, labels=None, **settings):
     return {name: column.item() for name, column in tg.region_table(image, labels, **settings).items()}
+
+
+def test_other_threads_can_have_the_back_end_while_a_shape_is_measured(monkeypatch):
+    engine = Engine(tg.Spec(features=["contrast", "shape_area"], window=None), "cpu")
+    engine.turns = threading.Semaphore(1)
+    measure, was_free = ReferenceBackend.rows, []
+
+    def rows(*arguments):
+        was_free.append(engine.turns.acquire(blocking=False))
+        engine.turns.release()
+        return measure(*arguments)
+
+    monkeypatch.setattr(ReferenceBackend, "rows", rows)
+    table_of(engine, VOLUME[0], np.ones(VOLUME[0].shape, bool), None, print)
+    assert was_free == [True]
 
 
 def test_a_lone_voxel_is_an_octahedron():
