@@ -39,6 +39,7 @@ def test_threads_and_their_shares_change_no_bit(monkeypatch, case):
         monkeypatch.setattr(cpu_regions, "_ITEMS_IN_A_CELL", 0)
         monkeypatch.setattr(cpu_regions, "_MOST_CELLS", most_cells)
         monkeypatch.setattr(cpu_regions, "_LEAST_SHARE", least_share)
+        monkeypatch.setattr(cpu_regions, "_LEAST_SIDE_BY_SIDE", least_share)
         monkeypatch.setattr(cpu_regions, "_MOST_LISTED", most_listed)
         np.testing.assert_equal(table(threads), expected)
 

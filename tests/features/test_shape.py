@@ -43,6 +43,17 @@ def test_other_threads_can_have_the_back_end_while_a_shape_is_measured(monkeypat
     assert was_free == [True]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_diameters_in_planes_are_the_greatest_distances_between_the_middles_of_faces(seed):
+    inside = np.random.default_rng(seed).random(VOLUME.shape) < 0.6 / (1 + seed**2)
+    padded, spacing = np.pad(inside, 1), (2.5, 0.7, 1.1)
+    middles = np.vstack([np.argwhere(np.diff(padded, axis=axis)) + np.eye(3)[axis] / 2 for axis in range(3)])
+    found = row(tg.Luma(VOLUME, spacing=spacing), inside, features="shape")
+    for along, name in zip(middles.T, ("slice", "column", "row"), strict=True):
+        greatest = max(pdist(middles[along == place] * spacing).max(initial=0) for place in np.unique(along))
+        assert found[f"shape_diameter_{name}"] == pytest.approx(greatest, rel=1e-12)
+
+
 def test_a_lone_voxel_is_an_octahedron():
     labels = np.zeros(VOLUME.shape, bool)
     labels[2, 3, 4] = True

@@ -75,9 +75,10 @@ class RowsCall(NamedTuple):
     def ask_as_one(calls: Sequence["RowsCall"]) -> tuple["RowsCall", Callable[[Any], list[Any]]]:
         """Stack the planes as slices, and let each one's labels count on from those of the last."""
         offsets = list(accumulate((int(call.labels.max(initial=0)) for call in calls), initial=0))
-        labels = np.zeros((len(calls), *calls[0].labels.shape[1:]), np.min_scalar_type(offsets[-1]))
+        labels = np.empty((len(calls), *calls[0].labels.shape[1:]), np.min_scalar_type(offsets[-1]))
         for plane, call, offset in zip(labels[:, None], calls, offsets, strict=False):
-            np.add(call.labels, offset, plane, where=call.labels > 0, dtype=labels.dtype, casting="unsafe")
+            np.add(call.labels, offset, plane, dtype=labels.dtype, casting="unsafe")
+            plane *= call.labels > 0
         stack = RowsCall(calls[0].request, concatenated([call.volume for call in calls]), labels)
         return stack, lambda rows: [*map(RowsCall._own_part, calls, cycle([rows]), offsets, offsets[1:])]
 

@@ -56,7 +56,8 @@ class StoredLabels(Transform):
         if self._stored.black and self._extremes[0] >= self._stored.black:  # else they are straight in the Y plane
             values = np.maximum(values, self._stored.black) - self._stored.black
         values = self._exact_labels(values)
-        self._seen.update(_some_labels(values))
+        if self._pools_labels or self._stored.photometric in _HIDE_VALUES:  # which have remarks on them
+            self._seen.update(_some_labels(values))
         kept = values
         if self._keep:
             kept = values * is_among(values, self._keep)

@@ -21,7 +21,8 @@ from texturegpu.spec import Range
 from texturegpu.spec.settings import Shape
 from . import region_matrices, region_pixels
 
-_LEAST_SHARE, _MOST_SHARE = 2**15, 2**18  # pixels: enough to be worth a thread, and few enough to end soon
+_LEAST_SHARE, _MOST_SHARE = 2**17, 2**18  # pixels: enough to be worth a thread, and few enough to end soon
+_LEAST_SIDE_BY_SIDE = 2**14  # pixels, for whole jobs, which wake a thread only once
 _LIGHT = 8  # a step that only moves its pixels costs about this much less than one that counts them
 _MOST_LISTED = 2**21  # items, in a share of several segments
 _MOST_CELLS = 2**18  # of a matrix that is counted in place
@@ -78,7 +79,7 @@ class CpuKernels:
         return [results.pop(number) for number in range(len(parts))]
 
     def for_each(self, work: Callable[[Any], None], jobs: Sequence[Any], grid: Grid) -> None:
-        if _has_short_lists(grid) and grid.pixel_count > _LEAST_SHARE // 2:  # long ones take enough memory in turn
+        if _has_short_lists(grid) and grid.pixel_count > _LEAST_SIDE_BY_SIDE:  # long ones take enough memory in turn
             self._map(work, jobs)
             return
         for job in jobs:

@@ -58,7 +58,7 @@ class _OnCodes(CountingKernel):
     def __init__(self, device: Device, job: Job, counting: Counting) -> None:
         super().__init__(device, job, counting)
         self.widths = sorted({max(job.pair_grid(offset)[2] for offset in group) for group in job.groups})
-        self.warm_up_rows = job.window[1] + 4  # what starting a strip costs
+        self.warm_up_rows = job.window[1] + 4 / job.window[0]  # what starting a strip costs
         self.code_bytes = 2 if counting.bins <= 2**16 else self.bin_bytes
         self.stack = next(windows for windows in (4, 2, 1) if self.most_count <= 2 ** (32 // windows))  # in a word
         self.gains = min(self.most_count, self.tuning.most_gains_bytes // counting.gain_bytes) if counting.logs else 0
@@ -180,6 +180,8 @@ class Matching(_OnCodes):
             if self.half_codes:  # rows are then so quick that barriers count, and rows that only enter are cheap
                 threads //= 2
                 self.warm_up_rows //= 2
+        if job.window[0] > 1:  # whose groups differ much in cost, which short strips even out
+            self.warm_up_rows /= 4
         self.threads = self.tuning.threads(threads)
         self.overlap = ceil_div(width - 1, self.columns)
         self.batch = 1

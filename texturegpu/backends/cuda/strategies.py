@@ -14,6 +14,7 @@ from .runs import Runs
 from .source import Constants, c_list, feature_constants, histogram_constants, job_constants, source
 
 _MOST_UNROLLED_OFFSETS = 13
+_MOST_SLICES_OF_OFFSETS = 52  # past this, it pays for planes to share their slices' sums
 _REGISTERS_PER_LANE = 65536 // WARP  # on a multiprocessor
 _OTHER_REGISTERS = 36  # beyond those that hold a lane's sums, pairs, totals and results
 _MOST_REGISTERS = 230
@@ -150,7 +151,8 @@ def sums_in_registers(device: Device, job: Job, counts_itself: bool = False) -> 
     """Return the strategy that keeps the sums in registers, or None where they do not fit."""
     program, tuning, width = job.program, device.tuning, job.window[2]
     is_dense = all(step <= 2 * side for step, side in zip(job.step[1:], job.window[1:], strict=True))
-    if is_dense and len(job.offsets) <= _MOST_UNROLLED_OFFSETS and width + 4 <= SLACK_COLUMNS:
+    has_few = len(job.offsets) <= min(_MOST_UNROLLED_OFFSETS, _MOST_SLICES_OF_OFFSETS // job.window[0])
+    if is_dense and has_few and width + 4 <= SLACK_COLUMNS:
         results = len(job.features) * (2 if job.combine == "range" else 1) * program.real_bits // 32
         sums_and_pairs = len(job.offsets) * (program.words * program.word_bits // 32 + 2)
         per_column = sums_and_pairs + len(job.groups) * program.slots + results

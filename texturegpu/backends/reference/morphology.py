@@ -85,12 +85,18 @@ class Morphology:
         # Only the two ends of a row can be farthest from another vertex.
         is_gap = np.diff(ordered[:, [axis, across]], axis=0).any(axis=1)
         ends = ordered[np.append(True, is_gap) | np.append(is_gap, True)]
-        planes = np.split(ends @ self._steps, np.flatnonzero(np.diff(ends[:, axis])) + 1)
-        diagonals = np.array([np.linalg.norm(np.ptp(plane, axis=0)) for plane in planes])
+        points = ends @ self._steps
+        starts = np.flatnonzero(np.diff(ends[:, axis], prepend=-1))
+        stops = np.append(starts[1:], len(points))
+        centres = (np.minimum.reduceat(points, starts) + np.maximum.reduceat(points, starts)) / 2
+        radii = np.linalg.norm(points - centres.repeat(stops - starts, axis=0), axis=1)
+        bounds = 2 * np.maximum.reduceat(radii, starts)  # no two points of a plane are farther apart
         greatest = 0.0
-        for at in np.argsort(-diagonals):
-            if diagonals[at] >= greatest:  # else no two points of that plane can be farther apart
-                greatest = max(greatest, _greatest_distance(planes[at]))
+        for at in np.argsort(-bounds):
+            if bounds[at] >= greatest:
+                own = slice(starts[at], stops[at])
+                can_be_farther = radii[own] + bounds[at] / 2 >= greatest
+                greatest = max(greatest, _greatest_distance(points[own][can_be_farther]))
         return greatest
 
     @property

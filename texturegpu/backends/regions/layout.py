@@ -17,7 +17,7 @@ from .distribution import Distribution
 from .partition import Arrays, Partition, running_totals
 
 # Up to these sizes, the host is done sooner than a card's many small steps, and has nothing to compile.
-_MOST_LABELS_ON_HOST, _MOST_STRETCHES_ON_HOST = 2**23, 2**17
+_MOST_LABELS_ON_HOST, _MOST_STRETCHES_ON_HOST = 2**22, 2**17
 _MOST_UNCROPPED = 2**26  # pixels
 
 

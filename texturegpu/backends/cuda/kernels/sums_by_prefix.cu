@@ -22,15 +22,21 @@ struct Arguments : JobArguments {
 INLINE void add_change(const Arguments& in, int index, int z, int cell, int top, int x, Word (&change)[WORDS]) {
   const Offset offset = OFFSETS[index];
   const auto terms_of = [&](Pair pair, Word(&terms)[WORDS]) { pair_terms(pair, index % MEMBERS, in.tables, terms); };
-  const auto add_rows = [&](auto sign, Range rows) {
+  const PairColumn column = in.levels.column(in.levels.address(z, 0, x), offset);
+  const Range leaving = rows_leaving(cell, top, offset.pair_rows());
+  const Range entering = rows_entering(cell, top, offset.pair_rows());
+  if (cell == top) {
 #pragma unroll 1
-    for (int y = rows.start; y < rows.stop; ++y) {
-      const Pair pair = in.levels.pair(z, y, x, offset);
-      if (pair.valid()) add_pair<sign.value, false>(pair, terms_of, change);
-    }
-  };
-  add_rows(Constant<-1>{}, rows_leaving(cell, top, offset.pair_rows()));
-  add_rows(Constant<1>{}, rows_entering(cell, top, offset.pair_rows()));
+    for (int y = entering.start; y < entering.stop; ++y) add_pair<1, true>(column[y], terms_of, change);
+    return;
+  }
+#pragma unroll 1
+  for (int row = 0; row < min(STEP_Y, offset.pair_rows()); ++row) {
+    const Pair oldest = column[leaving.start + row], newest = column[entering.start + row];  // which wait together
+    add_pair<-1, true>(oldest, terms_of, change);
+    add_pair<1, true>(newest, terms_of, change);
+    if (STEP_Y == 1) break;  // which spares the loop
+  }
 }
 
 // A thread slides down one column of one offset's pairs, for PLANES planes, whose windows share most of their slices.
@@ -44,6 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_columns(const Argument
   const auto [top, bottom] = own_strip(in.cells.rows);
   Word sums[PLANES][WORDS] = {};
   for (int cell = top; cell < bottom; ++cell) {
+#pragma unroll 2
     for (int slice = 0; has_pairs && slice < (planes - 1) * STEP_Z + depth; ++slice) {
       Word change[WORDS] = {};
       add_change(in, index, first * STEP_Z + slice, cell, top, x, PLANES == 1 ? sums[0] : change);
@@ -90,8 +97,11 @@ INLINE Word sum_across(const Word* row, int left, int width) {
   return total;
 }
 
+// Told nothing of its blocks, ptxas takes so many registers for long sums that too few warps wait for memory together.
+constexpr int FINISHING_BLOCKS = WORDS * sizeof(Word) > 32 ? 5 : 0;
+
 // A thread writes one cell.
-extern "C" __global__ void __launch_bounds__(THREADS) finish_cells(const Arguments in) {
+extern "C" __global__ void __launch_bounds__(THREADS, FINISHING_BLOCKS) finish_cells(const Arguments in) {
   const int x = blockIdx.x * THREADS + threadIdx.x, y = blockIdx.y, plane = blockIdx.z;
   if (x >= in.cells.columns) return;
   const int left = x * STEP_X;
