@@ -16,6 +16,7 @@ from kernel_families import KERNEL_FAMILIES
 import texturegpu as tg
 from texturegpu.backends.cuda import tuning
 from texturegpu.checks.verify import check_maps
+from texturegpu.compiler.program import XLOGX_TABLE_SIZE
 from texturegpu.engine import Engine
 from texturegpu.mapping import maps_of
 from texturegpu.transforms import preprocess
@@ -325,10 +326,13 @@ def test_calls_from_several_threads(cp):
 
 @pytest.mark.parametrize("settings", [{}, {"levels_per": "image", "value_range": "minmax"}], ids=str)
 def test_tables_from_several_threads(cp, settings):
+    from texturegpu.backends.cuda.regions import _xlogx_table
+
     images = [noise((200, 300), seed=seed) * (seed + 1.0) for seed in range(48)]
     labels = np.indices((200, 300)).sum(axis=0) // 50
 
     def run(index):
+        _xlogx_table.cache_clear()  # so that each call is like a first one
         with cp.cuda.Stream(non_blocking=True) if index % 3 else cp.cuda.Stream.null:
             image = cp.asarray(images[index]) if index % 2 else images[index]
             return np.array([*tg.region_table(image, labels, backend="cuda", **settings).values()])
@@ -336,6 +340,22 @@ def test_tables_from_several_threads(cp, settings):
     expected = list(map(run, range(48)))
     with ThreadPoolExecutor(8) as threads:
         np.testing.assert_array_equal(list(threads.map(run, range(48))), expected)
+
+
+def test_a_table_holds_its_logarithms_though_the_cache_drops_them(cp, monkeypatch):
+    from texturegpu.backends.cuda import regions
+
+    image, launch, taken = noise((200, 300)), regions.CudaKernels._launch, []
+
+    def launch_once_freed_memory_is_overwritten(*arguments):
+        taken.append(cp.zeros(XLOGX_TABLE_SIZE))
+        launch(*arguments)
+
+    cp.get_default_memory_pool().free_all_blocks()
+    monkeypatch.setattr(regions, "_xlogx_table", regions._xlogx_table.__wrapped__)
+    monkeypatch.setattr(regions.CudaKernels, "_launch", launch_once_freed_memory_is_overwritten)
+    found, exact = (tg.region_table(image, features="entropy", backend=name) for name in ("cuda", "reference"))
+    np.testing.assert_allclose(found["entropy"], exact["entropy"], 1e-5)
 
 
 def test_device_picks_a_card(cp):

@@ -6,7 +6,7 @@ The usual table calls next to none of CuPy's own kernels, each of which costs mo
 import math
 from array import array
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class CudaKernels:
         self._address = device.address
         self._sent: dict[int, tuple[np.ndarray, Buffer]] = {}  # by the id of a table, which stays in use
         self._first_shares: dict[Segments, np.ndarray] = {}
+        # Another thread can replace what the shared cache has, so a table holds what its kernels read.
+        self._xlogx_table = cache(partial(_xlogx_table, device))
 
     def _table(self, table: Any) -> int:
         """Return a table's address on the card. One on the host goes there just once."""
@@ -141,7 +143,7 @@ class CudaKernels:
         rooms, slots, is_hashed = _histogram_rooms(program, grid.most_levels, matrices)
         shares, arguments = self._shares(segments)
         arguments |= self._grid(grid) | self._arrays(zones=matrices.zones, depths=matrices.depths) | table_fields
-        arguments |= {"xlogx": _xlogx_table(self.device, program).ptr, "rooms": self._table(rooms)}
+        arguments |= {"xlogx": self._xlogx_table(program).ptr, "rooms": self._table(rooms)}
         arguments |= {"level_counts": self._table(matrices.level_counts), "numbers": self._table(segments.numbers)}
         arguments |= {"first_bin": matrices.first_bin, "side": matrices.side, "members": members}
         arguments |= {"column_count": out.shape[2], "group_count": group_count}

@@ -64,7 +64,7 @@ class CupyDevice:
     def load(self, code: KernelCode) -> CupyKernel:
         kernel = self._kernels.get(code)
         if kernel is None:
-            kernel = self._kernels[code] = CupyKernel(self, code)
+            kernel = self._kernels.setdefault(code, CupyKernel(self, code))  # another thread's may be running
         return kernel
 
     def allocate(self, size: int) -> Buffer:
