@@ -358,6 +358,13 @@ def test_a_table_holds_its_logarithms_though_the_cache_drops_them(cp, monkeypatc
     np.testing.assert_allclose(found["entropy"], exact["entropy"], 1e-5)
 
 
+def test_a_volume_that_fills_the_card_has_the_bits_of_its_small_parts(cp):
+    volume, plan = noise((400, 12, 300)), tg.Plan(tg.Spec(window=(5, 5, 5)), "cuda")
+    whole = plan(cp.asarray(volume))
+    assert check_maps(whole, volume, samples=20).passed
+    assert_same_bits(plan(volume[:9]).array[:, :7], whole.array[:, :7].get())
+
+
 def test_device_picks_a_card(cp):
     count, image = cp.cuda.runtime.getDeviceCount(), noise((20, 20))
     for index in range(count):

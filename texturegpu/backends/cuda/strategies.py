@@ -1,7 +1,7 @@
 """The ways from a plane of levels to a job's bands, and the choice among them."""
 
 import math
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from texturegpu.compiler.jobs import Job
 from texturegpu.compiler.program import Program
@@ -14,7 +14,7 @@ from .runs import Runs
 from .source import Constants, c_list, feature_constants, histogram_constants, job_constants, source
 
 _MOST_UNROLLED_OFFSETS = 13
-_MOST_SLICES_OF_OFFSETS = 52  # past this, it pays for planes to share their slices' sums
+_MOST_SLICES_OF_OFFSETS = 52  # past this, a short strip in registers is mostly warm-up
 _REGISTERS_PER_LANE = 65536 // WARP  # on a multiprocessor
 _OTHER_REGISTERS = 36  # beyond those that hold a lane's sums, pairs, totals and results
 _MOST_REGISTERS = 230
@@ -95,6 +95,7 @@ class SumsInRegisters:
         self.cells_per_warp = (WARP * columns - (job.window[2] - 1)) // multiple * multiple
         table, table_bytes = _term_table(job.program, device.tuning.most_term_table_bytes)
         resident_warps = min(_REGISTERS_PER_LANE // registers // 4 * 4, device.limits.blocks_per_multiprocessor)
+        self.warps_on_card = resident_warps * device.limits.multiprocessors
         own: Constants = {"COLUMNS": columns, "CELLS_PER_WARP": self.cells_per_warp, "RESIDENT_WARPS": resident_warps}
         own["COUNTS_ITSELF"] = int(counts_itself)
         if counts_itself:
@@ -102,10 +103,12 @@ class SumsInRegisters:
         text = source("sums_in_registers.cu", feature_constants(job) | table | own)
         self.code = KernelCode(text, "sums_in_registers", WARP, table_bytes)
 
+    def warps_across(self, levels: LevelPlanes) -> int:
+        return ceil_div((levels.tile.columns.count - 1) * self.job.step[2] + 1, self.cells_per_warp)
+
     def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
         kernel = self.device.load(self.code)
-        _, height, width = levels.tile.shape
-        across = ceil_div((width - 1) * self.job.step[2] + 1, self.cells_per_warp)
+        height, across = levels.tile.rows.count, self.warps_across(levels)
         warm_up = (1.2 + self.job.window[1] / 6) / self.job.step[1]  # rows that only add terms are cheap
         strips = strip_count(height, across * levels.planes, kernel.resident_blocks, warm_up)
         all_valid = levels.valid_box(self.job.window)
@@ -143,16 +146,30 @@ class SumsByPrefix:
         schedule.add(finish_cells, (ceil_div(columns, self.threads), height, levels.planes), **arguments)
 
 
+class SumsOfDeepWindows(NamedTuple):
+    """Keeps the sums in registers only for a volume that fills the card with strips of its whole height."""
+
+    in_registers: SumsInRegisters
+    by_prefix: SumsByPrefix
+
+    def add_launches(self, levels: LevelPlanes, job_arguments: Fields) -> None:
+        fills_card = self.in_registers.warps_across(levels) * levels.planes >= self.in_registers.warps_on_card
+        chosen = self.in_registers if fills_card else self.by_prefix
+        chosen.add_launches(levels, job_arguments)
+
+
 def sums_for(device: Device, job: Job) -> Strategy:
-    return sums_in_registers(device, job) or SumsByPrefix(device, job)
+    in_registers = sums_in_registers(device, job)
+    if in_registers and len(job.offsets) * job.window[0] > _MOST_SLICES_OF_OFFSETS:
+        return SumsOfDeepWindows(in_registers, SumsByPrefix(device, job))
+    return in_registers or SumsByPrefix(device, job)
 
 
-def sums_in_registers(device: Device, job: Job, counts_itself: bool = False) -> Strategy | None:
+def sums_in_registers(device: Device, job: Job, counts_itself: bool = False) -> SumsInRegisters | None:
     """Return the strategy that keeps the sums in registers, or None where they do not fit."""
     program, tuning, width = job.program, device.tuning, job.window[2]
     is_dense = all(step <= 2 * side for step, side in zip(job.step[1:], job.window[1:], strict=True))
-    has_few = len(job.offsets) <= min(_MOST_UNROLLED_OFFSETS, _MOST_SLICES_OF_OFFSETS // job.window[0])
-    if is_dense and has_few and width + 4 <= SLACK_COLUMNS:
+    if is_dense and len(job.offsets) <= _MOST_UNROLLED_OFFSETS and width + 4 <= SLACK_COLUMNS:
         results = len(job.features) * (2 if job.combine == "range" else 1) * program.real_bits // 32
         sums_and_pairs = len(job.offsets) * (program.words * program.word_bits // 32 + 2)
         per_column = sums_and_pairs + len(job.groups) * program.slots + results
