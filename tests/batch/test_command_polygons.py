@@ -14,6 +14,9 @@ from tables import assert_table, read_rows
 from volumes import write_nifti
 
 import texturegpu as tg
+from texturegpu.batch.report import Listener
+from texturegpu.batch.session import Session
+from texturegpu.spec.text import parse_bytes
 
 shapely, pyogrio = pytest.importorskip("shapely"), pytest.importorskip("pyogrio")
 SCENE, TRANSFORM = noise(0, (60, 80), 4000, np.uint16), grid()["transform"]
@@ -235,3 +238,13 @@ def test_any_folder_can_hold_polygons(folder, name):
     store(f"plain/{name}", shapes=FIELDS[:2])
     regions("s.tif", "--labels", Path("plain").rename(folder) / name, "--label", "2,1")
     assert_rows((1, SCENE[covered(FIELDS[0])]), (2, SCENE[covered(FIELDS[1])]))
+
+
+@pytest.mark.parametrize("where", ["file", "folder", "cases", "nowhere"])
+def test_the_budget_leaves_room_for_the_libraries_of_polygons(where):
+    Path("drawn").mkdir()
+    Path("cases.csv").write_text(f"Image,Mask\ns.tif,{store('drawn/s.gpkg')}\n")
+    options = {"labels": {"file": "drawn/s.gpkg", "folder": "drawn"}.get(where), "max_memory": "1GB"}
+    options["cases"] = "cases.csv" if where == "cases" else None
+    with closing(Session([] if options["cases"] else [Path("s.tif")], Path("t.csv"), Listener(), options)) as session:
+        assert (session.setup.memory < parse_bytes("1GB")) == (where != "nowhere")

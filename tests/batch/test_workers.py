@@ -4,6 +4,8 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 
 import numpy as np
 import psutil
@@ -13,6 +15,7 @@ from PIL import Image
 
 import texturegpu as tg
 from texturegpu.batch import pool
+from texturegpu.batch.tables import MeasureRegions
 from texturegpu.batch.workers import LEAST_INPUTS, Workers
 
 resource = pytest.importorskip("resource", reason="workers need a POSIX system")
@@ -189,3 +192,18 @@ def test_a_script_needs_no_guard_and_can_call_from_its_own_processes(tmp_path):
     said = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=200)
     assert said.stdout.split() == ["started", "32", "spawn", "32", "fork", "32"], said.stderr
     assert (tmp_path / "fork.csv").read_bytes() == (tmp_path / "spawn.csv").read_bytes()
+
+
+def test_one_thread_measures_one_frame_at_a_time(tmp_path, monkeypatch):
+    measure, threads = MeasureRegions.measure, set()
+
+    def noting_its_thread(*arguments):
+        threads.add(threading.get_ident())
+        time.sleep(0.05)  # so that any other thread would take the next frame
+        return measure(*arguments)
+
+    monkeypatch.setattr(MeasureRegions, "measure", noting_its_thread)
+    for seed in range(4):
+        save(tmp_path / f"in/{seed}.png", noise(seed))
+    assert tg.batch.regions(tmp_path / "in", tmp_path / "t.csv", backend="cpu", threads=1).done == 4
+    assert len(threads) == 1

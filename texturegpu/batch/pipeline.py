@@ -140,7 +140,7 @@ Step = Assignment | Outcome | ExitStack  # a frame to do, a fault, or files to c
 def process(task: Task, inputs: Iterable[Input], progress: FrameProgress = lambda title, share: None) -> Outcomes:
     """Do the task on every frame of the inputs, and yield the outcomes in order. A fault fails only its own input."""
     memory = task.setup.memory
-    threads = min(max(usable_cores(), _LEAST_THREADS), _MOST_THREADS)
+    threads = min(task.setup.threads or max(usable_cores(), _LEAST_THREADS), _MOST_THREADS)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="texturegpu")
     in_hand = _WorkInHand(most_entries=4 * threads, most_bytes=working_bytes(memory))
     cancel = threading.Event()
