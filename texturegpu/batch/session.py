@@ -107,7 +107,7 @@ class Session:
     def _reads_polygons(self) -> bool:
         overlays = self.setup.overlay_paths
         of_cases = (item.case.labels for item in self.inputs if item.case)
-        in_folders = (each for path in overlays for each in path.rglob("*"))
+        in_folders = (each for folder in filter(is_folder, overlays) for each in folder.rglob("*"))
         return any(map(is_polygons, chain(overlays, of_cases, in_folders)))
 
     def _start_workers(self, input_count: int, out: Path) -> None:
